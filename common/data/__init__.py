@@ -1,0 +1,1 @@
+"""Loaders, partitions, windows and features."""

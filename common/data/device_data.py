@@ -1,0 +1,82 @@
+"""The samples that one device holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from common.arrays import Array, blocks
+from common.federation import Layout
+from common.names import fold
+
+UNLABELLED = -1
+BLOCK_VALUES = 2**20
+
+
+class Samples(Protocol):
+    """An array of samples, or a stand-in that reads them from disk when indexed."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Array | slice, /) -> Array: ...
+
+
+def in_blocks(samples: Samples, index: Array | slice = slice(None)) -> Iterator[Array]:
+    """Yield the samples, or those at `index`, in order and a few megabytes at a time."""
+    chosen = np.arange(len(samples))[index]
+    size = BLOCK_VALUES // int(np.prod(samples.shape[1:]))
+    return (samples[chosen[block]] for block in blocks(len(chosen), size))
+
+
+@dataclass(frozen=True)
+class Split:
+    """Samples and their labels, which index the layout's classes or are UNLABELLED."""
+
+    x: Samples
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True)
+class DeviceData:
+    """One device's training and held-out samples.
+
+    `data_digest` identifies the source, and `split_digest` exactly these samples and labels.
+    """
+
+    device: str
+    layout: Layout
+    train: Split
+    test: Split
+    data_digest: str
+    split_digest: str
+
+    def with_classes(self, classes: tuple[str, ...]) -> "DeviceData":
+        """Renumber the labels as in `classes`. A class that is not among them becomes unlabelled."""
+        if classes == self.layout.classes:
+            return self
+        numbers = class_numbers(self.layout.classes, classes)
+        lookup = np.append(numbers, UNLABELLED)  # index -1 is the last entry
+        return replace(
+            self,
+            layout=self.layout.model_copy(update={"classes": classes}),
+            train=Split(self.train.x, lookup[self.train.y]),
+            test=Split(self.test.x, lookup[self.test.y]),
+        )
+
+
+def class_numbers(own: tuple[str, ...], shared: tuple[str, ...]) -> Array:
+    """Return the index in `shared` of each name in `own`, or UNLABELLED."""
+    index = {fold(name): number for number, name in enumerate(shared)}
+    return np.array([index.get(fold(name), UNLABELLED) for name in own], dtype=np.int64)
+
+
+def count_classes(labels: Array, class_count: int) -> Array:
+    """Count the labelled samples of each class."""
+    return np.bincount(labels[labels >= 0], minlength=class_count)

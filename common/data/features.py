@@ -1,0 +1,52 @@
+"""Turning samples into feature vectors, for the methods that cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from common.arrays import Array
+from common.data import signal_features
+from common.data.device_data import DeviceData, Samples, Split, in_blocks
+from common.errors import FedsenseError
+from common.federation import Layout
+from common.settings import Settings
+
+Extractor = Callable[[Array], Array]
+
+
+def extractor_for(layout: Layout, settings: Settings) -> Extractor:
+    """Return the function from raw samples to the features that `layout` names."""
+    if layout.extractor is None:
+        return lambda samples: samples
+    if layout.extractor == signal_features.NAME:
+        return signal_features.signal_features
+    raise FedsenseError(f"This fedsense does not know the features '{layout.extractor}'. Upgrade it.")
+
+
+@dataclass(frozen=True)
+class WindowFeatures:
+    """The features of windows, computed when indexed, so that a warm cache never needs them."""
+
+    windows: Samples
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.windows), signal_features.feature_count(*self.windows.shape[1:])
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def __getitem__(self, index: Array | slice) -> Array:
+        return np.concatenate([signal_features.signal_features(w) for w in in_blocks(self.windows, index)])
+
+
+def with_window_features(data: DeviceData) -> DeviceData:
+    """Return the device's data with features in place of windows. Other samples stay as they are."""
+    if data.layout.kind != "windows":
+        return data
+    train, test = (Split(WindowFeatures(split.x), split.y) for split in (data.train, data.test))
+    layout = data.layout.model_copy(
+        update={"extractor": signal_features.NAME, "feature_count": train.x.shape[1]}
+    )
+    return replace(data, layout=layout, train=train, test=test)

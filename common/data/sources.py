@@ -1,0 +1,111 @@
+"""The table of data sets, and how each becomes the data of devices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib import import_module
+from typing import Protocol
+
+import numpy as np
+
+from common.arrays import Array, digest
+from common.data.benchmark import Benchmark
+from common.data.device_data import DeviceData, Split
+from common.data.features import with_window_features
+from common.data.partitions import group_by_owner, partition
+from common.errors import FedsenseError, not_a_choice
+from common.randomness import generator
+from common.settings import Overrides, Settings
+
+DEFAULT_CLIENTS = 10
+DeviceLoader = Callable[[], DeviceData]
+
+
+class Source(Protocol):
+    """A value of `dataset`. With `for_features`, a source may offer features in place of raw samples."""
+
+    @property
+    def defaults(self) -> Overrides:
+        """Values for the keys left at `auto`."""
+
+    def simulate(self, settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
+        """Return a loader for each simulated device."""
+
+    def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
+        """Return all of `data-dir` as one real device's data."""
+
+
+@dataclass(frozen=True)
+class BenchmarkSource:
+    """A data set that is loaded whole and dealt out. `module` has its `load` function."""
+
+    module: str
+    defaults: Overrides = field(default_factory=dict)
+
+    def _load(self, settings: Settings, for_features: bool) -> tuple[Benchmark, str]:
+        whole: Benchmark = import_module(self.module).load(settings, for_features=for_features)
+        return whole.for_validation(
+            settings.seed
+        ) if settings.evaluate_on == "validation" else whole, whole.digest
+
+    def simulate(self, settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
+        benchmark, data_digest = self._load(settings, for_features)
+        train = benchmark.train
+        count = settings.num_clients or DEFAULT_CLIENTS
+        if settings.partition == "subject" and train.subjects is not None and not settings.num_clients:
+            count = len(np.unique(train.subjects))
+        shares = partition(train.y, train.subjects, count, settings)
+        # Each test sample goes to one device, so the summed counts are the global test score.
+        test_owners = generator(settings.seed, "test").permutation(len(benchmark.test.y)) % count
+        return [
+            partial(_deal, benchmark, data_digest, str(number), *share)
+            for number, share in enumerate(zip(shares, group_by_owner(test_owners, count), strict=True))
+        ]
+
+    def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
+        if settings.dataset != "arrays":
+            raise FedsenseError(
+                f"dataset={settings.dataset} is for simulation. A real device reads dataset=recordings or arrays."
+            )
+        benchmark, data_digest = self._load(settings, for_features)
+        everything = (np.arange(len(part.y)) for part in (benchmark.train, benchmark.test))
+        return _deal(benchmark, data_digest, device, *everything)
+
+
+def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> DeviceData:
+    splits = (
+        Split(part.x[index], part.y[index])
+        for part, index in ((benchmark.train, train), (benchmark.test, test))
+    )
+    return DeviceData(device, benchmark.layout, *splits, data_digest, digest(benchmark.digest, train, test))
+
+
+SOURCES: dict[str, Source] = {
+    "watch": BenchmarkSource("common.data.watch"),
+    "uci-har": BenchmarkSource("common.data.uci_har"),
+    "arrays": BenchmarkSource("common.data.npz"),
+}
+
+
+def source_of(settings: Settings) -> Source:
+    """Return the source that `dataset` names."""
+    if settings.dataset not in SOURCES:
+        raise not_a_choice("dataset", settings.dataset, SOURCES)
+    return SOURCES[settings.dataset]
+
+
+def simulated_devices(settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
+    """Return a loader for each simulated device. Each does its work once."""
+    loaders = source_of(settings).simulate(settings, for_features=for_features)
+    return [cache(partial(_prepared, loader, for_features)) for loader in loaders]
+
+
+def real_device(settings: Settings, device: str, *, for_features: bool) -> DeviceData:
+    """Return a real device's data."""
+    return _prepared(
+        lambda: source_of(settings).on_device(settings, device, for_features=for_features), for_features
+    )
+
+
+def _prepared(loader: DeviceLoader, for_features: bool) -> DeviceData:
+    return with_window_features(loader()) if for_features else loader()

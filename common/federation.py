@@ -1,0 +1,91 @@
+"""What the roll call establishes: the form of the samples, and who holds how many."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from common import limits
+from common.arrays import Array, Arrays
+
+Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
+SampleCount = Annotated[int, Field(ge=0, le=limits.MAX_SAMPLES)]
+Extent = Annotated[int, Field(ge=1, le=limits.MAX_FEATURES)]
+
+
+class Layout(BaseModel):
+    """The form of a sample and the names of the classes.
+
+    `shape` is (features,) for vectors, (channels, steps) for windows and (height, width, colours)
+    for images. `extractor` names what turns a sample into the `feature_count` numbers that a
+    clustering method sees; it is None when the method takes samples as they are.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    shape: tuple[Extent, ...] = Field(min_length=1, max_length=3)
+    channels: tuple[Name, ...] = Field((), max_length=limits.MAX_CHANNELS)
+    classes: tuple[Name, ...] = Field((), max_length=limits.MAX_CLASSES)
+    sample_rate: float | None = Field(None, gt=0)
+    extractor: Name | None = None
+    feature_count: Extent | None = None
+    shares_unit: bool = False  # features on one scale are only centred
+
+    @property
+    def kind(self) -> Literal["vectors", "windows", "images"]:
+        """What a sample is."""
+        return "vectors" if len(self.shape) == 1 else "windows" if len(self.shape) == 2 else "images"
+
+    @property
+    def scaled_count(self) -> int:
+        """How many features, channels or colours have a mean and a scale of their own."""
+        return self.feature_count or self.shape[-1 if self.kind == "images" else 0]
+
+
+class DeviceProfile(BaseModel):
+    """A device's answer to the roll call. Counts are per class of its own `layout`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    device: Name
+    layout: Layout
+    train_count: SampleCount
+    test_count: SampleCount
+    class_counts: tuple[SampleCount, ...]
+    data_digest: Name
+    split_digest: Name
+    simulated_nodes: int | None = Field(None, ge=1, le=limits.MAX_DEVICES)
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        if len(self.class_counts) != len(self.layout.classes):
+            raise ValueError("there must be one count for each class")
+        if sum(self.class_counts) > self.train_count:
+            raise ValueError("the class counts exceed the number of samples")
+        return self
+
+
+@dataclass(frozen=True)
+class Federation:
+    """The layout and the scaling that all devices share."""
+
+    layout: Layout
+    mean: Array
+    scale: Array
+
+    def parts(self) -> tuple[Arrays, dict[str, Any]]:
+        """Split into arrays and JSON, for a file or a message."""
+        scaling = {"scaling/mean": self.mean, "scaling/scale": self.scale}
+        return scaling, self.layout.model_dump(mode="json")
+
+    @classmethod
+    def from_parts(cls, arrays: Arrays, document: dict[str, Any]) -> "Federation":
+        """Undo `parts`."""
+        layout = Layout.model_validate(document)
+        mean, scale = arrays["scaling/mean"], arrays["scaling/scale"]
+        if not mean.shape == scale.shape == (layout.scaled_count,):
+            raise ValueError("the scaling does not fit the layout")
+        if not (np.isfinite(mean).all() and (scale > 0).all()):
+            raise ValueError("the scaling is not finite and positive")
+        return cls(layout, mean, scale)

@@ -1,0 +1,14 @@
+"""Limits on input, set above real use. docs/settings.md lists them."""
+
+MAX_CHANNELS = 256
+MAX_CLASSES = 256
+MAX_CLUSTERS = 1024
+MAX_DEVICES = 10_000
+MAX_DIMENSION = 65_536
+MAX_FEATURES = 16_384
+MAX_FILE_BYTES = 4 * 2**30
+MAX_MODEL_BYTES = 2**30
+MAX_NAME_LENGTH = 200
+MAX_SAMPLES = 10_000_000  # on one device
+MAX_VALUE = 1e15  # of a sensor reading; its square still fits in float32
+MAX_WINDOW = 16_384

@@ -1,0 +1,1 @@
+"""Networks and the local training loop, on PyTorch."""

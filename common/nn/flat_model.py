@@ -1,0 +1,93 @@
+"""A network whose weights and gradients are each one flat vector.
+
+One array travels far faster through Flower than many, and most federated update rules are one
+line of arithmetic on such vectors.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from common.arrays import Array
+from common.data.device_data import Samples, in_blocks
+from common.errors import FedsenseError
+from common.nn.networks import Network
+from common.settings import Settings
+
+INFERENCE_BATCH = 128
+
+
+def choose_accelerator(settings: Settings) -> torch.device:
+    """Return CUDA when it is there or asked for, else the CPU, set up to give repeatable results."""
+    torch.set_num_threads(settings.threads)
+    if settings.accelerator == "cpu" or not torch.cuda.is_available():
+        if settings.accelerator == "cuda":
+            raise FedsenseError("accelerator=cuda, but PyTorch sees no CUDA device. Leave it at auto.")
+        return torch.device("cpu")
+    torch.backends.cudnn.deterministic = True
+    torch.backends.cudnn.benchmark = False
+    return torch.device("cuda")
+
+
+def initial_weights(network: nn.Module, rng: np.random.Generator) -> Array:
+    """Draw weights as PyTorch does by default, but from `rng` instead of global state."""
+    parts = []
+    for module in network.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            if isinstance(module, nn.GroupNorm):
+                parts.append(np.full(parameter.numel(), float(name == "weight")))
+            else:
+                bound = module.get_parameter("weight")[0].numel() ** -0.5
+                parts.append(rng.uniform(-bound, bound, parameter.numel()))
+    return np.concatenate(parts).astype(np.float32)
+
+
+class FlatModel:
+    """`weights` and `gradient` share memory with the network's parameters. The head comes last."""
+
+    def __init__(self, network: Network, weights: Array, device: torch.device) -> None:
+        self.device = device
+        self.network = network.to(device)
+        self.weights = torch.tensor(weights, device=device)
+        self.gradient = torch.zeros_like(self.weights)
+        start = 0
+        for parameter in network.parameters():
+            span = slice(start, start + parameter.numel())
+            parameter.data = self.weights[span].view_as(parameter)
+            parameter.grad = self.gradient[span].view_as(parameter)
+            start = span.stop
+        head_start = start - sum(parameter.numel() for parameter in network.head.parameters())
+        self.scopes = {"encoder": slice(0, head_start), "head": slice(head_start, start)}
+
+    def tensor(self, array: Array) -> Tensor:
+        """Copy an array to the model's device."""
+        return torch.tensor(array, device=self.device)
+
+    def backward(self, loss: Tensor) -> None:
+        """Set `gradient` to that of `loss`."""
+        self.gradient.zero_()
+        if loss.requires_grad:
+            torch.autograd.backward(loss)
+
+    def export(self) -> Array:
+        """Return a copy of the weights."""
+        return to_array(self.weights)
+
+    @torch.no_grad()
+    def feature_blocks(self, samples: Samples) -> Iterator[Tensor]:
+        """Yield the encoder's output for all samples, in order."""
+        for block in in_blocks(samples):
+            for batch in self.tensor(block).split(INFERENCE_BATCH):
+                yield self.network.features(batch)
+
+    @torch.no_grad()
+    def logits(self, samples: Samples) -> Tensor:
+        """Return the logits of all samples."""
+        return torch.cat([self.network.head(block) for block in self.feature_blocks(samples)])
+
+
+def to_array(tensor: Tensor) -> Array:
+    """Return a copy of a tensor as a NumPy array."""
+    return tensor.detach().cpu().numpy().copy()

@@ -1,0 +1,45 @@
+"""A classifier head solved from summed feature statistics, by shrinkage LDA.
+
+Sums do not depend on how the samples are split between devices, so label skew cannot bias it.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+
+# The logit of a class that no device has reported.
+NEVER = -1e4
+
+
+def feature_statistics(blocks: Iterable[tuple[Array, Array]], classes: int, size: int) -> Arrays:
+    """Return per-class counts and sums, and one second-moment matrix, of (features, labels) blocks."""
+    counts = np.zeros(classes, dtype=np.int64)
+    sums, moments = np.zeros((classes, size)), np.zeros((size, size))
+    for features, labels in blocks:
+        kept, labels = features[labels >= 0].astype(np.float64), labels[labels >= 0]
+        counts += np.bincount(labels, minlength=classes)
+        sums += np.eye(classes)[labels].T @ kept
+        moments += kept.T @ kept
+    return {"counts": counts, "sums": sums, "moments": moments[np.triu_indices(size)]}
+
+
+def solve_head(counts: Array, sums: Array, moments: Array, shrinkage: float) -> tuple[Array, Array]:
+    """Return the head's (classes, size) weights and its biases.
+
+    With class means m_c and the within-class covariance S, shrunk towards its mean variance:
+    w_c = S^-1 m_c and b_c = -m_c . w_c / 2 + log(n_c / n).
+    """
+    size, total = sums.shape[1], counts.sum()
+    upper = np.zeros((size, size))
+    upper[np.triu_indices(size)] = moments
+    second = upper + np.triu(upper, 1).T
+    means = sums / np.maximum(counts, 1)[:, None]
+    within = (second - sums.T @ means) / total
+    # With one sample a class there is no variance; the floor then gives nearest-mean weights.
+    variance = max(np.trace(within) / size, 1e-4 * np.trace(second) / (size * total), 1e-8)
+    covariance = (1 - shrinkage) * within + shrinkage * variance * np.eye(size)
+    weights = np.linalg.solve(covariance, means.T).T
+    biases = -0.5 * (weights * means).sum(axis=1) + np.log(np.maximum(counts, 1) / total)
+    return weights, np.where(counts > 0, biases, biases[counts > 0].min() + NEVER)

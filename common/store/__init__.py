@@ -1,0 +1,1 @@
+"""Everything kept on disk: run folders, models, device state and caches."""

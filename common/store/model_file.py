@@ -1,0 +1,59 @@
+"""The model file: all that prediction needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from common.arrays import Arrays
+from common.federation import Federation
+from common.limits import MAX_MODEL_BYTES
+from common.settings import Settings, parse_settings
+from common.specs import BadPayloadError
+from common.store import tensor_file
+from common.store.atomic import write_atomically
+
+MODEL_FILE = "model.safetensors"
+# Paths mean nothing on the machine that a model is copied to.
+LOCAL_KEYS = ("data-dir", "cache-dir", "output-dir", "resume", "workers", "accelerator")
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A trained model. `names` gives each output, a class or a cluster, its name if it has one."""
+
+    settings: Settings
+    federation: Federation
+    arrays: Arrays
+    names: tuple[str | None, ...]
+
+    def pack(self) -> bytes:
+        """Serialise as the content of a model file."""
+        scaling, layout = self.federation.parts()
+        settings = {k: v for k, v in self.settings.flat().items() if k not in LOCAL_KEYS}
+        document = {"settings": settings, "layout": layout, "names": list(self.names)}
+        return tensor_file.pack("model", self.arrays | scaling, document)
+
+    @classmethod
+    def unpack(cls, content: bytes, source: object) -> "StoredModel":
+        """Undo `pack`."""
+        return cls._from_parts(*tensor_file.unpack("model", content, source))
+
+    @classmethod
+    def load(cls, path: Path) -> "StoredModel":
+        """Read a model file, or the one in a run folder."""
+        return cls._from_parts(*tensor_file.load(path / MODEL_FILE if path.is_dir() else path, "model"))
+
+    @classmethod
+    def _from_parts(cls, arrays: Arrays, document: tensor_file.Document) -> "StoredModel":
+        federation = Federation.from_parts(arrays, document["layout"])
+        own = {name: array for name, array in arrays.items() if name not in federation.parts()[0]}
+        return cls(parse_settings(document["settings"]), federation, own, tuple(document["names"]))
+
+
+def install_model(content: object, path: Path) -> None:
+    """Check a model file that arrived over the network and store it, keeping the one that it replaces."""
+    if not isinstance(content, bytes) or len(content) > MAX_MODEL_BYTES:
+        raise BadPayloadError(f"the model is over the limit of {MAX_MODEL_BYTES // 2**20} MiB")
+    StoredModel.unpack(content, "The server's model")
+    if path.exists() and (previous := path.read_bytes()) != content:
+        write_atomically(path.with_suffix(".previous.safetensors"), previous)
+    write_atomically(path, content)

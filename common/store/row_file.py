@@ -1,0 +1,31 @@
+"""A two-dimensional array that stays on disk."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from common.arrays import Array
+
+
+@dataclass(frozen=True)
+class RowFile:
+    """Raw rows in a file. Nothing stays mapped between reads, so memory use follows the block size."""
+
+    path: Path
+    shape: tuple[int, int]
+    dtype: str
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Array | slice) -> Array:
+        if not len(self):
+            return np.empty(self.shape, self.dtype)[index]
+        return np.array(np.memmap(self.path, self.dtype, "r", shape=self.shape)[index])
+
+    def is_whole(self) -> bool:
+        """Return whether the file exists at its full size."""
+        size = math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return self.path.is_file() and self.path.stat().st_size == size

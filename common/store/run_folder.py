@@ -1,0 +1,107 @@
+"""The folder that holds one run."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from common.errors import FedsenseError
+from common.settings import Settings, parse_settings, read_yaml
+from common.store.atomic import PARTIAL_SUFFIX, write_atomically
+from common.store.checkpoint import Checkpoint, RoundRecord
+from common.store.model_file import MODEL_FILE
+
+Summary = dict[str, Any]
+LOCK_FILE = ".lock"
+
+
+class RunFolder:
+    """Names, guards and writes a run's files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.model = path / MODEL_FILE
+        self.report = path / "report.html"
+        self.summary = path / "summary.json"
+
+    def check_free(self) -> None:
+        """Refuse a folder that holds anything but the notes of a run that never began."""
+        if self.path.exists() and not self.path.is_dir():
+            raise FedsenseError(f"output-dir {self.path} is a file. Name a folder.")
+        held = {file for file in self.path.glob("*") if file.name != LOCK_FILE}
+        if held and not (held == {self.config, self.summary} and self._never_began()):
+            hint = ", or add resume=true to continue that run" if self.checkpoint in held else ""
+            raise FedsenseError(f"{self.path} is not empty. Choose another output-dir{hint}.")
+
+    def _never_began(self) -> bool:
+        try:
+            return bool(self.read_summary()["rounds"] == 0)
+        except (FedsenseError, KeyError, TypeError):
+            return False
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder against a second run. The lock dies with the process."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / LOCK_FILE).acquire(timeout=0)
+        except Timeout:
+            raise FedsenseError(f"Another run is still writing to {self.path}.") from None
+        with lock:
+            for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+
+    def load_checkpoint(self) -> Checkpoint | None:
+        """Return the state to resume from, or None if the run stopped before its roll call ended."""
+        if self.checkpoint.exists():
+            try:
+                return Checkpoint.load(self.checkpoint)
+            except FedsenseError as error:
+                raise FedsenseError(
+                    f"{error} Nothing was changed. Restore it from a copy, or start again with: "
+                    f"fedsense run --config {self.config}"
+                ) from None
+        if self.config.exists() and self._never_began():
+            return None
+        raise FedsenseError(f"There is no checkpoint to resume in {self.path}. Check output-dir.")
+
+    def stored_settings(self) -> Settings:
+        """Return the settings of the run to resume."""
+        checkpoint = self.load_checkpoint()
+        return checkpoint.settings if checkpoint else parse_settings(read_yaml(self.config))
+
+    def write_config(self, settings: Settings) -> None:
+        """Write the resolved settings, less those that would tie a rerun to this folder."""
+        flat = {k: v for k, v in settings.flat().items() if k not in ("output-dir", "resume")}
+        write_atomically(self.config, yaml.safe_dump(flat, sort_keys=False, allow_unicode=True))
+
+    def write_metrics(self, history: list[RoundRecord]) -> None:
+        """Replace the metrics with the checkpoint's, which a crash cannot have cut short."""
+        write_atomically(self.metrics, "".join(json.dumps(record) + "\n" for record in history))
+
+    def append_metrics(self, record: RoundRecord) -> None:
+        """Add a round's line."""
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def write_summary(self, summary: Summary) -> None:
+        """Replace the summary."""
+        write_atomically(self.summary, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+
+    def read_summary(self) -> Summary:
+        """Read the summary."""
+        try:
+            summary: Summary = json.loads(self.summary.read_bytes())
+        except (OSError, ValueError):
+            raise FedsenseError(
+                f"{self.path} is not a run folder: it has no readable summary.json."
+            ) from None
+        return summary

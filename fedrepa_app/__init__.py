@@ -1,0 +1,1 @@
+"""The device side of FedREPA, on PyTorch. Private."""

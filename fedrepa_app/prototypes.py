@@ -1,0 +1,21 @@
+"""A device's class prototypes, and how far each is to be trusted (step 6)."""
+
+import numpy as np
+
+from common.arrays import Array, unit_rows
+
+
+def dispersion(mean_z: Array, counts: Array) -> Array:
+    """Return 1 - |mean z_c|: 0 when a class's unit features coincide. Zero for a missing class."""
+    return np.asarray((1 - np.linalg.norm(mean_z, axis=1)).clip(0, 1) * (counts > 0))
+
+
+def class_trust(mean_z: Array, counts: Array, global_prototypes: Array, support: float) -> Array:
+    """Return t_c = (1 + cos(p_c, P_c)) / 2 * exp(-dispersion_c) * n_c / (n_c + support).
+
+    The first factor, the agreement, is 1 while P_c is unknown.
+    """
+    cosine = (unit_rows(mean_z) * global_prototypes).sum(axis=1).clip(-1, 1)
+    agreement = np.where(global_prototypes.any(axis=1), (1 + cosine) / 2, 1)
+    backing = counts / np.maximum(counts + support, 1)
+    return np.asarray(agreement * np.exp(-dispersion(mean_z, counts)) * backing, dtype=np.float32)

@@ -1,0 +1,33 @@
+"""Federated learning for sensor fleets, on Flower.
+
+The names in `__all__` are the whole Python API. Every module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from common.errors import FedsenseError
+    from fedsense.api import RunResult, run
+    from fedsense.model import Model, load_model
+
+__all__ = ["FedsenseError", "Model", "RunResult", "load_model", "run"]
+
+# Imported on first use: a device starts a new process for each message, and needs none of these.
+_HOMES = {
+    "FedsenseError": "common.errors",
+    "Model": "fedsense.model",
+    "RunResult": "fedsense.api",
+    "load_model": "fedsense.model",
+    "run": "fedsense.api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedsense' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m fedsense`."""
+
+from fedsense.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""The `fedsense` command. Each command imports what it needs when it runs, so help is quick."""
+
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from common.errors import FedsenseError
+from fedsense.commands import training
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(training.run)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"fedsense {version('fedsense')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Federated learning for sensor fleets."""
+
+
+def main() -> None:
+    """Exit with 0 on success, 1 on failure, 2 on wrong usage and 130 when interrupted."""
+    for stop in (signal.SIGINT, signal.SIGTERM):  # both unwind, so that children are stopped
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        app()
+    except (FedsenseError, OSError) as error:
+        sys.exit(f"Error: {error}")

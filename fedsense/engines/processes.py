@@ -1,0 +1,83 @@
+"""Starting Flower's programs quietly, and making sure that they end."""
+
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from common.errors import FedsenseError
+
+# By default Flower sends telemetry, checks for updates and reinstalls the app's dependencies for
+# each run, and Ray reports usage.
+QUIET_SWITCHES = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+START_SECONDS = 120
+LOG_TAIL_CHARACTERS = 2000
+
+
+def scripts_dir() -> Path:
+    """Return the folder of this Python environment's programs."""
+    return Path(sysconfig.get_path("scripts"))
+
+
+def flower_environment(**extra: str) -> dict[str, str]:
+    """Return the environment for Flower's programs, which find each other on PATH."""
+    path = os.pathsep.join([str(scripts_dir()), os.environ.get("PATH", os.defpath)])
+    return {**os.environ, **QUIET_SWITCHES, "PATH": path, "PYTHONUNBUFFERED": "1", **extra}
+
+
+def free_ports(count: int) -> list[int]:
+    """Return distinct loopback ports that are free now."""
+    with ExitStack() as stack:
+        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in servers]
+
+
+@contextmanager
+def guarded(
+    command: Sequence[str], environment: Mapping[str, str], folder: Path, log: Path | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run `command` for the block, then end it and its descendants. Output goes to `log`, or to a pipe."""
+    # Run by path, so that the guardian starts fast and imports nothing of ours.
+    guardian = [sys.executable, "-P", str(Path(__file__).with_name("guardian.py")), *command]
+    with ExitStack() as stack:
+        output = stack.enter_context(log.open("ab")) if log else subprocess.PIPE
+        # In its own session, Ctrl-C reaches only the launcher, which then stops things in order.
+        process = subprocess.Popen(
+            guardian,
+            env=environment,
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            yield process
+        finally:
+            assert process.stdin is not None
+            process.stdin.close()
+            process.wait()
+            if process.stdout:
+                process.stdout.close()
+
+
+def await_port(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
+    """Wait until the SuperLink that `process` runs listens on a loopback port."""
+    deadline = time.monotonic() + START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    tail = log.read_text(errors="replace")[-LOG_TAIL_CHARACTERS:]
+    raise FedsenseError(f"Flower's SuperLink did not start. Its log ends:\n{tail}")

@@ -1,0 +1,96 @@
+"""The `ray` engine: Flower's simulation, behind a SuperLink of our own.
+
+The SuperLink that `flwr run` would start outlives the run, and later runs inherit its folder and
+environment. Ours starts in an empty folder and ends with the run.
+"""
+
+import os
+import site
+import sys
+import tempfile
+from pathlib import Path
+
+import tomli_w
+
+from common.errors import require_extra
+from common.settings import Settings
+from common.store.run_folder import RunFolder, Summary
+from fedsense.engines.flower_run import FlowerRun
+from fedsense.engines.processes import await_port, flower_environment, free_ports, guarded
+from fedsense.engines.simulation import prepare_simulation, worker_count
+from strategies.loop.events import Listener
+from strategies.loop.run import mark_stopped
+
+CONNECTION = "simulation"
+
+
+def ray_environment(scratch: Path) -> dict[str, str]:
+    """Return an environment in which Flower and Ray talk to loopback only, and write only to `scratch`."""
+    # Unless this file is in the home folder, Ray asks the cloud metadata addresses who it is
+    # running on, even with usage statistics off. So Ray gets a home of its own.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    environment = flower_environment(HOME=str(scratch), FLWR_HOME=str(scratch / "flwr"))
+    environment.setdefault("PYTHONUSERBASE", site.getuserbase())
+    environment.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    if not os.environ.get("RAY_ADDRESS"):
+        environment |= {
+            "RAY_ADDRESS": "local",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_TMPDIR": str(scratch),
+        }
+    return environment
+
+
+def _federation_config(settings: Settings) -> str:
+    workers = worker_count(settings)
+    config: dict[str, float] = {
+        "num-supernodes": settings.num_clients or 0,
+        "client-resources-num-cpus": settings.threads,
+    }
+    if os.environ.get("RAY_ADDRESS"):  # an existing cluster has its own resources
+        gpus = float(settings.accelerator == "cuda")
+    else:
+        config["init-args-num-cpus"] = workers * settings.threads
+        torch = sys.modules.get("torch")
+        found = torch.cuda.device_count() if torch and settings.accelerator != "cpu" else 0
+        # Ray hides the GPUs from a worker that asks for none, and cannot split a share across two.
+        gpus = int(1000 / -(-workers // found)) / 1000 if found else 0.0
+    return " ".join(f"{key}={value}" for key, value in (config | {"client-resources-num-gpus": gpus}).items())
+
+
+def run_on_ray(settings: Settings, listener: Listener) -> Summary:
+    """Run a simulation on Ray: on this machine, or on the cluster that RAY_ADDRESS names."""
+    require_extra("simulation", "--engine ray", "ray")
+    settings = prepare_simulation(settings)
+    assert settings.output_dir is not None
+    # Ray's socket paths must stay under about 100 characters, which the usual temporary folder can break.
+    with tempfile.TemporaryDirectory(prefix="fedsense-", dir="/tmp" if os.name == "posix" else None) as name:
+        scratch = Path(name)
+        environment = ray_environment(scratch)
+        (port,) = free_ports(1)
+        (scratch / "flwr").mkdir()
+        connection = {"address": f"127.0.0.1:{port}", "insecure": True}
+        (scratch / "flwr/config.toml").write_text(
+            tomli_w.dumps({"superlink": {"default": CONNECTION, CONNECTION: connection}})
+        )
+        (scratch / "empty").mkdir()
+        command = [
+            "flower-superlink",
+            "--insecure",
+            "--simulation",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(port),
+        ]
+        log = scratch / "superlink.log"
+        try:
+            with guarded(command, environment, scratch / "empty", log) as superlink:
+                await_port(port, superlink, log)
+                run = FlowerRun(CONNECTION, environment, scratch)
+                return run.follow(
+                    settings.flat(), listener, "--federation-config", _federation_config(settings)
+                )
+        except BaseException as error:
+            mark_stopped(RunFolder(settings.output_dir), error)
+            raise

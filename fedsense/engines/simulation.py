@@ -1,0 +1,32 @@
+"""What the two simulating engines do before they start."""
+
+import os
+
+from common.data.sources import simulated_devices
+from common.errors import FedsenseError
+from common.settings import Settings
+from common.store.cache import Cache
+from common.store.run_folder import RunFolder
+from fedsense.methods import method_class
+
+
+def prepare_simulation(settings: Settings) -> Settings:
+    """Fetch and check the data, so that a mistake shows at once. Return settings with `num-clients` set."""
+    assert settings.output_dir is not None
+    if not settings.resume:
+        RunFolder(settings.output_dir).check_free()
+    Cache(settings.cache_dir).prune()
+    count = len(simulated_devices(settings, for_features=method_class(settings.strategy).needs_features))
+    if settings.min_clients and settings.min_clients > count:
+        raise FedsenseError(f"min-clients is {settings.min_clients}, but there are only {count} clients.")
+    return settings.replace(num_clients=count)
+
+
+def core_count() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def worker_count(settings: Settings) -> int:
+    """Return how many simulated devices work at once."""
+    return min(settings.workers or max(core_count() // settings.threads, 1), settings.num_clients or 1)

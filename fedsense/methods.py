@@ -1,0 +1,31 @@
+"""The table of methods. Adding one means adding a row here; each is imported only when chosen."""
+
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+from common.errors import not_a_choice, require_extra
+from common.method import Method
+
+
+class Row(NamedTuple):
+    """Where a method's class is, and whether it needs PyTorch."""
+
+    target: str
+    needs_torch: bool = True
+
+
+METHODS = {
+    "fedrepa": Row("fedrepa_app.method:FedRepaMethod"),
+    "feduhd": Row("feduhd_app.method:FedUhdMethod", needs_torch=False),
+    "fedavg": Row("fedsense.baselines.fedavg:FedAvgMethod"),
+}
+
+
+def method_class(strategy: str) -> type[Method]:
+    """Import the method that the `strategy` setting names."""
+    if strategy not in METHODS:
+        raise not_a_choice("strategy", strategy, METHODS)
+    if METHODS[strategy].needs_torch:
+        require_extra("torch", f"strategy={strategy}", "torch")
+    found: type[Method] = resolve_name(METHODS[strategy].target)
+    return found

@@ -1,0 +1,77 @@
+"""Who a node is and where its files are: a simulated device, or a real one with its own config."""
+
+import threading
+from functools import lru_cache
+from pathlib import Path
+
+from flwr.app import Context
+
+from common.data.device_data import DeviceData
+from common.data.sources import DeviceLoader, real_device, simulated_devices
+from common.errors import FedsenseError
+from common.settings import Settings
+from common.store.cache import Cache
+from common.store.model_file import MODEL_FILE
+
+_SIMULATION_LOCK = threading.Lock()
+
+
+@lru_cache(maxsize=1)
+def _simulation(_flower_run: int, settings: Settings, for_features: bool) -> list[DeviceLoader]:
+    """Load and deal the data once for each process and launch, not for each message."""
+    return simulated_devices(settings, for_features=for_features)
+
+
+def forget_simulation() -> None:
+    """Free the last simulation's data."""
+    _simulation.cache_clear()
+
+
+class Node:
+    """A node's view of a run. On a real device, `settings` has its own paths in place of the server's."""
+
+    def __init__(self, context: Context, settings: Settings) -> None:
+        self._context = context
+        config = context.node_config
+        self.simulated_nodes = int(config["num-partitions"]) if "partition-id" in config else None
+        self.name = str(config.get("device-id", config.get("partition-id", ""))) or None
+        if not self.simulated_nodes:
+            settings = settings.replace(
+                data_dir=self._own_path("data-dir"), cache_dir=self._own_path("cache-dir")
+            )
+        self.settings = settings
+        self.cache = Cache(settings.cache_dir)
+
+    def _own_path(self, key: str) -> Path | None:
+        value = self._context.node_config.get(key)
+        return Path(str(value)).expanduser().absolute() if value else None
+
+    @property
+    def state_dir(self) -> Path:
+        """Simulated devices keep their state with the run, so that it moves and goes with it."""
+        if self.simulated_nodes and self.settings.output_dir:
+            return self.settings.output_dir / "device-state"
+        return self._own_path("state-dir") or self.cache.root / "state"
+
+    @property
+    def model_path(self) -> Path:
+        """Where a real device keeps the finished model."""
+        return (self._own_path("model-dir") or Path.cwd()) / MODEL_FILE
+
+    def data(self, *, for_features: bool) -> DeviceData:
+        """Return the node's samples."""
+        settings, nodes = self.settings, self.simulated_nodes
+        if not nodes:
+            if not (self.name and settings.data_dir):
+                raise FedsenseError("""start it with --node-config "device-id='NAME' data-dir='FOLDER'".""")
+            return real_device(settings, self.name, for_features=for_features)
+        if settings.num_clients not in (None, nodes):
+            raise FedsenseError(
+                f"num-clients is {settings.num_clients}, but Flower started {nodes} nodes. "
+                f'Add --federation-config "num-supernodes={settings.num_clients}".'
+            )
+        with _SIMULATION_LOCK:
+            loaders = _simulation(self._context.run_id, settings.replace(num_clients=nodes), for_features)
+        data = loaders[int(self._context.node_config["partition-id"])]()
+        self.name = data.device
+        return data

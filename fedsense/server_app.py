@@ -1,0 +1,39 @@
+"""Flower's ServerApp."""
+
+import json
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from common.errors import FedsenseError
+from fedsense.progress import describe
+from fedsense.resolve import resolve_settings
+from fedsense.serve import serve
+from strategies.loop.events import Event
+
+# `fedsense run` adds this key to the app that it stages, and reads the marked lines of the log.
+LAUNCHER_KEY = "launcher-events"
+EVENT_MARK = "fedsense-event "
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    """Run with the settings of Flower's run config."""
+    overrides = dict(context.run_config)
+    is_launched = overrides.pop(LAUNCHER_KEY, False)
+
+    def tell(event: Event) -> None:
+        # One write, so that another thread's log line cannot land inside it.
+        print(
+            f"\n{EVENT_MARK}{json.dumps(event)}\n" if is_launched else f"{describe(event)}\n",
+            end="",
+            flush=True,
+        )
+
+    try:
+        tell({"event": "finished", "summary": serve(grid, resolve_settings(overrides), tell)})
+    except (FedsenseError, OSError) as error:
+        tell({"event": "failed", "text": str(error)})
+        raise FedsenseError(str(error)) from None  # so that Flower marks the run as failed

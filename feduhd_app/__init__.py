@@ -1,0 +1,1 @@
+"""The device side of FedUHD, on NumPy. Private."""

@@ -1,0 +1,59 @@
+"""A device's hypervectors, computed once and kept on disk."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from common.arrays import Array, blocks, digest
+from common.data.device_data import Split, in_blocks
+from common.errors import FedsenseError
+from common.kmeans import row_norms
+from common.method import Task
+from feduhd_app.encoder import Encoder, make_projection, projection_digest, scaled
+from feduhd_app.hypervectors import Hypervectors
+
+ENCODING_BLOCK_BITS = 2**22
+
+
+class EncodedSplit:
+    """The training or held-out samples of a task, under the projection that the server expects."""
+
+    def __init__(self, task: Task, split: Split, expected_digest: Array) -> None:
+        self._task, self._split, self._expected_digest = task, split, expected_digest
+        federation, dimension = task.federation, task.settings.dimension
+        is_training = split is task.data.train
+        self._key = digest(
+            task.data.split_digest, is_training, federation.mean, federation.scale, expected_digest
+        )
+        shape = (len(split), -(-dimension // 8))
+        packed = task.cache.fetch_rows("hypervectors", self._key, shape, "uint8", self._encode)
+        self.samples = Hypervectors(packed, dimension)
+
+    def _encode(self) -> Iterator[Array]:
+        settings, federation = self._task.settings, self._task.federation
+        projection = make_projection(settings.seed, federation.layout.scaled_count, settings.dimension)
+        if not np.array_equal(projection_digest(projection), self._expected_digest):
+            raise FedsenseError(
+                "its random projection differs from the server's. Install the same NumPy on both."
+            )
+        encoder = Encoder(projection, federation)
+        for features in in_blocks(self._split.x):
+            for block in blocks(len(features), ENCODING_BLOCK_BITS // settings.dimension):
+                yield encoder.encode(features[block])
+
+    def gram(self) -> Array:
+        """Return the samples' Gram matrix."""
+        shape = (len(self.samples),) * 2
+        return self._task.cache.fetch_rows(
+            "gram", self._key, shape, "float32", lambda: [self.samples.gram()]
+        )[:]
+
+    def radii(self) -> Array:
+        """Return each sample's distance from the federation's mean."""
+
+        def compute() -> Iterator[Array]:
+            return (row_norms(scaled(block, self._task.federation)) for block in in_blocks(self._split.x))
+
+        return self._task.cache.fetch_rows("radii", self._key, (len(self._split), 1), "float64", compute)[:][
+            :, 0
+        ]

@@ -1,0 +1,60 @@
+"""Features to hypervectors: a shared random projection, then the sign (steps 2 and 3)."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from common.arrays import Array, digest
+from common.federation import Federation
+from common.randomness import bit_stream
+
+FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
+PROJECTION_LIMIT = 32
+
+
+def _random_bytes(seed: int, purpose: str, count: int) -> Array:
+    words = bit_stream(seed, purpose).random_raw(-(-count // 8))
+    return np.asarray(words, dtype="<u8").view(np.uint8)[:count]
+
+
+@lru_cache(maxsize=1)
+def make_projection(seed: int, feature_count: int, dimension: int) -> Array:
+    """Return a (features, dimension) matrix of small integers, close to Gaussian.
+
+    It comes from the raw bit stream, which NumPy keeps stable where its distributions may change.
+    """
+    draws = _random_bytes(seed, "projection", 4 * feature_count * dimension).reshape(4, -1)
+    centred = draws.sum(axis=0, dtype=np.int16) - 510
+    return np.rint(centred / np.float32(16)).astype(np.int8).reshape(feature_count, dimension)
+
+
+def projection_digest(projection: Array) -> Array:
+    """Return a fingerprint as an array, so that it can travel with the clusters."""
+    return np.frombuffer(bytes.fromhex(digest(projection))[:8], dtype=np.int8)
+
+
+def starting_clusters(seed: int, count: int, dimension: int) -> Array:
+    """Return `count` seeded vectors of +1 and -1."""
+    bits = _random_bytes(seed, "clusters", count * dimension) & 1
+    return (2 * bits.astype(np.int8) - 1).reshape(count, dimension)
+
+
+class Encoder:
+    """Encodes feature vectors, identically on every processor and for any batch size."""
+
+    def __init__(self, projection: Array, federation: Federation) -> None:
+        self._projection = projection.astype(np.float32)
+        self._federation = federation
+
+    def encode(self, features: Array) -> Array:
+        """Return the packed sign bits of (n, features) rows, of shape (n, ceil(dimension / 8))."""
+        rows = scaled(features, self._federation)
+        # The sign ignores a row's scale. As small enough integers, the product has no rounding.
+        totals = np.abs(rows).sum(axis=1, keepdims=True)
+        whole = np.trunc(rows * (FLOAT32_EXACT / PROJECTION_LIMIT / np.where(totals > 0, totals, 1)))
+        return np.packbits(whole.astype(np.float32) @ self._projection >= 0, axis=1)
+
+
+def scaled(features: Array, federation: Federation) -> Array:
+    """Centre and scale features with the federation's values."""
+    return np.asarray((features.astype(np.float64) - federation.mean) / federation.scale)

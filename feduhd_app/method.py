@@ -1,0 +1,126 @@
+"""FedUHD's row in the table of methods."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.data.features import extractor_for
+from common.kmeans import row_norms
+from common.method import UNKNOWN, Method, Predictor, Task
+from common.settings import Overrides
+from common.specs import ArraySpec, CountSpec, Spec
+from feduhd_app import novelty
+from feduhd_app.client import FedUhdClient
+from feduhd_app.encoder import Encoder, make_projection, projection_digest, scaled, starting_clusters
+from feduhd_app.hypervectors import Hypervectors
+from feduhd_app.naming import name_by_vote, named_accuracy
+from strategies.feduhd import FedUhd
+
+
+class FedUhdMethod(Method):
+    """Clustering of hypervectors, for data without labels."""
+
+    supervised = False
+    needs_features = True
+    train_metrics = ("similarity",)
+    presets: ClassVar[dict[str, Overrides]] = {
+        "paper": {"partition": "balanced-dirichlet"},
+        "best": {"partition": "balanced-dirichlet", "local-steps": 1, "removal": "off"},
+    }
+
+    @property
+    def output_count(self) -> int:
+        return self.settings.num_clusters
+
+    def _projection(self) -> Array:
+        return make_projection(self.settings.seed, self.layout.scaled_count, self.settings.dimension)
+
+    def initial_arrays(self) -> Arrays:
+        clusters = starting_clusters(self.settings.seed, self.output_count, self.settings.dimension)
+        return {"clusters": clusters, "projection-digest": projection_digest(self._projection())}
+
+    def download_spec(self) -> Spec:
+        return {
+            "clusters": ArraySpec((self.output_count, self.settings.dimension), "int", -1e12, 1e12),
+            "projection-digest": ArraySpec((8,), "int"),
+        }
+
+    def upload_spec(self, count: int) -> Spec:
+        return {
+            "sums": ArraySpec(
+                (self.output_count, self.settings.dimension), "int", -count, count, is_model=True
+            ),
+            "sizes": CountSpec((self.output_count,), high=count),
+        }
+
+    def evaluation_spec(self) -> Spec:
+        return self.download_spec() | {"limits": ArraySpec((2,), "float64", -1, 1e30)}
+
+    def score_spec(self, count: int) -> Spec:
+        confusion = super().score_spec(count)["confusion"]
+        return {"confusion": confusion, "familiar": confusion}
+
+    def calibration_spec(self, count: int, *, is_last: bool) -> Spec:
+        shapes = {
+            "sizes": (self.output_count,),
+            "votes": (len(self.layout.classes), self.output_count),
+            "similarities": (novelty.SIMILARITY_BINS,),
+            "radii": (novelty.RADIUS_BINS,),
+        }
+        return {name: CountSpec(shape, high=count) for name, shape in shapes.items()} if is_last else {}
+
+    def strategy(self) -> FedUhd:
+        return FedUhd(self.settings)
+
+    def client(self, task: Task) -> FedUhdClient:
+        return FedUhdClient(task)
+
+    def release(self, arrays: Arrays, calibration: Sequence[Arrays]) -> Arrays:
+        if not calibration:
+            return arrays | {"limits": novelty.NO_LIMITS}
+        total = {name: np.sum([device[name] for device in calibration], axis=0) for name in calibration[0]}
+        return arrays | {
+            "limits": novelty.learn_limits(
+                total["similarities"], total["radii"], self.settings.unknown_quantile
+            ),
+            "sizes": total["sizes"],
+            "votes": total["votes"],
+            "holders": np.sum([device["sizes"] > 0 for device in calibration], axis=0),
+        }
+
+    def finish(self, released: Arrays) -> tuple[Arrays, tuple[str | None, ...]]:
+        arrays = {name: released[name] for name in ("limits", "sizes")}
+        arrays |= {"clusters": released["clusters"].astype(np.int64), "projection": self._projection()}
+        return arrays, name_by_vote(released["votes"], self.layout.classes)
+
+    def describe(self, released: Arrays, held_out: Arrays) -> dict[str, object]:
+        names = name_by_vote(released["votes"], self.layout.classes)
+        clusters = zip(names, released["sizes"].tolist(), released["holders"].tolist(), strict=True)
+        described: dict[str, object] = {
+            "clusters": [{"name": name, "size": size, "devices": devices} for name, size, devices in clusters]
+        }
+        if held_out and any(names):
+            total = int(held_out["confusion"].sum())
+            described["named_accuracy"] = named_accuracy(
+                held_out["familiar"], total, names, self.layout.classes
+            )
+        return described
+
+    def predictor(self, model: Arrays) -> Predictor:
+        extract, encoder = (
+            extractor_for(self.layout, self.settings),
+            Encoder(model["projection"], self.federation),
+        )
+
+        def predict(samples: Array) -> tuple[Array, Array]:
+            features = extract(samples)
+            cosines = Hypervectors(encoder.encode(features), self.settings.dimension).cosines(
+                model["clusters"]
+            )
+            best = cosines.max(axis=1)
+            unknown = novelty.is_unknown(best, row_norms(scaled(features, self.federation)), model["limits"])
+            return np.where(unknown, UNKNOWN, cosines.argmax(axis=1)), best.clip(0, 1)
+
+        return predict

@@ -1,0 +1,1 @@
+"""The server side, on NumPy: Flower strategies and the round loop. Private."""

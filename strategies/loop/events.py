@@ -1,0 +1,24 @@
+"""What a run tells its user as it goes. Events are JSON values, so they can cross a log stream."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from common.names import listing
+
+# {"event": "start" | "round" | "note" | "finished" | "failed", ...}
+Event = dict[str, Any]
+Listener = Callable[[Event], None]
+
+
+def note(listener: Listener, text: str) -> None:
+    """Tell the user something that does not stop the run."""
+    listener({"event": "note", "text": text})
+
+
+def explain(reasons: Mapping[str, str]) -> str:
+    """Word why devices were left out, giving each reason once."""
+    by_reason: dict[str, list[str]] = {}
+    for device, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(device)
+    sentences = [f"{listing(devices)}: {reason.rstrip('.')}." for reason, devices in by_reason.items()]
+    return " ".join(sentences[:8]) + (f" And {len(sentences) - 8} more." if len(sentences) > 8 else "")
