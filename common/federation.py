@@ -37,6 +37,10 @@ class Layout(BaseModel):
         """What a sample is."""
         return "vectors" if len(self.shape) == 1 else "windows" if len(self.shape) == 2 else "images"
 
+    def as_seen(self) -> "Layout":
+        """Return the layout of what the method sees: the features, if there is an extractor."""
+        return Layout(shape=(self.feature_count,)) if self.feature_count else self
+
     @property
     def scaled_count(self) -> int:
         """How many features, channels or colours have a mean and a scale of their own."""
@@ -73,6 +77,10 @@ class Federation:
     layout: Layout
     mean: Array
     scale: Array
+
+    def scaled(self, features: Array) -> Array:
+        """Centre and scale (n, features) rows, in float64."""
+        return np.asarray((features.astype(np.float64) - self.mean) / self.scale)
 
     def parts(self) -> tuple[Arrays, dict[str, Any]]:
         """Split into arrays and JSON, for a file or a message."""

@@ -44,7 +44,10 @@ class Task:
 
 
 class Method(ABC):
-    """A way to learn, bound to one run's settings and data layout."""
+    """A way to learn, bound to one run's settings and data layout.
+
+    A subclass may fill in settings that depend on the layout. The run goes on with its `settings`.
+    """
 
     # Whether training needs labels. If not, the outputs are clusters, scored by majority vote.
     supervised: ClassVar[bool]
@@ -111,7 +114,7 @@ class Method(ABC):
 
     def finish(self, released: Arrays) -> tuple[Arrays, tuple[str | None, ...]]:
         """Return the arrays of the model file, and a name for each output that has one."""
-        return released, self.layout.classes
+        return released, self.layout.classes if self.supervised else (None,) * self.output_count
 
     def describe(self, released: Arrays, held_out: Arrays) -> dict[str, object]:
         """Return what the summary should say of the last model and its summed scores, as JSON values."""

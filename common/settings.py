@@ -92,7 +92,7 @@ class Settings(BaseModel):
     holdout_devices: Names = ()
 
     # Local training, for every method with a network
-    network: Literal["sensor-cnn", "mlp", "simple-cnn", "resnet18"] | None = None
+    network: Literal["sensor-cnn", "sensor-views", "mlp", "simple-cnn", "resnet18"] | None = None
     local_epochs: Count = 1
     batch_size: Count = 32
     learning_rate: Positive = 0.01
@@ -132,6 +132,29 @@ class Settings(BaseModel):
     neighbours_growth: Weight = 0.0
     min_neighbours: Count = 1
     unknown_quantile: Share = 0.01
+    image_encoder: Literal["resnet18", "dinov2-small"] = "resnet18"
+    image_size: int | None = Field(None, ge=28, le=1024)
+    encoder_weights: Location | None = None
+
+    # Rivals
+    proximal_mu: Weight = 0.01
+    server_learning_rate: Positive = 0.01
+    dyn_alpha: Positive = 0.01
+    moon_mu: Weight = 1.0
+    prototype_weight: Weight = 1.0
+    calibration_tau: Weight = 1.0
+    gps_rho: Weight = 0.5
+    num_malicious: int = Field(0, ge=0)
+    corruption: Share = 0.5
+
+    # The simulated noisy link
+    link_noise: Weight = 0.0
+    packet_loss: float = Field(0.0, ge=0, le=1)
+
+    @property
+    def cluster_count(self) -> int:
+        """The number of clusters."""
+        return self.num_clusters
 
     @property
     def hop(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from common.errors import not_a_choice
 from common.settings import read_yaml
-from fedsense.progress import terminal_listener
+from fedsense.progress import progress_bar
 from fedsense.resolve import resolve_settings
 
 ENGINES = ("local", "ray")
@@ -52,7 +52,8 @@ def run(
     }
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
-    with terminal_listener() if progress else nullcontext(lambda _: None) as listener:
+    with progress_bar("Rounds") if progress else nullcontext() as bar:
+        listener = bar.listen if bar else lambda _: None
         if engine == "ray":
             from fedsense.engines.ray import run_on_ray
 

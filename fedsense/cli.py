@@ -8,12 +8,14 @@ from typing import Annotated
 import typer
 
 from common.errors import FedsenseError
-from fedsense.commands import training
+from fedsense.commands import studies, training
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(training.run)
+app.command()(training.report)
+app.command()(studies.bench)
 
 
 def _show_version(is_asked: bool) -> None:

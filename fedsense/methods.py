@@ -18,6 +18,22 @@ METHODS = {
     "fedrepa": Row("fedrepa_app.method:FedRepaMethod"),
     "feduhd": Row("feduhd_app.method:FedUhdMethod", needs_torch=False),
     "fedavg": Row("fedsense.baselines.fedavg:FedAvgMethod"),
+    "fedprox": Row("fedsense.baselines.fedprox:FedProxMethod"),
+    "fedadam": Row("fedsense.baselines.fedadam:FedAdamMethod"),
+    "scaffold": Row("fedsense.baselines.scaffold:ScaffoldMethod"),
+    "feddyn": Row("fedsense.baselines.feddyn:FedDynMethod"),
+    "moon": Row("fedsense.baselines.moon:MoonMethod"),
+    "fedproto": Row("fedsense.baselines.fedproto:FedProtoMethod"),
+    "fedsam": Row("fedsense.baselines.fedsam:FedSamMethod"),
+    "fedlc": Row("fedsense.baselines.fedlc:FedLcMethod"),
+    "fedgps-core": Row("fedsense.baselines.fedgps_core:FedGpsMethod"),
+    "fedtgp": Row("fedsense.baselines.fedtgp:FedTgpMethod"),
+    "fedmedian": Row("fedsense.baselines.robust:FedMedianMethod"),
+    "krum": Row("fedsense.baselines.robust:KrumMethod"),
+    "central": Row("fedsense.baselines.central:CentralMethod"),
+    "local-only": Row("fedsense.baselines.local_only:LocalOnlyMethod"),
+    "kmeans": Row("fedsense.baselines.kmeans:KMeansMethod", needs_torch=False),
+    "simclr": Row("fedsense.baselines.simclr:SimClrMethod"),
 }
 
 

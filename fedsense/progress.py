@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from common.store.run_folder import Summary
-from strategies.loop.events import Event, Listener, explain
+from strategies.loop.events import Event, explain
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 def describe(event: Event) -> str:
@@ -69,24 +72,36 @@ def closing_summary(summary: Summary) -> str:
     return "\n".join([f"Finished {summary['rounds']} rounds in {summary['seconds']:.1f} s.", *lines])
 
 
+class Bar:
+    """Lines of text on standard error, above a progress bar if that is a terminal."""
+
+    def __init__(self, progress: "Progress", title: str) -> None:
+        self._progress, self._task = progress, progress.add_task(title, total=None)
+
+    def say(self, text: str) -> None:
+        """Print a line as it is."""
+        self._progress.console.print(text)
+
+    def advance(self, done: int, total: int | None = None) -> None:
+        """Move the bar."""
+        self._progress.update(self._task, completed=done, total=total)
+
+    def listen(self, event: Event) -> None:
+        """Show a run's event."""
+        self.say(describe(event))
+        if event["event"] == "start":
+            self.advance(event["done"], event["settings"]["num-rounds"])
+        elif event["event"] == "round":
+            self.advance(event["record"]["round"])
+
+
 @contextmanager
-def terminal_listener() -> Iterator[Listener]:
-    """Print each event to standard error, under a progress bar if that is a terminal."""
+def progress_bar(title: str) -> Iterator[Bar]:
+    """Yield a bar that is cleared at the end."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn
 
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     columns = (SpinnerColumn(), *Progress.get_default_columns())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Starting", total=None)
-
-        def listen(event: Event) -> None:
-            console.print(describe(event))
-            if event["event"] == "start":
-                progress.update(
-                    bar, description="Rounds", total=event["settings"]["num-rounds"], completed=event["done"]
-                )
-            elif event["event"] == "round":
-                progress.update(bar, completed=event["record"]["round"])
-
-        yield listen
+        yield Bar(progress, title)

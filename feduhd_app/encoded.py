@@ -9,7 +9,7 @@ from common.data.device_data import Split, in_blocks
 from common.errors import FedsenseError
 from common.kmeans import row_norms
 from common.method import Task
-from feduhd_app.encoder import Encoder, make_projection, projection_digest, scaled
+from feduhd_app.encoder import Encoder, make_projection, projection_digest
 from feduhd_app.hypervectors import Hypervectors
 
 ENCODING_BLOCK_BITS = 2**22
@@ -52,7 +52,7 @@ class EncodedSplit:
         """Return each sample's distance from the federation's mean."""
 
         def compute() -> Iterator[Array]:
-            return (row_norms(scaled(block, self._task.federation)) for block in in_blocks(self._split.x))
+            return (row_norms(self._task.federation.scaled(block)) for block in in_blocks(self._split.x))
 
         return self._task.cache.fetch_rows("radii", self._key, (len(self._split), 1), "float64", compute)[:][
             :, 0

@@ -48,13 +48,8 @@ class Encoder:
 
     def encode(self, features: Array) -> Array:
         """Return the packed sign bits of (n, features) rows, of shape (n, ceil(dimension / 8))."""
-        rows = scaled(features, self._federation)
+        rows = self._federation.scaled(features)
         # The sign ignores a row's scale. As small enough integers, the product has no rounding.
         totals = np.abs(rows).sum(axis=1, keepdims=True)
         whole = np.trunc(rows * (FLOAT32_EXACT / PROJECTION_LIMIT / np.where(totals > 0, totals, 1)))
         return np.packbits(whole.astype(np.float32) @ self._projection >= 0, axis=1)
-
-
-def scaled(features: Array, federation: Federation) -> Array:
-    """Centre and scale features with the federation's values."""
-    return np.asarray((features.astype(np.float64) - federation.mean) / federation.scale)

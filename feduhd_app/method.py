@@ -13,7 +13,7 @@ from common.settings import Overrides
 from common.specs import ArraySpec, CountSpec, Spec
 from feduhd_app import novelty
 from feduhd_app.client import FedUhdClient
-from feduhd_app.encoder import Encoder, make_projection, projection_digest, scaled, starting_clusters
+from feduhd_app.encoder import Encoder, make_projection, projection_digest, starting_clusters
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.naming import name_by_vote, named_accuracy
 from strategies.feduhd import FedUhd
@@ -32,7 +32,7 @@ class FedUhdMethod(Method):
 
     @property
     def output_count(self) -> int:
-        return self.settings.num_clusters
+        return self.settings.cluster_count
 
     def _projection(self) -> Array:
         return make_projection(self.settings.seed, self.layout.scaled_count, self.settings.dimension)
@@ -120,7 +120,7 @@ class FedUhdMethod(Method):
                 model["clusters"]
             )
             best = cosines.max(axis=1)
-            unknown = novelty.is_unknown(best, row_norms(scaled(features, self.federation)), model["limits"])
+            unknown = novelty.is_unknown(best, row_norms(self.federation.scaled(features)), model["limits"])
             return np.where(unknown, UNKNOWN, cosines.argmax(axis=1)), best.clip(0, 1)
 
         return predict

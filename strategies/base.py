@@ -15,6 +15,7 @@ from common.arrays import Array, Arrays
 from common.payloads import NUM_EXAMPLES, Upload, from_record, to_record
 from common.settings import Settings
 
+ALL_SAMPLES = "all-samples"  # in the config that the round loop gives `configure_train`
 # The round loop picks the devices, so a stock Flower strategy must take all that it is shown.
 TAKE_ALL: dict[str, Any] = {"min_train_nodes": 1, "min_evaluate_nodes": 1, "min_available_nodes": 1}
 
@@ -36,6 +37,7 @@ class BroadcastStrategy(Strategy):
         self.settings = settings
         self.state: Arrays = {}
         self._sent: Arrays = {}
+        self._all_samples = 0
 
     @abstractmethod
     def aggregate(self, server_round: int, current: Arrays, uploads: Sequence[Upload]) -> Arrays:
@@ -45,6 +47,11 @@ class BroadcastStrategy(Strategy):
         """Return the round's metrics: by default, the devices' own, weighted by their samples."""
         return mean_metrics(uploads)
 
+    def share_of_samples(self, uploads: Sequence[Upload]) -> float:
+        """Return the uploads' share of the samples of all devices, chosen this round or not."""
+        count = sum(upload.count for upload in uploads)
+        return count / max(self._all_samples, count)
+
     def summary(self) -> None:
         log(INFO, "%s, preset %s", type(self).__name__, self.settings.preset)
 
@@ -52,6 +59,7 @@ class BroadcastStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         self._sent = from_record(arrays)
+        self._all_samples = int(str(config.get(ALL_SAMPLES, 0)))
         return _broadcast(MessageType.TRAIN, arrays, config, grid)
 
     def aggregate_train(

@@ -8,7 +8,7 @@ import numpy as np
 from common.arrays import Array
 from common.data import signal_features
 from common.data.device_data import DeviceData, Samples, Split, in_blocks
-from common.errors import FedsenseError
+from common.errors import FedsenseError, require_extra
 from common.federation import Layout
 from common.settings import Settings
 
@@ -21,6 +21,11 @@ def extractor_for(layout: Layout, settings: Settings) -> Extractor:
         return lambda samples: samples
     if layout.extractor == signal_features.NAME:
         return signal_features.signal_features
+    if layout.kind == "images":
+        require_extra("torch", "Clustering images", "torch", "torchvision")
+        from common.nn.image_encoders import ImageEncoder
+
+        return ImageEncoder(settings)
     raise FedsenseError(f"This fedsense does not know the features '{layout.extractor}'. Upgrade it.")
 
 

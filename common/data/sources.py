@@ -43,10 +43,15 @@ class BenchmarkSource:
     defaults: Overrides = field(default_factory=dict)
 
     def _load(self, settings: Settings, for_features: bool) -> tuple[Benchmark, str]:
-        whole: Benchmark = import_module(self.module).load(settings, for_features=for_features)
-        return whole.for_validation(
-            settings.seed
-        ) if settings.evaluate_on == "validation" else whole, whole.digest
+        benchmark: Benchmark = import_module(self.module).load(settings, for_features=for_features)
+        data_digest = benchmark.digest
+        if for_features and benchmark.layout.kind == "images":
+            from common.data.image_features import with_image_features
+
+            benchmark = with_image_features(benchmark, settings)
+        if settings.evaluate_on == "validation":
+            benchmark = benchmark.for_validation(settings.seed)
+        return benchmark, data_digest
 
     def simulate(self, settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
         benchmark, data_digest = self._load(settings, for_features)
@@ -83,6 +88,9 @@ def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, tes
 SOURCES: dict[str, Source] = {
     "watch": BenchmarkSource("common.data.watch"),
     "uci-har": BenchmarkSource("common.data.uci_har"),
+    "pamap2": BenchmarkSource("common.data.pamap2", {"window": 256}),
+    "cifar10": BenchmarkSource("common.data.cifar", {"num-clusters": 64, "dimension": 10_000}),
+    "cifar100": BenchmarkSource("common.data.cifar", {"num-clusters": 128, "dimension": 10_000}),
     "arrays": BenchmarkSource("common.data.npz"),
 }
 

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from common.errors import FedsenseError
 from common.federation import Federation, Layout
+from common.settings import Settings
 
 FEATURE_SIZE = 128
+CONVOLVED_SIZE = 64
 GROUPS = 8
 
 
@@ -24,7 +26,7 @@ class Network(nn.Module):
 
     def __init__(self, encoder: nn.Module, feature_size: int, federation: Federation, outputs: int) -> None:
         super().__init__()
-        kind = federation.layout.kind
+        kind = federation.layout.as_seen().kind
         self.is_for_images = kind == "images"
         self.feature_size = feature_size
         self.encoder = encoder
@@ -51,14 +53,53 @@ class MeanOverSpace(nn.Module):
         return maps.flatten(2).mean(dim=2)
 
 
-def _sensor_cnn(layout: Layout) -> tuple[nn.Module, int]:
+def _convolutions(channels: int) -> nn.Module:
+    """Return three strided convolutions, averaged over time into CONVOLVED_SIZE values."""
     layers: list[nn.Module] = []
-    width = layout.shape[0]
-    for out, kernel in ((32, 7), (64, 5), (64, 5)):
-        conv = nn.Conv1d(width, out, kernel, stride=2, padding=kernel // 2)
-        layers += [conv, nn.GroupNorm(1, out), nn.ReLU()]
-        width = out
-    return nn.Sequential(*layers, MeanOverSpace(), nn.Linear(width, FEATURE_SIZE), nn.ReLU()), FEATURE_SIZE
+    for out, kernel, stride in ((32, 9, 4), (32, 5, 2), (CONVOLVED_SIZE, 3, 2)):
+        layers += [
+            nn.Conv1d(channels, out, kernel, stride, padding=kernel // 2),
+            nn.GroupNorm(1, out),
+            nn.ReLU(),
+        ]
+        channels = out
+    return nn.Sequential(*layers, MeanOverSpace())
+
+
+def _sensor_cnn(layout: Layout) -> tuple[nn.Module, int]:
+    return nn.Sequential(
+        _convolutions(layout.shape[0]), nn.Linear(CONVOLVED_SIZE, FEATURE_SIZE), nn.ReLU()
+    ), FEATURE_SIZE
+
+
+class ThreeViews(nn.Module):
+    """Describes a window's posture, vigour and pattern of movement, each apart from the others.
+
+    Posture is the channels' levels, vigour the log energy of learnt filters, and pattern the
+    convolutions of the movement scaled to unit strength. In one stack of convolutions, a new
+    wearer's posture or vigour shifts every feature.
+    """
+
+    POSTURES, FILTERS = 32, 64
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.posture = nn.Linear(channels, self.POSTURES)
+        self.filters = nn.Conv1d(channels, self.FILTERS, 9, stride=4, padding=4, bias=False)
+        self.pattern = _convolutions(channels)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        level = windows.mean(dim=2, keepdim=True)
+        motion = windows - level
+        strength = (motion.square().mean(dim=(1, 2), keepdim=True) + 1e-3).sqrt()
+        vigour = (self.filters(motion).square().mean(dim=2) + 1e-4).log() / 4
+        return torch.cat(
+            [self.posture(level[:, :, 0]).tanh(), vigour, self.pattern(motion / strength)], dim=1
+        )
+
+
+def _sensor_views(layout: Layout) -> tuple[nn.Module, int]:
+    return ThreeViews(layout.shape[0]), ThreeViews.POSTURES + ThreeViews.FILTERS + CONVOLVED_SIZE
 
 
 def _mlp(layout: Layout) -> tuple[nn.Module, int]:
@@ -87,19 +128,29 @@ def _resnet18(layout: Layout) -> tuple[nn.Module, int]:
     return encoder, 512
 
 
-# The first network for each kind of sample is its default.
 ENCODERS: dict[str, dict[str, Callable[[Layout], tuple[nn.Module, int]]]] = {
-    "windows": {"sensor-cnn": _sensor_cnn},
+    "windows": {"sensor-cnn": _sensor_cnn, "sensor-views": _sensor_views},
     "vectors": {"mlp": _mlp},
     "images": {"simple-cnn": _simple_cnn, "resnet18": _resnet18},
 }
 
 
-def build_network(name: str | None, federation: Federation, outputs: int) -> Network:
-    """Return the named network, or the default for the data. Its weights are yet to be set."""
-    layout = federation.layout
-    fitting = ENCODERS[layout.kind]
-    name = name or next(iter(fitting))
-    if name not in fitting:
-        raise FedsenseError(f"network={name} cannot read {layout.kind}. Choose {' or '.join(fitting)}.")
-    return Network(*fitting[name](layout), federation, outputs)
+DEFAULT_NETWORKS = {
+    "paper": {"windows": "sensor-cnn", "vectors": "mlp", "images": "simple-cnn"},
+    "best": {"windows": "sensor-views", "vectors": "mlp", "images": "simple-cnn"},
+}
+
+
+def network_name(settings: Settings, layout: Layout) -> str:
+    """Return the `network` setting, or the preset's choice for this kind of sample."""
+    kind = layout.as_seen().kind
+    name = settings.network or DEFAULT_NETWORKS[settings.preset][kind]
+    if name not in ENCODERS[kind]:
+        raise FedsenseError(f"network={name} cannot read {kind}. Choose {' or '.join(ENCODERS[kind])}.")
+    return name
+
+
+def build_network(settings: Settings, federation: Federation, outputs: int) -> Network:
+    """Return the run's network. Its weights are yet to be set."""
+    layout = federation.layout.as_seen()
+    return Network(*ENCODERS[layout.kind][network_name(settings, layout)](layout), federation, outputs)

@@ -49,7 +49,7 @@ class TrainingClient(NumPyClient):
 
     def build_model(self, weights: Array) -> FlatModel:
         """Return the run's network with the given weights."""
-        network = build_network(self.settings.network, self.task.federation, self.outputs)
+        network = build_network(self.settings, self.task.federation, self.outputs)
         return FlatModel(network, weights, choose_accelerator(self.settings))
 
     def begin(self, *extras: Array) -> None:

@@ -92,6 +92,14 @@ class RunFolder:
         with self.metrics.open("a") as file:
             file.write(json.dumps(record) + "\n")
 
+    def read_metrics(self) -> list[RoundRecord]:
+        """Read the rounds' records, less a last line that a crash cut short."""
+        lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []
+        try:
+            return [json.loads(line) for line in lines if line.endswith("\n")]
+        except ValueError:
+            raise FedsenseError(f"{self.metrics} is damaged. Resuming the run writes it again.") from None
+
     def write_summary(self, summary: Summary) -> None:
         """Replace the summary."""
         write_atomically(self.summary, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")

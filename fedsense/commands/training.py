@@ -1,5 +1,6 @@
-"""`fedsense run`."""
+"""`fedsense run` and `fedsense report`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,3 +19,13 @@ def run(
 
     result = api.run(read_overrides(config, assignments), engine=engine, progress=True)
     print(closing_summary(result.summary | {"output_dir": result.output_dir}))
+
+
+def report(run_dir: Annotated[Path, typer.Argument(metavar="RUN_FOLDER")]) -> None:
+    """Write a run's report.html again, also while it is running."""
+    from common.store.run_folder import RunFolder
+    from fedsense.study.run_report import write_report
+
+    folder = RunFolder(run_dir)
+    write_report(folder)
+    print(folder.report)

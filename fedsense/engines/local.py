@@ -112,13 +112,13 @@ def _borrowed_process() -> Iterator[None]:
         forget_simulation()
 
 
-def run_local(settings: Settings, listener: Listener) -> Summary:
+def run_local(settings: Settings, listener: Listener, *, report: bool = True) -> Summary:
     """Run a simulation in this process."""
     settings = prepare_simulation(settings)
     assert settings.num_clients is not None
     with _borrowed_process():
         grid = LocalGrid(simulated_nodes(settings.num_clients), worker_count(settings))
         try:
-            return serve(grid, settings, listener)
+            return serve(grid, settings, listener, report=report)
         finally:
             grid.close()

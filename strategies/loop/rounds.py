@@ -14,12 +14,14 @@ from common.errors import FedsenseError
 from common.method import Method
 from common.names import natural_key
 from common.payloads import CALIBRATE, Upload, from_record, to_record
+from common.randomness import generator
 from common.specs import BadPayloadError, checked
 from common.store.checkpoint import Checkpoint, RoundRecord
-from strategies.base import Stateful
+from strategies.base import ALL_SAMPLES, Stateful
 from strategies.loop.courier import Courier, Delivery
 from strategies.loop.events import explain
 from strategies.loop.exchange import NodeList
+from strategies.loop.noisy_link import over_noisy_link
 from strategies.loop.roster import Roster
 from strategies.loop.sampling import quorum, sample_devices, sample_size
 
@@ -59,8 +61,9 @@ class Rounds:
         """Run one exchange, aggregate it into the state, and return the round's record."""
         state, method = self._state, self._method
         chosen, offline, needed = self._choose(server_round)
+        config = ConfigRecord({ALL_SAMPLES: sum(self._trainers().values())})
         messages = self._strategy.configure_train(
-            server_round, to_record(state.arrays), ConfigRecord(), self._view(chosen)
+            server_round, to_record(state.arrays), config, self._view(chosen)
         )
 
         def read(device: str, content: RecordDict) -> Upload:
@@ -72,6 +75,8 @@ class Rounds:
         )
         delivery.absent |= offline
         _require(delivery, needed, f"Round {server_round}")
+        if self._settings.link_noise or self._settings.packet_loss:
+            self._add_link_noise(delivery, server_round)
         arrays, measures = self._strategy.aggregate_train(server_round, list(delivery.replies.values()))
         if arrays is not None:
             state.arrays = self._as_declared(from_record(arrays), server_round)
@@ -103,14 +108,20 @@ class Rounds:
         record |= self._strategy.aggregate_evaluate(server_round, list(evaluation.replies.values())) or {}
         return Scored(released, held_out, record)
 
-    def _trainers(self) -> list[str]:
-        """Return every known device that has something to train on, connected or not."""
+    def _trainers(self) -> dict[str, int]:
+        """Return every known device that has samples to train on, connected or not, and how many."""
         profiles = self._state.profiles
-        return [
-            device
+        sizes = {
+            device: int(counts.sum()) if self._method.supervised else profiles[device].train_count
             for device, counts in class_counts(self._state).items()
-            if (counts.any() if self._method.supervised else profiles[device].train_count)
-        ]
+        }
+        return {device: size for device, size in sizes.items() if size}
+
+    def _add_link_noise(self, delivery: Delivery, server_round: int) -> None:
+        for device, upload in delivery.uploads.items():
+            rng = generator(self._settings.seed, "link", server_round, device)
+            noisy = over_noisy_link(upload, self._method.upload_spec(upload.count), self._settings, rng)
+            delivery.replies[device].content = noisy.to_content()
 
     def _choose(self, server_round: int) -> tuple[list[str], dict[str, str], int]:
         """Return the round's devices, the reasons of those that cannot be chosen, and the quorum."""

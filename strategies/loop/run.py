@@ -48,6 +48,7 @@ class Run:
         )
         self.folder = RunFolder(settings.output_dir)
         self._state: Checkpoint | None = None
+        self.has_begun = False
 
     def execute(self) -> Summary:
         """Run to the end and return the summary. After an error or Ctrl-C the folder can be resumed."""
@@ -111,6 +112,7 @@ class Run:
             Briefing(run_id, self._settings, state.federation if state else None)
         )
         method = self._method_class(self._settings, federation)
+        self._settings = method.settings
         state = self._state = state or Checkpoint(
             run_id, self._settings, federation, method.initial_arrays(), roster.profiles
         )
@@ -118,6 +120,7 @@ class Run:
         self._write_start()
         state.save(self.folder.checkpoint)
         self.folder.write_metrics(state.history)
+        self.has_begun = True
         self._listener(
             {
                 "event": "start",

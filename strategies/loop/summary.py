@@ -74,10 +74,12 @@ def final_summary(method: Method, state: Checkpoint, last: Scored) -> Summary:
         if values := [e[name] for e in evaluations if e.get(name) is not None]:
             summary[name] = sum(values) / len(values)
     if last.held_out:
+        protocol = f"mean of the last {len(evaluations)} evaluations"
+        if not method.supervised:
+            summary["cluster_count"] = last.held_out["confusion"].shape[1]
+            protocol = f"majority vote over {summary['cluster_count']} clusters"
         summary |= {
-            "protocol": f"mean of the last {len(evaluations)} evaluations"
-            if method.supervised
-            else f"majority vote over {len(last.held_out['confusion'].T)} clusters",
+            "protocol": protocol,
             "final_accuracy": last.record["accuracy"],
             "recall": last.record["recall"],
             "evaluated": last.record["evaluated"],

@@ -1,0 +1,24 @@
+"""FedLC (Zhang et al., 2022): logits are calibrated by how rare each class is on the device."""
+
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from common.nn.supervised_client import SupervisedClient
+from fedsense.baselines.fedavg import FedAvgMethod
+
+MISSING_COUNT = 1e-8  # keeps the margin of a class with no samples finite
+
+
+class FedLcClient(SupervisedClient):
+    """Trains on the logits less tau * n_c^(-1/4)."""
+
+    @cached_property
+    def logit_offsets(self) -> Tensor:
+        margins = self.settings.calibration_tau * np.maximum(self.class_counts, MISSING_COUNT) ** -0.25
+        return self.model.tensor(-margins.astype(np.float32))
+
+
+class FedLcMethod(FedAvgMethod):
+    client_class = FedLcClient

@@ -1,0 +1,44 @@
+"""MOON (Li, He and Song, 2021): features stay near the global model's, and away from the last local one's."""
+
+import torch
+from flwr.common import NDArrays
+from torch import Tensor
+from torch.nn import functional
+
+from common.arrays import Array
+from common.nn.supervised_client import SupervisedClient
+from common.nn.training import Batch
+from fedsense.baselines.fedavg import FedAvgMethod
+
+TEMPERATURE = 0.5
+
+
+def model_contrast(features: Tensor, global_features: Tensor, previous_features: Tensor) -> Tensor:
+    """Return the mean of -log(e^(s_g / t) / (e^(s_g / t) + e^(s_p / t))), s being cosines with `features`."""
+    gap = functional.cosine_similarity(features, previous_features) - functional.cosine_similarity(
+        features, global_features
+    )
+    return functional.softplus(gap / TEMPERATURE).mean()
+
+
+class MoonClient(SupervisedClient):
+    def begin(self, *extras: Array) -> None:
+        previous = self.task.state.load().get("weights")
+        # In a device's first round there is no previous model, and so no contrast.
+        weights = [] if previous is None else [self.model.export(), previous]
+        self.references = [self.build_model(each).network for each in weights]
+
+    def penalty(self, features: Tensor, batch: Batch) -> Tensor | float:
+        if not self.references:
+            return 0.0
+        with torch.no_grad():
+            others = [network.features(batch.x) for network in self.references]
+        return self.settings.moon_mu * model_contrast(features, *others)
+
+    def upload(self) -> NDArrays:
+        self.task.state.save(self.task.server_round, {"weights": self.model.export()})
+        return super().upload()
+
+
+class MoonMethod(FedAvgMethod):
+    client_class = MoonClient

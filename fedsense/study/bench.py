@@ -1,0 +1,45 @@
+"""A whole study: tune, run, and write the results."""
+
+from pathlib import Path
+
+from common.store.atomic import write_atomically
+from fedsense.study.cells import CellStore
+from fedsense.study.formats import as_csv, as_latex, as_markdown
+from fedsense.study.plan import Arm, Study
+from fedsense.study.results import ArmResult, detail_tables, main_tables
+from fedsense.study.study_page import study_page
+from fedsense.study.tuning import Choice, choose_settings
+
+
+def run_study(study: Study, arms: list[Arm], store: CellStore) -> list[ArmResult]:
+    """Return every arm's outcomes."""
+    choices: list[Choice | None] = (
+        [*choose_settings(arms, study.tune, store)] if study.tune else [None] * len(arms)
+    )
+    seeds = range(study.first_seed, study.first_seed + study.seeds)
+    cells = [
+        {seed: arm.cell(seed, choice.overrides if choice else {}) for seed in seeds}
+        for arm, choice in zip(arms, choices, strict=True)
+    ]
+    # Seed by seed, so that a study stopped early has whole comparisons.
+    outcomes = store.outcomes(runs[seed] for seed in seeds for runs in cells)
+    return [
+        ArmResult(
+            arm, {s: outcomes[c.name] for s, c in runs.items()}, choice, {s: c.name for s, c in runs.items()}
+        )
+        for arm, choice, runs in zip(arms, choices, cells, strict=True)
+    ]
+
+
+def write_results(study: Study, results: list[ArmResult], folder: Path, name: str) -> Path:
+    """Write `name`.csv, .md, .tex and .html, and return the last."""
+    tables = [*main_tables(results, study.baseline), *detail_tables(results)]
+    texts = {
+        "csv": as_csv(results),
+        "md": as_markdown(study.title, tables),
+        "tex": as_latex(study.title, tables),
+        "html": study_page(study.title, results, study.baseline),
+    }
+    for suffix, text in texts.items():
+        write_atomically(folder / f"{name}.{suffix}", text)
+    return folder / f"{name}.html"

@@ -1,0 +1,163 @@
+"""Running a study's cells side by side. A finished cell is never run again, and a stopped one resumes."""
+
+import json
+import multiprocessing
+import os
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from common.errors import FedsenseError, require_extra
+from common.store.atomic import write_atomically
+from common.store.run_folder import RunFolder, Summary
+from fedsense.engines.processes import QUIET_SWITCHES
+from fedsense.study.plan import Cell
+
+# A summary with a "curve" of (round, accuracy) pairs; or {"status": "failed", "error": ...}.
+Outcome = dict[str, Any]
+Runner = Callable[[Cell, Path], Outcome]
+
+
+def _failure(reason: object) -> Outcome:
+    return {"status": "failed", "error": str(reason)}
+
+
+def run_cell(cell: Cell, folder: Path) -> Outcome:
+    """Run or resume one cell in this process."""
+    from fedsense.engines.local import run_local
+
+    run = RunFolder(folder)
+    settings = cell.settings.replace(output_dir=folder, resume=run.checkpoint.exists(), workers=1)
+    try:
+        summary: Summary = run_local(settings, lambda _: None, report=False)
+    except Exception as error:
+        return _failure(error if isinstance(error, FedsenseError) else repr(error))
+    scored = [record for record in run.read_metrics() if "accuracy" in record.get("evaluation", {})]
+    return summary | {"curve": [(record["round"], record["evaluation"]["accuracy"]) for record in scored]}
+
+
+def _die_with_parent() -> None:
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class _Worker:
+    """A process that runs one cell at a time. If it dies, only that cell is lost."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def _start(self) -> None:
+        self._pool = futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _die_with_parent)
+        self._process_id: int | None = None
+
+    def run(self, cell: Cell, folder: Path) -> Outcome:
+        try:
+            self._process_id = self._process_id or self._pool.submit(os.getpid).result()
+            return self._pool.submit(run_cell, cell, folder).result()
+        except futures.BrokenExecutor:
+            self._start()
+            return _failure("its process died, perhaps for lack of memory")
+
+    def stop(self) -> None:
+        if self._process_id:
+            with suppress(ProcessLookupError):
+                os.kill(self._process_id, signal.SIGTERM)
+        self._pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def process_runner(jobs: int) -> Iterator[tuple[Runner, int]]:
+    """Yield a runner on `jobs` processes of this machine, and how many cells it takes at once."""
+    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+
+    def run(cell: Cell, folder: Path) -> Outcome:
+        worker = idle.get()
+        try:
+            return worker.run(cell, folder)
+        finally:
+            idle.put(worker)
+
+    with ExitStack() as stack:
+        for _ in range(jobs):
+            worker = _Worker()
+            stack.callback(worker.stop)
+            idle.put(worker)
+        yield run, jobs
+
+
+@contextmanager
+def ray_runner(jobs: int | None) -> Iterator[tuple[Runner, int]]:
+    """Yield a runner on the Ray cluster that RAY_ADDRESS names, and how many cells it takes at once."""
+    require_extra("simulation", "--engine ray", "ray")
+    if not os.environ.get("RAY_ADDRESS"):
+        raise FedsenseError(
+            "Set RAY_ADDRESS to your Ray cluster. On one machine, the local engine uses all cores."
+        )
+    os.environ.update(QUIET_SWITCHES)
+    import ray
+
+    try:
+        ray.init(logging_level="ERROR")
+    except ConnectionError as error:
+        raise FedsenseError(f"Cannot reach the Ray cluster: {error}") from None
+    remote = ray.remote(run_cell)
+
+    def run(cell: Cell, folder: Path) -> Outcome:
+        needs = {"num_cpus": cell.settings.threads, "num_gpus": int(cell.settings.accelerator == "cuda")}
+        try:
+            outcome: Outcome = ray.get(remote.options(**needs).remote(cell, folder))
+        except ray.exceptions.RayError as error:
+            return _failure(error)
+        return outcome
+
+    try:
+        yield run, jobs or max(int(ray.cluster_resources().get("CPU", 1)), 1)
+    finally:
+        ray.shutdown()
+
+
+@dataclass(frozen=True)
+class CellStore:
+    """The `cells` folder: a run folder for each cell and, beside it, the outcome once it has finished."""
+
+    folder: Path
+    runner: Runner
+    jobs: int
+    on_outcome: Callable[[Cell, Outcome, int, int], None]
+
+    def outcomes(self, cells: Iterable[Cell]) -> dict[str, Outcome]:
+        """Return each cell's outcome by its name, running those that have none. Failed cells are tried again."""
+        wanted = {cell.name: cell for cell in cells}
+        found = {}
+        for name in wanted:
+            with suppress(OSError, ValueError):
+                found[name] = json.loads((self.folder / f"{name}.json").read_bytes())
+        pool = futures.ThreadPoolExecutor(self.jobs)
+        try:
+            pending = {
+                pool.submit(self.runner, cell, self.folder / name): cell
+                for name, cell in wanted.items()
+                if name not in found
+            }
+            for future in futures.as_completed(pending):
+                cell = pending[future]
+                outcome = found[cell.name] = future.result()
+                if outcome["status"] == "finished":
+                    write_atomically(self.folder / f"{cell.name}.json", json.dumps(outcome))
+                self.on_outcome(cell, outcome, len(found), len(wanted))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return found
