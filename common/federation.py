@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from common import limits
 from common.arrays import Array, Arrays
 
+MAX_NOTES = 5
+MAX_NOTE_LENGTH = 500
 Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 SampleCount = Annotated[int, Field(ge=0, le=limits.MAX_SAMPLES)]
 Extent = Annotated[int, Field(ge=1, le=limits.MAX_FEATURES)]
@@ -59,6 +61,8 @@ class DeviceProfile(BaseModel):
     class_counts: tuple[SampleCount, ...]
     data_digest: Name
     split_digest: Name
+    notes: tuple[Annotated[str, Field(max_length=MAX_NOTE_LENGTH)], ...] = Field((), max_length=MAX_NOTES)
+    acceleration_unit: Name | None = None
     simulated_nodes: int | None = Field(None, ge=1, le=limits.MAX_DEVICES)
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def fold(name: str) -> str:
@@ -29,3 +29,11 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     words = [str(name) for name in names]
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
+
+
+def channel_difference(own: Sequence[str], usual: Sequence[str]) -> str | None:
+    """Say which channels are lacking or added, if any."""
+    lacking = [name for name in usual if fold(name) not in map(fold, own)]
+    added = [name for name in own if fold(name) not in map(fold, usual)]
+    parts = [f"{verb} {listing(names)}" for verb, names in (("lacks", lacking), ("adds", added)) if names]
+    return f"its channels differ from the others': it {' and '.join(parts)}" if parts else None

@@ -82,11 +82,12 @@ class Settings(BaseModel):
     # Recordings
     file_pattern: str | None = None
     channels: Names = ()
+    columns: Names = ()
     time_column: str | None = None
     label_column: str | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     date_order: Literal["day-first", "month-first"] | None = None
-    encoding: str = "utf-8"
+    encoding: str = "utf-8-sig"
     max_gap: Positive = 0.5
     holdout_fraction: Share = 0.2
     holdout_devices: Names = ()
@@ -102,6 +103,7 @@ class Settings(BaseModel):
     pooled_head: bool = False
     head_shrinkage: float = Field(0.05, gt=0, le=1)
     logit_adjustment: bool = False
+    prototype_samples: Count = 64
     augment: Weight = 0.0
 
     # FedREPA

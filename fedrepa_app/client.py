@@ -6,6 +6,7 @@ from torch import Tensor
 
 from common.arrays import Array, unit_rows
 from common.nn.class_means import class_means
+from common.nn.flat_model import to_array
 from common.nn.sharpness import shifted
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch
@@ -18,36 +19,43 @@ class FedRepaClient(SupervisedClient):
 
     def begin(self, *extras: Array) -> None:
         self.global_prototypes, trust = extras
-        self.semantics = Semantics(
-            self.global_prototypes, trust, self.class_counts, self.settings, self.model.device
-        )
-
-    def penalty(self, features: Tensor, batch: Batch) -> Tensor | float:
-        if not self.semantics.is_active:
-            return 0.0
-        relation, contrast = self.semantics.losses(features, batch.y)
-        return self.settings.lambda_rel * relation + self.settings.lambda_proto * contrast
+        self.semantics = Semantics(self.global_prototypes, trust, self.class_counts, self.settings)
 
     def compute_gradient(self, batch: Batch) -> Tensor:
         """Semantic SAM (step 8): take the gradient after a shift along that of L_rel + L_proto."""
+        if not self.semantics.is_active:
+            return super().compute_gradient(batch)
         # Neither loss involves the head, so on that scope the shift is zero and not worth computing.
-        if self.settings.sam != "encoder" or not self.semantics.is_active:
-            return super().compute_gradient(batch)
-        direction = self.semantic_gradient(batch)
-        scope = self.model.scopes[self.settings.sam]
-        with shifted(self.model.weights[scope], direction[scope], self.settings.sam_rho):
-            return super().compute_gradient(batch)
+        if self.settings.sam != "encoder":
+            return self._objective_gradient(batch)
+        encoder = self.model.scopes["encoder"]
+        with shifted(
+            self.model.weights[encoder], self.semantic_gradient(batch)[encoder], self.settings.sam_rho
+        ):
+            return self._objective_gradient(batch)
+
+    def _objective_gradient(self, batch: Batch) -> Tensor:
+        features = self.model.network.features(batch.x)
+        semantic, by_features = self.semantics.objective(
+            to_array(features), batch.y.cpu().numpy(), self.settings.lambda_rel, self.settings.lambda_proto
+        )
+        cross_entropy = self.cross_entropy(features, batch.y)
+        self.model.backward(cross_entropy, (features, by_features))
+        return cross_entropy.detach() + semantic
 
     def semantic_gradient(self, batch: Batch) -> Tensor:
         """Return the gradient of L_rel + L_proto, leaving the relation cache as it is."""
         features = self.model.network.features(batch.x)
-        relation, contrast = self.semantics.losses(features, batch.y, advance=False)
-        self.model.backward(relation + contrast)
+        _, by_features = self.semantics.objective(
+            to_array(features), batch.y.cpu().numpy(), 1, 1, advance=False
+        )
+        self.model.backward(None, (features, by_features))
         return self.model.gradient
 
     def upload(self) -> NDArrays:
-        blocks = ((unit_rows(features), labels) for features, labels in self.shareable_features(self.model))
-        mean_z, counts = class_means(blocks, *self.global_prototypes.shape)
+        counts = self.shareable_counts
+        blocks = ((unit_rows(features), labels) for features, labels in self.prototype_features())
+        mean_z = class_means(blocks, *self.global_prototypes.shape)
         prototypes = unit_rows(mean_z)
         trust = (counts > 0).astype(np.float32)
         if self.settings.trust:

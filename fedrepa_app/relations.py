@@ -1,13 +1,15 @@
 """How classes relate to each other, and the two losses built on it (steps 1 to 4).
 
-Every function sees only the classes that have a global prototype. Prototypes have unit length.
+Each loss returns its gradient too. The arrays are tiny, and autograd would spend more on them than
+on a quarter of the network; the tests hold these gradients to autograd's. Every function sees only
+the classes that have a global prototype, and prototypes have unit length.
 """
 
 import math
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
+
+from common.arrays import Array
 
 MIN_CLASSES_FOR_RELATIONS = 3
 MIN_CLASSES_FOR_CONTRAST = 2
@@ -15,41 +17,69 @@ MIN_CLASSES_FOR_CONTRAST = 2
 EXCLUDED = -1e9
 
 
-def log_relations(prototypes: Tensor, temperature: float) -> Tensor:
+def log_softmax(logits: Array) -> Array:
+    """Normalise each row in log space."""
+    return np.asarray(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+
+def normalised(rows: Array) -> tuple[Array, Array]:
+    """Return the rows at unit length, and their lengths as a column."""
+    lengths = np.sqrt(np.vecdot(rows, rows) + 1e-24)[:, None]
+    return rows / lengths, lengths
+
+
+def through_normalisation(gradient: Array, units: Array, lengths: Array) -> Array:
+    """Turn a gradient with respect to unit rows into one with respect to the rows before `normalised`."""
+    return np.asarray((gradient - units * np.vecdot(units, gradient)[:, None]) / lengths)
+
+
+def log_relations(prototypes: Array, temperature: float) -> Array:
     """Return log R, where R_cn = softmax over n != c of cos(P_c, P_n) / temperature."""
-    similarities = prototypes @ prototypes.T / temperature
-    return similarities.fill_diagonal_(EXCLUDED).log_softmax(dim=1)
+    # In float64, since the divergence of near-equal rows is a small difference of logarithms.
+    similarities = (prototypes @ prototypes.T).astype(np.float64) / temperature
+    similarities.flat[:: len(prototypes) + 1] = EXCLUDED
+    return log_softmax(similarities)
 
 
-def updated_cache(cache: Tensor, z: Tensor, members: Tensor, momentum: float) -> Tensor:
-    """Return Q with Q_c = unit(momentum * stopgrad(Q_c) + (1 - momentum) * mean z_c).
+def batch_shares(members: Array, momentum: float) -> Array:
+    """Return S such that the cache becomes unit(momentum * Q + S z).
 
-    `members` is the (classes, batch) indicator. A class that is not in the batch has a zero mean,
-    so its row keeps its direction.
+    `members` is the (classes, batch) indicator. A class that is not in the batch has a zero row,
+    so it keeps its direction.
     """
-    shares = members * ((1 - momentum) / members.sum(dim=1, keepdim=True).clamp(min=1))
-    return functional.normalize(torch.addmm(cache.detach(), shares, z, beta=max(momentum, 1e-6)), dim=1)
+    return np.asarray(members * ((1 - momentum) / np.maximum(members.sum(axis=1, keepdims=True), 1)))
 
 
-def relation_loss(log_local: Tensor, log_prior: Tensor, held: Tensor) -> Tensor:
-    """Return the mean over the held classes of JS(R'_c, R_c). Rows are masked, never columns."""
-    local, prior = log_local[held], log_prior[held]
-    middle = torch.logaddexp(local, prior) - math.log(2)
-    return (local.exp() * (local - middle) + prior.exp() * (prior - middle)).sum() / (2 * len(local))
+def relation_loss(
+    cache: Array, log_prior: Array, row_weights: Array, temperature: float
+) -> tuple[float, Array]:
+    """Return sum_c row_weights_c * JS(R'_c, R_c), R' being the cache's relations, and its gradient.
+
+    The weights are a column: 1 / |S_k| for a held class, else 0. So rows are masked, never columns.
+    """
+    log_local = log_relations(cache, temperature)
+    log_middle = np.logaddexp(log_local, log_prior) - math.log(2)
+    local, halves = np.exp(log_local), row_weights / 2
+    local_terms = local * (log_local - log_middle) * halves
+    loss = local_terms.sum() + (np.exp(log_prior) * (log_prior - log_middle) * halves).sum()
+    by_similarity = (local_terms - local * local_terms.sum(axis=1, keepdims=True)) / temperature
+    return float(loss), (by_similarity + by_similarity.T).astype(cache.dtype) @ cache
 
 
-def log_negative_weights(log_prior: Tensor, trust: Tensor, floor: float) -> Tensor:
+def log_negative_weights(log_prior: Array, trust: Array, floor: float) -> Array:
     """Return log w, with w_yn proportional to R_yn * max(T_n, floor), and w_yy = 1.
 
     The weights of a row's negatives sum to their number, so equal weights give plain InfoNCE.
     """
-    shares = (log_prior + trust.clamp(min=floor).log()).log_softmax(dim=1)
-    return (shares + math.log(len(trust) - 1)).fill_diagonal_(0)
+    log_weights = log_softmax(log_prior + np.log(np.maximum(trust, floor))) + math.log(len(trust) - 1)
+    np.fill_diagonal(log_weights, 0)
+    return log_weights
 
 
 def contrast_loss(
-    z: Tensor, labels: Tensor, prototypes: Tensor, log_weights: Tensor, temperature: float
-) -> Tensor:
-    """Return the mean of -log(e^s_y / (e^s_y + sum_n w_yn e^s_n)), with s_n = z . P_n / temperature."""
-    logits = torch.addmm(log_weights[labels], z, prototypes.T, alpha=1 / temperature)
-    return functional.cross_entropy(logits, labels)
+    z: Array, members: Array, prototypes: Array, log_weights: Array, temperature: float
+) -> tuple[float, Array]:
+    """Return the mean of -log(e^s_y / (e^s_y + sum_n w_yn e^s_n)), with s_n = z . P_n / temperature, and its gradient."""
+    log_shares = log_softmax(z @ prototypes.T / temperature + members.T @ log_weights)
+    by_logit = (np.exp(log_shares) - members.T) / (temperature * len(z))
+    return -float(np.vdot(log_shares, members.T)) / len(z), by_logit.astype(z.dtype) @ prototypes

@@ -3,9 +3,6 @@
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from common.arrays import Array
 from common.settings import Settings
@@ -19,31 +16,22 @@ class Semantics:
     row to the relation loss and no samples to the contrast.
     """
 
-    def __init__(
-        self, prototypes: Array, trust: Array, class_counts: Array, settings: Settings, device: torch.device
-    ) -> None:
+    def __init__(self, prototypes: Array, trust: Array, class_counts: Array, settings: Settings) -> None:
         self._settings = settings
         self._known = np.flatnonzero(prototypes.any(axis=1))
-        held = np.flatnonzero(class_counts[self._known])
-        self._held = torch.tensor(held, device=device)
-        self._holds_unknown = len(held) < np.count_nonzero(class_counts)
-        positions = np.full(len(prototypes), -1)
-        positions[self._known] = np.arange(len(self._known))
-        self._positions = torch.tensor(positions, device=device)
-        self._rows = torch.arange(len(self._known), device=device)[:, None]
+        self._prototypes = self.cache = prototypes[self._known]
+        is_held = class_counts[self._known] > 0
+        self._holds_unknown = is_held.sum() < np.count_nonzero(class_counts)
+        self._row_weights = is_held[:, None] / max(is_held.sum(), 1)
 
-        known_count = len(self._known) if len(held) else 0
+        known_count = len(self._known) if is_held.any() else 0
         self._has_relations = known_count >= relations.MIN_CLASSES_FOR_RELATIONS
         self._uses_relations = settings.relation_loss and self._has_relations
         self._uses_contrast = settings.contrast_loss and known_count >= relations.MIN_CLASSES_FOR_CONTRAST
-
-        self._prototypes = torch.tensor(prototypes[self._known], device=device)
-        self.cache = self._prototypes
-        self._log_prior = relations.log_relations(self._prototypes, settings.relation_temperature)
-        if self._uses_contrast:
-            known_trust = torch.tensor(trust[self._known], device=device)
+        if known_count >= relations.MIN_CLASSES_FOR_CONTRAST:
+            self._log_prior = relations.log_relations(self._prototypes, settings.relation_temperature)
             self._log_weights = relations.log_negative_weights(
-                self._log_prior, known_trust, settings.trust_floor
+                self._log_prior, trust[self._known], settings.trust_floor
             )
 
     @property
@@ -51,24 +39,34 @@ class Semantics:
         """Whether either loss applies this round."""
         return self._uses_relations or self._uses_contrast
 
-    def losses(self, features: Tensor, labels: Tensor, *, advance: bool = True) -> tuple[Tensor, Tensor]:
-        """Return L_rel and L_proto on a batch. With `advance`, the cache takes the batch in."""
+    def objective(
+        self, features: Array, labels: Array, lambda_rel: float, lambda_proto: float, *, advance: bool = True
+    ) -> tuple[float, Array]:
+        """Return lambda_rel * L_rel + lambda_proto * L_proto on a batch, and its gradient by the features.
+
+        With `advance`, the cache takes the batch in. Gradient flows through this batch only.
+        """
         settings = self._settings
-        relation = contrast = features.new_zeros(())
-        z, positions = functional.normalize(features, dim=1), self._positions[labels]
-        if self._holds_unknown:
-            z, positions = z[positions >= 0], positions[positions >= 0]
+        z, lengths = relations.normalised(features)
+        members = (self._known[:, None] == labels).astype(z.dtype)
+        total, by_z = 0.0, np.zeros_like(z)
         if self._uses_relations:
-            members = (self._rows == positions).to(z.dtype)
-            cache = relations.updated_cache(self.cache, z, members, settings.cache_momentum)
-            relation = self._relation_loss(cache)
+            momentum = max(settings.cache_momentum, 1e-6)  # at 0, absent classes would lose their rows
+            shares = relations.batch_shares(members, momentum)
+            cache, cache_lengths = relations.normalised(momentum * self.cache + shares @ z)
+            loss, by_cache = self._relation_loss(cache)
+            total += lambda_rel * loss
+            by_z += shares.T @ relations.through_normalisation(lambda_rel * by_cache, cache, cache_lengths)
             if advance:
-                self.cache = cache.detach()
-        if self._uses_contrast and len(z):
-            contrast = relations.contrast_loss(
-                z, positions, self._prototypes, self._log_weights, settings.contrast_temperature
+                self.cache = cache
+        rows = members.any(axis=0) if self._holds_unknown else slice(None)
+        if self._uses_contrast and members.any():
+            loss, by_rows = relations.contrast_loss(
+                z[rows], members[:, rows], self._prototypes, self._log_weights, settings.contrast_temperature
             )
-        return relation, contrast
+            total += lambda_proto * loss
+            by_z[rows] += lambda_proto * by_rows
+        return total, relations.through_normalisation(by_z, z, lengths)
 
     def deviation(self, local_prototypes: Array) -> float:
         """Return L_rel on the device's final prototypes over ln 2, from 0 to 1.
@@ -77,10 +75,11 @@ class Semantics:
         """
         if not self._has_relations:
             return 0.0
-        local = torch.tensor(local_prototypes[self._known], device=self._prototypes.device)
-        mixed = torch.where(local.any(dim=1, keepdim=True), local, self._prototypes)
-        return min(max(float(self._relation_loss(mixed)) / math.log(2), 0.0), 1.0)
+        local = local_prototypes[self._known]
+        loss, _ = self._relation_loss(np.where(local.any(axis=1, keepdims=True), local, self._prototypes))
+        return min(max(loss / math.log(2), 0.0), 1.0)
 
-    def _relation_loss(self, prototypes: Tensor) -> Tensor:
-        log_local = relations.log_relations(prototypes, self._settings.relation_temperature)
-        return relations.relation_loss(log_local, self._log_prior, self._held)
+    def _relation_loss(self, cache: Array) -> tuple[float, Array]:
+        return relations.relation_loss(
+            cache, self._log_prior, self._row_weights, self._settings.relation_temperature
+        )

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from common.errors import FedsenseError
     from fedsense.api import RunResult, run
-    from fedsense.model import Model, load_model
+    from fedsense.model import Model, Prediction, load_model
 
-__all__ = ["FedsenseError", "Model", "RunResult", "load_model", "run"]
+__all__ = ["FedsenseError", "Model", "Prediction", "RunResult", "load_model", "run"]
 
 # Imported on first use: a device starts a new process for each message, and needs none of these.
 _HOMES = {
     "FedsenseError": "common.errors",
     "Model": "fedsense.model",
+    "Prediction": "fedsense.model",
     "RunResult": "fedsense.api",
     "load_model": "fedsense.model",
     "run": "fedsense.api",

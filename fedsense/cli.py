@@ -8,12 +8,17 @@ from typing import Annotated
 import typer
 
 from common.errors import FedsenseError
-from fedsense.commands import studies, training
+from fedsense.commands import recordings, studies, training
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(training.run)
+app.command()(recordings.check)
+app.command()(recordings.suggest)
+app.command()(recordings.name)
+app.command()(recordings.predict)
+app.command()(recordings.export)
 app.command()(training.report)
 app.command()(studies.bench)
 

@@ -12,7 +12,7 @@ from flwr.clientapp import ClientApp
 from common.data.device_data import count_classes
 from common.data.scaling import scaling_sums
 from common.errors import FedsenseError
-from common.federation import DeviceProfile
+from common.federation import MAX_NOTE_LENGTH, MAX_NOTES, DeviceProfile
 from common.method import Method, Task
 from common.payloads import (
     Briefing,
@@ -115,6 +115,8 @@ def roll_call(request: Request) -> RecordDict:
         ).tolist(),
         data_digest=data.data_digest,
         split_digest=data.split_digest,
+        notes=tuple(text[:MAX_NOTE_LENGTH] for text in data.notes[:MAX_NOTES]),
+        acceleration_unit=data.acceleration_unit,
         simulated_nodes=node.simulated_nodes,
     )
     return RollCallAnswer(

@@ -1,7 +1,9 @@
 """A trained model, ready to predict."""
 
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,20 +12,33 @@ from common.arrays import Array
 from common.data.device_data import in_blocks
 from common.errors import FedsenseError
 from common.limits import MAX_VALUE
+from common.method import Predictor
 from common.store.model_file import StoredModel
 from fedsense.methods import method_class
+from fedsense.onnx_file import load_onnx
 
 UNKNOWN_LABEL = "unknown"
+
+
+class Prediction(NamedTuple):
+    """A time range of a recording, in its own times or else in seconds, and what it shows."""
+
+    start: float | str
+    end: float | str
+    label: str
+    confidence: float
 
 
 class Model:
     """What `load_model` returns."""
 
-    def __init__(self, stored: StoredModel) -> None:
+    def __init__(self, stored: StoredModel, predictor: Predictor | None = None) -> None:
         self._stored = stored
         self._layout = stored.federation.layout
-        method = method_class(stored.settings.strategy)(stored.settings, stored.federation)
-        self._predictor = method.predictor(stored.arrays)
+        if predictor is None:
+            method = method_class(stored.settings.strategy)(stored.settings, stored.federation)
+            predictor = method.predictor(stored.arrays)
+        self._predictor = predictor
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -58,6 +73,18 @@ class Model:
         indices, confidence = self._apply(samples)
         return np.array([*self.labels, UNKNOWN_LABEL])[indices], confidence
 
+    def predict_recording(
+        self, source: str | PathLike[str] | BinaryIO, *, merge: bool = False, **settings: Any
+    ) -> Iterator[Prediction]:
+        """Yield a prediction for each window of a recording, or of a live binary stream as it arrives.
+
+        With `merge`, neighbouring windows with one label become one range. `settings` say how to
+        read it, where that differs from the training data: `sample_rate=100`, `time_unit="ms"`.
+        """
+        from fedsense.recordings.predicting import predict_recording
+
+        return predict_recording(self, self._stored, source, settings, merge=merge)
+
     def _apply(self, samples: ArrayLike) -> tuple[Array, Array]:
         array = np.asarray(samples)
         if array.shape[1:] != self.sample_shape or array.dtype.kind not in "biuf":
@@ -76,5 +103,6 @@ class Model:
 
 
 def load_model(path: str | PathLike[str]) -> Model:
-    """Open a model file, or the model of a run folder."""
-    return Model(StoredModel.load(Path(path).expanduser()))
+    """Open a model file, the model of a run folder, or an ONNX file from `fedsense export`."""
+    path = Path(path).expanduser()
+    return Model(*load_onnx(path)) if path.suffix.lower() == ".onnx" else Model(StoredModel.load(path))

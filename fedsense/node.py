@@ -6,8 +6,8 @@ from pathlib import Path
 
 from flwr.app import Context
 
-from common.data.device_data import DeviceData
-from common.data.sources import DeviceLoader, real_device, simulated_devices
+from common.data.device_data import DeviceData, DeviceLoader
+from common.data.sources import real_device, simulated_devices
 from common.errors import FedsenseError
 from common.settings import Settings
 from common.store.cache import Cache

@@ -1,6 +1,6 @@
 """The samples that one device holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -56,6 +56,8 @@ class DeviceData:
     test: Split
     data_digest: str
     split_digest: str
+    notes: tuple[str, ...] = ()  # for the user, on what was not used
+    acceleration_unit: str | None = None
 
     def with_classes(self, classes: tuple[str, ...]) -> "DeviceData":
         """Renumber the labels as in `classes`. A class that is not among them becomes unlabelled."""
@@ -69,6 +71,9 @@ class DeviceData:
             train=Split(self.train.x, lookup[self.train.y]),
             test=Split(self.test.x, lookup[self.test.y]),
         )
+
+
+DeviceLoader = Callable[[], DeviceData]
 
 
 def class_numbers(own: tuple[str, ...], shared: tuple[str, ...]) -> Array:

@@ -1,6 +1,5 @@
 """The table of data sets, and how each becomes the data of devices."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import import_module
@@ -10,15 +9,15 @@ import numpy as np
 
 from common.arrays import Array, digest
 from common.data.benchmark import Benchmark
-from common.data.device_data import DeviceData, Split
+from common.data.device_data import DeviceData, DeviceLoader, Split
 from common.data.features import with_window_features
 from common.data.partitions import group_by_owner, partition
+from common.data.recordings.source import RecordingsSource
 from common.errors import FedsenseError, not_a_choice
 from common.randomness import generator
 from common.settings import Overrides, Settings
 
 DEFAULT_CLIENTS = 10
-DeviceLoader = Callable[[], DeviceData]
 
 
 class Source(Protocol):
@@ -92,6 +91,7 @@ SOURCES: dict[str, Source] = {
     "cifar10": BenchmarkSource("common.data.cifar", {"num-clusters": 64, "dimension": 10_000}),
     "cifar100": BenchmarkSource("common.data.cifar", {"num-clusters": 128, "dimension": 10_000}),
     "arrays": BenchmarkSource("common.data.npz"),
+    "recordings": RecordingsSource(),
 }
 
 

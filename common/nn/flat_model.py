@@ -65,20 +65,22 @@ class FlatModel:
         """Copy an array to the model's device."""
         return torch.tensor(array, device=self.device)
 
-    def backward(self, loss: Tensor) -> None:
-        """Set `gradient` to that of `loss`."""
+    def backward(self, loss: Tensor | None, given: tuple[Tensor, Array] | None = None) -> None:
+        """Set `gradient` to that of `loss`, plus that of a term whose gradient by some tensor is `given`."""
+        roots: list[tuple[Tensor, Tensor | None]] = [] if loss is None else [(loss, None)]
+        if given:
+            roots.append((given[0], torch.from_numpy(given[1]).to(self.device)))
         self.gradient.zero_()
-        if loss.requires_grad:
-            torch.autograd.backward(loss)
+        torch.autograd.backward([root for root, _ in roots], [gradient for _, gradient in roots])
 
     def export(self) -> Array:
         """Return a copy of the weights."""
         return to_array(self.weights)
 
     @torch.no_grad()
-    def feature_blocks(self, samples: Samples) -> Iterator[Tensor]:
-        """Yield the encoder's output for all samples, in order."""
-        for block in in_blocks(samples):
+    def feature_blocks(self, samples: Samples, index: Array | slice = slice(None)) -> Iterator[Tensor]:
+        """Yield the encoder's output for all samples, or for those at `index`, in order."""
+        for block in in_blocks(samples, index):
             for batch in self.tensor(block).split(INFERENCE_BATCH):
                 yield self.network.features(batch)
 

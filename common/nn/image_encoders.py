@@ -20,28 +20,33 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 BATCH = 32
 
 
-def _resnet18() -> nn.Module:
+State = dict[str, Tensor]
+
+
+def _resnet18(state: State) -> tuple[nn.Module, list[str]]:
     from torchvision.models import resnet18
 
     network: nn.Module = resnet18()
     network.fc = nn.Identity()
-    return network
+    return network, network.load_state_dict(state, strict=False).missing_keys
 
 
-def _dinov2_small() -> nn.Module:
+def _dinov2_small(state: State) -> tuple[nn.Module, list[str]]:
     require_extra("dinov2", "image-encoder=dinov2-small", "transformers")
     import transformers
 
+    transformers.logging.set_verbosity_error()
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
-    network: nn.Module = transformers.Dinov2Model(config)
-    return network
+    # Unlike load_state_dict, this follows the renamings of keys between releases of transformers.
+    network, info = transformers.Dinov2Model.from_pretrained(None, config=config, state_dict=state, output_loading_info=True)
+    return network, sorted(info["missing_keys"])
 
 
 class Pretrained(NamedTuple):
     """An encoder's home on huggingface.co, its architecture, and the image size that it is given."""
 
     repository: str
-    build: Callable[[], nn.Module]
+    build: Callable[[State], tuple[nn.Module, list[str]]]  # the network, and the keys that it missed
     image_size: int
 
 
@@ -78,7 +83,6 @@ class ImageEncoder:
         encoder, path = ENCODERS[settings.image_encoder], weights_file(settings)
         self._size = settings.image_size or encoder.image_size
         self._device = choose_accelerator(settings)
-        self._network = encoder.build()
         try:
             is_safetensors = path.suffix == ".safetensors"
             state = (
@@ -86,7 +90,9 @@ class ImageEncoder:
                 if is_safetensors
                 else torch.load(path, "cpu", weights_only=True)
             )
-            missing = self._network.load_state_dict(state, strict=False).missing_keys
+            self._network, missing = encoder.build(state)
+        except FedsenseError:
+            raise
         except Exception as error:  # each format has errors of its own
             raise FedsenseError(
                 f"{path} cannot be read as {settings.image_encoder} weights: {str(error)[:200]}"

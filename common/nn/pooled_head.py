@@ -18,10 +18,10 @@ def feature_statistics(blocks: Iterable[tuple[Array, Array]], classes: int, size
     counts = np.zeros(classes, dtype=np.int64)
     sums, moments = np.zeros((classes, size)), np.zeros((size, size))
     for features, labels in blocks:
-        kept, labels = features[labels >= 0].astype(np.float64), labels[labels >= 0]
+        values = features.astype(np.float64)
         counts += np.bincount(labels, minlength=classes)
-        sums += np.eye(classes)[labels].T @ kept
-        moments += kept.T @ kept
+        sums += np.eye(classes)[labels].T @ values
+        moments += values.T @ values
     return {"counts": counts, "sums": sums, "moments": moments[np.triu_indices(size)]}
 
 

@@ -48,20 +48,32 @@ class SupervisedClient(TrainingClient):
         features = self.model.network.features(batch.x)
         return self.cross_entropy(features, batch.y) + self.penalty(features, batch)
 
-    def shareable_features(self, model: FlatModel) -> Iterator[tuple[Array, Array]]:
-        """Yield blocks of training features and labels. Classes under `min-count` go unlabelled."""
-        train = self.task.data.train
-        shared = withhold_small(self.class_counts, self.settings.min_count) > 0
-        labels = np.where(shared[train.y], train.y, UNLABELLED)
-        start = 0
-        for block in model.feature_blocks(train.x):
-            yield to_array(block), labels[start : start + len(block)]
-            start += len(block)
+    @cached_property
+    def shareable_counts(self) -> Array:
+        """`class_counts`, less the classes under `min-count`, whose statistics stay on the device."""
+        return withhold_small(self.class_counts, self.settings.min_count)
+
+    def _shareable_features(self, model: FlatModel, most: int | None) -> Iterator[tuple[Array, Array]]:
+        """Yield blocks of features and labels: a seeded choice of at most `most` of each shareable class."""
+        train, rng = self.task.data.train, self.task.rng("prototypes")
+        chosen = np.zeros(len(train), dtype=bool)
+        for label in np.flatnonzero(self.shareable_counts):
+            chosen[rng.permutation(np.flatnonzero(train.y == label))[:most]] = True
+        labels = train.y[chosen]
+        for block in model.feature_blocks(train.x, np.flatnonzero(chosen)):
+            yield to_array(block), labels[: len(block)]
+            labels = labels[len(block) :]
+
+    def prototype_features(self) -> Iterator[tuple[Array, Array]]:
+        """Yield the features, under the trained model, and labels of the samples that prototypes are made from."""
+        return self._shareable_features(
+            self.model, max(self.settings.prototype_samples, self.settings.min_count)
+        )
 
     def get_properties(self, config: Config) -> Config:
         """Return the pooled head's sums, under the global encoder that `config` holds."""
         model = self.build_model(from_scalar(config["arrays"])["weights"])
-        blocks = self.shareable_features(model)
+        blocks = self._shareable_features(model, None)
         return {"arrays": as_scalar(feature_statistics(blocks, self.outputs, model.network.feature_size))}
 
     def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:

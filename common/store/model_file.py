@@ -13,7 +13,12 @@ from common.store.atomic import write_atomically
 
 MODEL_FILE = "model.safetensors"
 # Paths mean nothing on the machine that a model is copied to.
-LOCAL_KEYS = ("data-dir", "cache-dir", "output-dir", "resume", "workers", "accelerator")
+LOCAL_KEYS = ("data-dir", "cache-dir", "output-dir", "resume", "workers", "accelerator", "encoder-weights")
+
+
+def model_file(path: Path) -> Path:
+    """Return the model file that `path` is, or that it holds if it is a run folder."""
+    return path / MODEL_FILE if path.is_dir() else path
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class StoredModel:
     @classmethod
     def load(cls, path: Path) -> "StoredModel":
         """Read a model file, or the one in a run folder."""
-        return cls._from_parts(*tensor_file.load(path / MODEL_FILE if path.is_dir() else path, "model"))
+        return cls._from_parts(*tensor_file.load(model_file(path), "model"))
 
     @classmethod
     def _from_parts(cls, arrays: Arrays, document: tensor_file.Document) -> "StoredModel":

@@ -31,10 +31,8 @@ class PrototypeClient(SupervisedClient):
         return self.settings.prototype_weight * gaps.square().mean()
 
     def upload(self) -> NDArrays:
-        return [
-            self.model.export(),
-            *class_means(self.shareable_features(self.model), *self.prototypes.shape),
-        ]
+        prototypes = class_means(self.prototype_features(), *self.prototypes.shape)
+        return [self.model.export(), prototypes, self.shareable_counts]
 
 
 class FedProto(BroadcastStrategy):

@@ -7,9 +7,9 @@ import numpy as np
 
 from common.data.scaling import federation_scaling
 from common.errors import FedsenseError
-from common.federation import Federation, Layout
+from common.federation import DeviceProfile, Federation, Layout
 from common.limits import MAX_CLASSES
-from common.names import distinct_names, fold, listing
+from common.names import channel_difference, distinct_names, fold, listing
 from common.payloads import RollCallAnswer
 from common.settings import Settings
 
@@ -26,13 +26,9 @@ def commonest_layout(layouts: Sequence[Layout]) -> Layout:
 
 def difference(layout: Layout, shared: Layout) -> str | None:
     """Say how a device's layout departs from the shared one, if it does."""
-    own, expected = ({fold(name): name for name in each.channels} for each in (layout, shared))
-    lacking = [name for key, name in expected.items() if key not in own]
-    extra = [name for key, name in own.items() if key not in expected]
-    if lacking or extra:
-        parts = [f"{verb} {listing(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]
-        return f"its channels differ from the others': it {' and '.join(parts)}"
-    if list(own) != list(expected):
+    if channels := channel_difference(layout.channels, shared.channels):
+        return channels
+    if list(map(fold, layout.channels)) != list(map(fold, shared.channels)):
         return f"its channels are in another order: {listing(layout.channels)}"
     if _form(layout) != _form(shared):
         return f"its samples have shape {layout.shape}, not {shared.shape}"
@@ -58,3 +54,19 @@ def form_federation(answers: Sequence[RollCallAnswer], settings: Settings) -> Fe
     mean = np.sum([answer.sums for answer in answers], axis=0) / count
     mean_square = np.sum([answer.squares for answer in answers], axis=0) / count
     return Federation(layout, *federation_scaling(mean, mean_square, layout, settings))
+
+
+def remarks(profiles: Sequence[DeviceProfile], settings: Settings) -> list[str]:
+    """Return what the user should know of the admitted devices' data."""
+    texts = [f"Device {profile.device}: {text}" for profile in profiles for text in profile.notes]
+    by_unit: dict[str, list[str]] = {}
+    for profile in profiles:
+        if profile.acceleration_unit:
+            by_unit.setdefault(profile.acceleration_unit, []).append(profile.device)
+    if len(by_unit) > 1:
+        groups = "; ".join(f"{listing(devices)} in {unit}" for unit, devices in by_unit.items())
+        texts.append(f"Warning: the devices seem to record acceleration in different units: {groups}.")
+    present = {fold(profile.device) for profile in profiles}
+    if absent := [name for name in settings.holdout_devices if fold(name) not in present]:
+        texts.append(f"Warning: holdout-devices names {listing(absent)}, which did not answer the roll call.")
+    return texts

@@ -13,7 +13,7 @@ from common.names import fold, listing, natural_key
 from common.payloads import ROLL_CALL, Briefing, Refusal, RollCallAnswer
 from common.settings import Settings
 from common.specs import BadPayloadError
-from strategies.loop.agreement import commonest_layout, difference, form_federation
+from strategies.loop.agreement import commonest_layout, difference, form_federation, remarks
 from strategies.loop.events import Listener, explain, note
 from strategies.loop.exchange import exchange
 
@@ -62,6 +62,8 @@ class Roster:
         self._require_quorum(settings)
         self._tell_of(self.refused)
         admitted = [self._answers[node] for node in self.nodes.values()]
+        for text in remarks([answer.profile for answer in admitted], settings):
+            note(self._listener, text)
         settings = settings.replace(num_clients=simulated or settings.num_clients)
         return settings, briefing.federation or form_federation(admitted, settings)
 

@@ -1,0 +1,169 @@
+"""One device's recordings as windows, with their labels, places and sides."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from common import limits
+from common.arrays import Array, digest
+from common.data.benchmark import VALIDATION_SHARE
+from common.data.device_data import DeviceData, Split
+from common.data.recordings import units
+from common.data.recordings.files import RecordingFile
+from common.data.recordings.index import FILE, FIRST_ROW, LABEL, START_TIME, SignalIndex
+from common.data.windows import gather_windows, hold_out_in_time, window_starts
+from common.errors import FedsenseError
+from common.federation import Layout
+from common.names import distinct_names, fold, listing
+from common.settings import Settings
+from common.store.atomic import replacing
+from common.store.cache import Cache, Entry, mark_used
+from common.store.row_file import RowFile
+
+# The settings that decide how a file is read.
+READING_KEYS = (
+    "channels",
+    "columns",
+    "time-column",
+    "label-column",
+    "time-unit",
+    "date-order",
+    "encoding",
+    "max-gap",
+    "sample-rate",
+)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Windows of a signal on disk, read when indexed."""
+
+    signal: RowFile
+    starts: Array
+    window: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.starts), self.signal.shape[1], self.window
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: Array | slice) -> Array:
+        return gather_windows(self.signal, self.starts[index], self.window)
+
+
+def _cached_signal(
+    files: Sequence[RecordingFile], content: str, settings: Settings
+) -> tuple[SignalIndex, RowFile]:
+    cache, flat = Cache(settings.cache_dir), settings.flat()
+    key = (content, [(file.name, file.label) for file in files], [flat[name] for name in READING_KEYS])
+    path = cache.path("signal", key, ".rows")
+
+    def parse() -> Entry:
+        from common.data.recordings.parsing import parse_device
+
+        with replacing(path) as output:
+            return parse_device(files, settings, output).to_entry()
+
+    index = SignalIndex.from_entry(cache.fetch("signal", key, parse))
+    signal = RowFile(path, (index.row_count, len(index.channels)), "float32")
+    if not signal.is_whole():
+        parse()
+    mark_used(path)
+    return index, signal
+
+
+class Recordings:
+    """All windows of some files, in file and time order."""
+
+    def __init__(self, files: Sequence[RecordingFile], settings: Settings) -> None:
+        self.files, self._settings = files, settings
+        self._content = Cache(settings.cache_dir).content_digest([file.path for file in files])
+        self.index, signal = _cached_signal(files, self._content, settings)
+        stretches = self.index.stretches
+        starts = window_starts(stretches[:, FIRST_ROW], self.index.row_count, settings.window, settings.hop)
+        if len(starts) > limits.MAX_SAMPLES:
+            raise FedsenseError(
+                f"{len(starts):,} windows are over the limit of {limits.MAX_SAMPLES:,}. Raise stride."
+            )
+        self.windows = Windows(signal, starts, settings.window)
+        self._stretches = stretches[np.searchsorted(stretches[:, FIRST_ROW], starts, side="right") - 1]
+        self.labels, self.file_numbers = self._stretches[:, LABEL], self._stretches[:, FILE]
+
+    def place(self, window: int) -> tuple[RecordingFile, float | str, float | str]:
+        """Return a window's file, and its start and end in that file's own times."""
+        stretch, step = self._stretches[window], 1e6 / self.index.rate
+        start = stretch[START_TIME] + (self.windows.starts[window] - stretch[FIRST_ROW]) * step
+        clock = self.index.files[stretch[FILE]].clock
+        return (
+            self.files[stretch[FILE]],
+            clock.at(float(start)),
+            clock.at(float(start + self._settings.window * step)),
+        )
+
+    def sides(self) -> tuple[Array, Array]:
+        """Mark the training windows and the held-out ones. A window that straddles the split is neither."""
+        settings, starts = self._settings, self.windows.starts
+        devices, owners = np.unique([fold(file.device) for file in self.files], return_inverse=True)
+        groups = owners[self.file_numbers] * (limits.MAX_CLASSES + 1) + self.labels
+        is_labelled = self.labels >= 0
+        if settings.holdout_devices:
+            test = np.isin(devices, [fold(name) for name in settings.holdout_devices])[
+                owners[self.file_numbers]
+            ]
+            train = ~test
+        else:
+            # Unlabelled windows cannot be scored, so holding them out would only waste them.
+            train, test = ~is_labelled, np.zeros(len(starts), bool)
+            split = hold_out_in_time(
+                starts[is_labelled], groups[is_labelled], settings.window, settings.holdout_fraction
+            )
+            train[is_labelled], test[is_labelled] = split
+        if settings.evaluate_on == "validation":
+            pool, test = train & is_labelled, np.zeros(len(starts), bool)
+            train[pool], test[pool] = hold_out_in_time(
+                starts[pool], groups[pool], settings.window, VALIDATION_SHARE
+            )
+        return train, test & is_labelled
+
+    def unused_files(self) -> list[str]:
+        """Say which files gave no window, and why."""
+        window, notes = self._settings.window, []
+        for number in np.setdiff1d(np.arange(len(self.files)), self.file_numbers):
+            facts = self.index.files[number]
+            if facts.rows >= window:
+                why = f"gaps or label changes leave no {window} rows in a row"
+            else:
+                why = f"it is shorter than a window, with {facts.rows} of {window} rows"
+            if facts.empty_cells:
+                why += f" (empty cells in {listing(facts.empty_cells)})"
+            notes.append(f"{facts.name} gives no window: {why}.")
+        return notes
+
+    def as_device(self, device: str) -> DeviceData:
+        """Return the windows as one device's data."""
+        index, settings, notes = self.index, self._settings, self.unused_files()
+        if not len(self.windows):
+            raise FedsenseError(f"{' '.join(notes[:3])} Record for longer, or lower window.")
+        splits = [
+            Split(Windows(self.windows.signal, self.windows.starts[side], settings.window), self.labels[side])
+            for side in self.sides()
+        ]
+        layout = Layout(
+            shape=self.windows.shape[1:],
+            channels=index.channels,
+            classes=index.classes,
+            sample_rate=index.rate,
+        )
+        sides = (array for side in self.sides() for array in (self.windows.starts[side], self.labels[side]))
+        split_digest = digest(self._content, layout.model_dump(), index.stretches, *sides)
+        found = Counter(units.acceleration_unit(facts.magnitudes) for facts in index.files)
+        unit = next((unit for unit, _ in found.most_common() if unit), None)
+        data = DeviceData(device, layout, *splits, self._content, split_digest, tuple(notes), unit)
+        # A label that no whole window carries could be neither learnt nor scored.
+        return data.with_classes(
+            distinct_names(index.classes[label] for label in np.unique(self.labels) if label >= 0)
+        )
