@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from common.errors import not_a_choice
+from common.errors import FedsenseError, not_a_choice
 from common.settings import read_yaml
 from fedsense.progress import progress_bar
 from fedsense.resolve import resolve_settings
@@ -38,6 +38,7 @@ def run(
     config: str | PathLike[str] | Mapping[str, Any] | None = None,
     *,
     engine: str = "local",
+    superlink: str | None = None,
     progress: bool = False,
     **settings: Any,
 ) -> RunResult:
@@ -52,9 +53,15 @@ def run(
     }
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
+    if superlink and engine != "local":
+        raise FedsenseError("A run has an engine or a SuperLink, not both.")
     with progress_bar("Rounds") if progress else nullcontext() as bar:
         listener = bar.listen if bar else lambda _: None
-        if engine == "ray":
+        if superlink:
+            from fedsense.engines.superlink import run_on_fleet
+
+            summary = run_on_fleet(superlink, overrides, listener)
+        elif engine == "ray":
             from fedsense.engines.ray import run_on_ray
 
             summary = run_on_ray(resolve_settings(overrides), listener)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from common.errors import FedsenseError
-from fedsense.commands import recordings, studies, training
+from fedsense.commands import fleet, recordings, studies, training
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -21,6 +21,7 @@ app.command()(recordings.predict)
 app.command()(recordings.export)
 app.command()(training.report)
 app.command()(studies.bench)
+app.add_typer(fleet.app, name="fleet")
 
 
 def _show_version(is_asked: bool) -> None:

@@ -37,11 +37,17 @@ METHODS = {
 }
 
 
-def method_class(strategy: str) -> type[Method]:
-    """Import the method that the `strategy` setting names."""
+def method_row(strategy: str) -> Row:
+    """Return the row that the `strategy` setting names."""
     if strategy not in METHODS:
         raise not_a_choice("strategy", strategy, METHODS)
-    if METHODS[strategy].needs_torch:
+    return METHODS[strategy]
+
+
+def method_class(strategy: str) -> type[Method]:
+    """Import the method that the `strategy` setting names."""
+    row = method_row(strategy)
+    if row.needs_torch:
         require_extra("torch", f"strategy={strategy}", "torch")
-    found: type[Method] = resolve_name(METHODS[strategy].target)
+    found: type[Method] = resolve_name(row.target)
     return found

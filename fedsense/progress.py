@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from common.names import listing
 from common.store.run_folder import Summary
 from strategies.loop.events import Event, explain
 
@@ -60,6 +61,8 @@ def headline_figures(summary: Summary) -> dict[str, str]:
     if sizes := [cluster["size"] for cluster in summary.get("clusters", []) if cluster["size"]]:
         figures["Clusters"] = f"{len(sizes)} in use, of {min(sizes):,} to {max(sizes):,} samples"
     figures["Traffic"] = f"{summary['bytes_up'] / 1e6:.2f} MB up, {summary['bytes_down'] / 1e6:.2f} MB down"
+    if "installed_on" in summary:
+        figures["Model is on"] = listing(summary["installed_on"]) or "no device"
     if missed := summary.get("missed_rounds"):
         figures["Missed rounds"] = ", ".join(f"{device} ({len(rounds)})" for device, rounds in missed.items())
     return figures

@@ -1,5 +1,6 @@
 """Flower's ServerApp."""
 
+import itertools
 import json
 
 from flwr.app import Context
@@ -24,13 +25,15 @@ def main(grid: Grid, context: Context) -> None:
     overrides = dict(context.run_config)
     is_launched = overrides.pop(LAUNCHER_KEY, False)
 
+    numbers = itertools.count(1)
+
     def tell(event: Event) -> None:
-        # One write, so that another thread's log line cannot land inside it.
-        print(
-            f"\n{EVENT_MARK}{json.dumps(event)}\n" if is_launched else f"{describe(event)}\n",
-            end="",
-            flush=True,
+        line = (
+            f"\n{EVENT_MARK}{json.dumps(event | {'number': next(numbers)})}"
+            if is_launched
+            else describe(event)
         )
+        print(f"{line}\n", end="", flush=True)  # one write, so that no other thread's line lands inside it
 
     try:
         tell({"event": "finished", "summary": serve(grid, resolve_settings(overrides), tell)})

@@ -38,7 +38,9 @@ def _dinov2_small(state: State) -> tuple[nn.Module, list[str]]:
     transformers.logging.set_verbosity_error()
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
     # Unlike load_state_dict, this follows the renamings of keys between releases of transformers.
-    network, info = transformers.Dinov2Model.from_pretrained(None, config=config, state_dict=state, output_loading_info=True)
+    network, info = transformers.Dinov2Model.from_pretrained(
+        None, config=config, state_dict=state, output_loading_info=True
+    )
     return network, sorted(info["missing_keys"])
 
 

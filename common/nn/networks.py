@@ -1,7 +1,6 @@
 """The networks. Each is an encoder and a linear head, with no batch statistics and no dropout.
 
-Each sample is normalised by itself: batch statistics differ between skewed devices, and a batch of
-one has none.
+Batch statistics differ between skewed devices, and a batch of one has none.
 """
 
 from collections.abc import Callable

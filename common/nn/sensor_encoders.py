@@ -31,7 +31,7 @@ class StridedConv(nn.Module):
 
 
 class ConvStack(nn.Module):
-    """Three convolutions, each normalised over the window and rectified, then the mean over time."""
+    """Three rectified convolutions, then the maximum over time."""
 
     SIZE = 64
 
@@ -43,9 +43,8 @@ class ConvStack(nn.Module):
 
     def forward(self, signal: Tensor) -> Tensor:
         for layer in self.layers:
-            signal = layer(signal)
-            signal = functional.layer_norm(signal, signal.shape[1:]).relu()
-        return signal.mean(dim=1)
+            signal = layer(signal).relu()
+        return signal.amax(dim=1)
 
 
 def _log_energy(signal: Tensor) -> Tensor:

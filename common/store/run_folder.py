@@ -47,11 +47,11 @@ class RunFolder:
             return False
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait_seconds: float = 0) -> Iterator[None]:
         """Hold the folder against a second run. The lock dies with the process."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / LOCK_FILE).acquire(timeout=0)
+            lock = FileLock(self.path / LOCK_FILE).acquire(timeout=wait_seconds)
         except Timeout:
             raise FedsenseError(f"Another run is still writing to {self.path}.") from None
         with lock:

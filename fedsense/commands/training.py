@@ -12,12 +12,15 @@ def run(
     assignments: Assignments = None,
     config: ConfigFile = None,
     engine: Annotated[str, typer.Option(help="local (this process) or ray (Flower's simulation).")] = "local",
+    superlink: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run on this real fleet instead.")
+    ] = None,
 ) -> None:
     """Train a model, and write a run folder."""
     from fedsense import api
     from fedsense.progress import closing_summary
 
-    result = api.run(read_overrides(config, assignments), engine=engine, progress=True)
+    result = api.run(read_overrides(config, assignments), engine=engine, superlink=superlink, progress=True)
     print(closing_summary(result.summary | {"output_dir": result.output_dir}))
 
 

@@ -3,8 +3,9 @@
 import json
 import re
 import shutil
+import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,36 +13,41 @@ from pathlib import Path
 import tomli_w
 
 from common.errors import FedsenseError
-from common.settings import Scalar
+from common.settings import AUTO, KEYS, Scalar
 from common.store.run_folder import Summary
+from fedsense.engines.control import Control
 from fedsense.engines.processes import guarded
 from fedsense.server_app import EVENT_MARK, LAUNCHER_KEY
-from strategies.loop.events import Listener
+from strategies.loop.events import Listener, note
 
 PACKAGES = ("fedsense", "fedrepa_app", "feduhd_app", "strategies", "common")
 LOG_TAIL_LINES = 25
+RECONNECT_SECONDS = 180
 
 
-def stage_app(folder: Path, config: Mapping[str, Scalar]) -> Path:
-    """Copy the installed packages into a Flower app whose run config is `config`.
+def stage_app(folder: Path) -> Path:
+    """Copy the installed packages into a Flower app, since an installed fedsense has no pyproject.toml.
 
-    An installed fedsense has no pyproject.toml, and this way no value passes through a command line.
+    The app holds no settings, so its bundle is the same for every run and a device stores it once.
     """
     app = folder / "fedsense"
     for package in PACKAGES:
         spec = find_spec(package)
         assert spec is not None and spec.origin is not None
         shutil.copytree(Path(spec.origin).parent, app / package, ignore=shutil.ignore_patterns("__pycache__"))
-    components = {"serverapp": "fedsense.server_app:app", "clientapp": "fedsense.client_app:app"}
-    flower_app = {"publisher": "fedsense", "components": components, "config": {**config, LAUNCHER_KEY: True}}
+    flower_app = {
+        "publisher": "fedsense",
+        "components": {"serverapp": "fedsense.server_app:app", "clientapp": "fedsense.client_app:app"},
+        "config": {**dict.fromkeys(KEYS, AUTO), LAUNCHER_KEY: True},
+    }
     project = {
         "name": "fedsense",
         "version": version("fedsense"),
         "description": "fedsense",
         "license": "Apache-2.0",
     }
-    (app / "pyproject.toml").write_bytes(
-        tomli_w.dumps({"project": project, "tool": {"flwr": {"app": flower_app}}}).encode()
+    (app / "pyproject.toml").write_text(
+        tomli_w.dumps({"project": project, "tool": {"flwr": {"app": flower_app}}})
     )
     return app
 
@@ -49,35 +55,63 @@ def stage_app(folder: Path, config: Mapping[str, Scalar]) -> Path:
 class FlowerRun:
     """One run on a SuperLink. `flwr run` exits 0 when the app fails, so the events decide the outcome."""
 
-    def __init__(self, superlink: str, environment: Mapping[str, str], folder: Path) -> None:
-        self._superlink, self._environment, self._folder = superlink, environment, folder
+    def __init__(self, control: Control, scratch: Path, listener: Listener) -> None:
+        self._control, self._scratch, self._listener = control, scratch, listener
         self.run_id: str | None = None
+        self._seen = 0
+        self._tail: deque[str] = deque(maxlen=LOG_TAIL_LINES)
 
-    def follow(self, config: Mapping[str, Scalar], listener: Listener, *options: str) -> Summary:
-        """Submit the run, pass its events to `listener`, and return its summary."""
-        app = stage_app(self._folder, config)
-        command = ["flwr", "run", str(app), self._superlink, "--stream", *options]
-        with guarded(command, self._environment, self._folder) as process:
-            assert process.stdout is not None
-            return self._read((line.decode(errors="replace").rstrip() for line in process.stdout), listener)
+    def follow(self, config: Mapping[str, Scalar], *options: str, may_reconnect: bool = False) -> Summary:
+        """Submit the run, pass its events to the listener, and return its summary."""
+        name, run_config = self._control.name, self._scratch / "run-config.toml"
+        run_config.write_bytes(tomli_w.dumps(config).encode())  # in a file, no value needs quoting
+        app = stage_app(self._scratch)
+        summary = self._read("run", str(app), name, "--stream", "--run-config", str(run_config), *options)
+        while summary is None and self.run_id and may_reconnect:
+            may_reconnect = self._is_still_running(self.run_id)
+            summary = self._read("log", self.run_id, name, "--stream" if may_reconnect else "--show")
+        if summary is None:
+            what = (
+                "The run ended early; resume=true continues it"
+                if self.run_id
+                else f"Flower could not start a run on '{name}'"
+            )
+            raise FedsenseError(f"{what}. Flower's last words:\n" + "\n".join(self._tail))
+        return summary
 
-    def _read(self, lines: Iterable[str], listener: Listener) -> Summary:
-        tail: deque[str] = deque(maxlen=LOG_TAIL_LINES)
-        for line in lines:
-            if not line.startswith(EVENT_MARK):
-                if self.run_id is None and (started := re.search(r"started run (\d+)", line)):
-                    self.run_id = started[1]
-                tail.extend([line] if line else [])
-                continue
-            event = json.JSONDecoder().raw_decode(line.removeprefix(EVENT_MARK))[0]
-            if event["event"] == "failed":
-                raise FedsenseError(event["text"])
-            if event["event"] == "finished":
-                summary: Summary = event["summary"]
-                return summary
-            tail.clear()
-            listener(event)
-        what = (
-            "The run ended early" if self.run_id else f"Flower could not start a run on '{self._superlink}'"
+    def _is_still_running(self, run_id: str) -> bool:
+        """The log stream has broken. Wait for the SuperLink to answer, and ask it."""
+        deadline, has_told = time.monotonic() + RECONNECT_SECONDS, False
+        while time.monotonic() < deadline:
+            try:
+                return self._control.is_running(run_id)
+            except FedsenseError:
+                if not has_told:
+                    note(self._listener, f"Lost the SuperLink. Trying again for {RECONNECT_SECONDS} s.")
+                has_told = True
+                time.sleep(2)
+        raise FedsenseError(
+            "The SuperLink is gone. Start it again; if the run has stopped, resume=true continues it."
         )
-        raise FedsenseError(f"{what}. Flower's last words:\n" + "\n".join(tail))
+
+    def _read(self, *arguments: str) -> Summary | None:
+        """Follow the output of a `flwr` command. Return the summary, or None if the output ends without one."""
+        with guarded(["flwr", *arguments], self._control.environment, self._scratch) as process:
+            assert process.stdout is not None
+            for line in (raw.decode(errors="replace").rstrip() for raw in process.stdout):
+                if not line.startswith(EVENT_MARK):
+                    if self.run_id is None and (started := re.search(r"started run (\d+)", line)):
+                        self.run_id = started[1]
+                    self._tail.extend([line] if line else [])
+                    continue
+                event = json.JSONDecoder().raw_decode(line.removeprefix(EVENT_MARK))[0]
+                if event["event"] == "failed":
+                    raise FedsenseError(event["text"])
+                if event["event"] == "finished":
+                    summary: Summary = event["summary"]
+                    return summary
+                self._tail.clear()
+                if event["number"] > self._seen:  # a new stream starts from the top
+                    self._seen = event["number"]
+                    self._listener(event)
+        return None

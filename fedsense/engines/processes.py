@@ -6,8 +6,8 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from common.errors import FedsenseError
@@ -71,13 +71,20 @@ def guarded(
                 process.stdout.close()
 
 
-def await_port(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
-    """Wait until the SuperLink that `process` runs listens on a loopback port."""
-    deadline = time.monotonic() + START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
+def await_port(
+    host: str, port: int, seconds: float = 30, is_hopeless: Callable[[], bool] = lambda: False
+) -> bool:
+    """Wait until something listens on a port. Return whether it does."""
+    deadline = time.monotonic() + seconds
+    while not is_hopeless() and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection((host, port), timeout=1):
+            return True
         time.sleep(0.1)
-    tail = log.read_text(errors="replace")[-LOG_TAIL_CHARACTERS:]
-    raise FedsenseError(f"Flower's SuperLink did not start. Its log ends:\n{tail}")
+    return False
+
+
+def await_superlink(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
+    """Wait until the SuperLink that `process` runs listens on a loopback port."""
+    if not await_port("127.0.0.1", port, START_SECONDS, lambda: process.poll() is not None):
+        tail = log.read_text(errors="replace")[-LOG_TAIL_CHARACTERS:]
+        raise FedsenseError(f"Flower's SuperLink did not start. Its log ends:\n{tail}")

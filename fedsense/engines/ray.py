@@ -15,8 +15,9 @@ import tomli_w
 from common.errors import require_extra
 from common.settings import Settings
 from common.store.run_folder import RunFolder, Summary
+from fedsense.engines.control import Control
 from fedsense.engines.flower_run import FlowerRun
-from fedsense.engines.processes import await_port, flower_environment, free_ports, guarded
+from fedsense.engines.processes import await_superlink, flower_environment, free_ports, guarded
 from fedsense.engines.simulation import prepare_simulation, worker_count
 from strategies.loop.events import Listener
 from strategies.loop.run import mark_stopped
@@ -86,11 +87,9 @@ def run_on_ray(settings: Settings, listener: Listener) -> Summary:
         log = scratch / "superlink.log"
         try:
             with guarded(command, environment, scratch / "empty", log) as superlink:
-                await_port(port, superlink, log)
-                run = FlowerRun(CONNECTION, environment, scratch)
-                return run.follow(
-                    settings.flat(), listener, "--federation-config", _federation_config(settings)
-                )
+                await_superlink(port, superlink, log)
+                run = FlowerRun(Control(CONNECTION, environment), scratch, listener)
+                return run.follow(settings.flat(), "--federation-config", _federation_config(settings))
         except BaseException as error:
             mark_stopped(RunFolder(settings.output_dir), error)
             raise

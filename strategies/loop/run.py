@@ -22,12 +22,12 @@ from strategies.loop.rounds import Rounds, Scored
 from strategies.loop.summary import final_summary, progress_summary
 
 
-def mark_stopped(folder: RunFolder, error: BaseException) -> None:
+def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 0) -> None:
     """Record why a run stopped, if its summary still says that it is running and nobody holds the folder."""
     with suppress(FedsenseError, OSError, KeyError, TypeError):
         if folder.read_summary()["status"] != "running":
             return
-        with folder.locked():
+        with folder.locked(wait_seconds):
             status = "failed" if isinstance(error, Exception) else "interrupted"
             summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint())
             folder.write_summary(summary | {"error": str(error) or type(error).__name__})

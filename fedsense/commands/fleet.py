@@ -1,0 +1,93 @@
+"""`fedsense fleet ...`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from common.errors import not_a_choice
+from fedsense.commands.options import Assignments, read_overrides
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Set up real devices, or try a fleet on this machine."
+)
+Devices = Annotated[list[str], typer.Argument(metavar="DEVICE...", help="The devices' names.")]
+DEMO_SETTINGS = {"strategy": "feduhd", "num-rounds": 3, "num-clusters": 8}
+
+
+@app.command()
+def init(
+    server: Annotated[
+        str, typer.Argument(metavar="SERVER", help="HOST or HOST:PORT, as the devices reach it.")
+    ],
+    devices: Devices,
+    output_dir: Annotated[Path, typer.Option(help="A new folder.")] = Path("fleet"),
+    name: Annotated[str, typer.Option(help="The name for --superlink.")] = "fleet",
+    transport: Annotated[
+        str | None, typer.Option(help="grpc or https. Default: that of the installed Flower.")
+    ] = None,
+    control_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="On loopback, with gRPC. Default: 8000.")
+    ] = None,
+) -> None:
+    """Write certificates, keys, start scripts and systemd units for a server and its devices."""
+    from fedsense.fleet.folder import write_fleet
+    from fedsense.fleet.plan import installed_transport, make_plan
+    from fedsense.fleet.scripts import instructions
+
+    chosen = transport or installed_transport()
+    if chosen not in ("grpc", "https"):
+        raise not_a_choice("--transport", chosen, ("grpc", "https"))
+    plan = make_plan(server, name, "grpc" if chosen == "grpc" else "https", control_port)
+    write_fleet(output_dir, plan, devices)
+    print(f"Wrote {output_dir}. Paths below are inside it.\n\n{instructions(plan)}", end="")
+
+
+@app.command()
+def add(folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")], devices: Devices) -> None:
+    """Write keys and folders for more devices."""
+    from fedsense.fleet.folder import add_devices
+
+    add_devices(folder, devices)
+    print(f"Wrote their folders in {folder / 'devices'}, and their public keys in {folder / 'server/keys'}.")
+    print("Copy those keys to the server's folder, and run `fedsense fleet register` there.")
+
+
+@app.command()
+def register(server_folder: Annotated[Path, typer.Argument(metavar="SERVER_FOLDER")]) -> None:
+    """On the server: register the devices' keys with the running SuperLink, and name it in Flower's config."""
+    from fedsense.fleet.register import add_connection, register_keys
+
+    for device, is_new in register_keys(server_folder).items():
+        print(f"{device}: {'registered' if is_new else 'registered already'}")
+    print(f"The connection is in {add_connection(server_folder)}.")
+
+
+@app.command()
+def demo(
+    assignments: Assignments = None,
+    devices: Annotated[int, typer.Option(min=1, max=16, help="How many SuperNodes.")] = 3,
+) -> None:
+    """Start a real SuperLink and SuperNodes on loopback, train on made-up recordings, and stop them."""
+    import tempfile
+
+    from common.settings import parse_settings
+    from fedsense.engines.superlink import run_through
+    from fedsense.fleet.loopback import LoopbackFleet
+    from fedsense.fleet.synthetic import write_recording
+    from fedsense.progress import closing_summary, progress_bar
+
+    overrides = DEMO_SETTINGS | read_overrides(None, assignments)
+    parse_settings(overrides)
+    names = [f"device-{number}" for number in range(1, devices + 1)]
+    with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch, progress_bar("Rounds") as bar:
+        fleet = LoopbackFleet(Path(scratch, "fleet"), names)
+        bar.say(
+            f"Starting a SuperLink and {devices} SuperNodes on loopback: {fleet.plan.transport}, TLS, node keys."
+        )
+        with fleet:
+            for wearer, name in enumerate(names):
+                write_recording(fleet.device_folder(name) / "data/day-1.csv", wearer)
+                fleet.start_device(name)
+            summary = run_through(fleet.control, overrides, bar.listen)
+    print(closing_summary(summary))

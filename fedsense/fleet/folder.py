@@ -1,0 +1,75 @@
+"""Writing a fleet's folder. Nothing that exists is ever overwritten."""
+
+import os
+from pathlib import Path
+
+import tomli_w
+
+from common.errors import FedsenseError
+from fedsense.fleet import keys, scripts
+from fedsense.fleet.plan import FIRST_NODE_PORT, PLAN_FILE, FleetPlan, check_names
+
+MODES = {".key": 0o600, ".sh": 0o755}
+
+
+def _create(folder: Path, files: dict[str, str | bytes]) -> None:
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The mode is set at creation, so a private key is never readable by others, even briefly.
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, MODES.get(path.suffix, 0o644))
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+
+
+def connection(plan: FleetPlan, server_folder: Path) -> dict[str, str]:
+    """Return the fleet's entry for Flower's config.toml, as seen from the server."""
+    return {"address": plan.control_address, "root-certificates": str(server_folder.absolute() / "ca.crt")}
+
+
+def write_fleet(folder: Path, plan: FleetPlan, devices: list[str]) -> None:
+    """Write a new fleet: the server's folder, and one for each device."""
+    check_names(devices, "device")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise FedsenseError(
+            f"{folder} is not empty. Choose another --output-dir, or use `fedsense fleet add`."
+        )
+    certificates = keys.server_certificates(plan.host)
+    _create(
+        folder,
+        {"README.txt": scripts.instructions(plan), "ca.key": certificates.pop("ca.key"), ".gitignore": "*\n"},
+    )
+    config = {"superlink": {"default": plan.name, plan.name: connection(plan, folder / "server")}}
+    server: dict[str, str | bytes] = {
+        PLAN_FILE: plan.model_dump_json(indent=2) + "\n",
+        "config.toml": tomli_w.dumps(config),
+        "start-superlink.sh": scripts.superlink_script(plan),
+        "start-superexec.sh": scripts.superexec_script(plan),
+        "fedsense-superlink.service": scripts.systemd_unit("SuperLink", "server/start-superlink.sh"),
+        "fedsense-superexec.service": scripts.systemd_unit("SuperExec", "server/start-superexec.sh"),
+    }
+    _create(folder / "server", server | certificates)
+    add_devices(folder, devices)
+
+
+def add_devices(folder: Path, devices: list[str]) -> None:
+    """Write a folder for each new device, and leave its public key with the server."""
+    plan = FleetPlan.load(folder / "server")
+    existing = [key.stem for key in (folder / "server/keys").glob("*.pub")]
+    check_names(existing + devices, "device")
+    for device in devices:
+        if (folder / "devices" / device).exists():
+            raise FedsenseError(f"{folder / 'devices' / device} exists already.")
+    authority = (folder / "server/ca.crt").read_bytes()
+    for number, device in enumerate(devices, len(existing)):
+        private, public = keys.node_key_pair()
+        own: dict[str, str | bytes] = {
+            "node.key": private,
+            "ca.crt": authority,
+            # Each has its own local port, so that several can be tried on one machine.
+            "start.sh": scripts.node_script(plan, device, FIRST_NODE_PORT + number),
+            "fedsense-device.service": scripts.systemd_unit(f"device {device}", "device/start.sh"),
+        }
+        _create(folder / "devices" / device, own)
+        (folder / "devices" / device / "data").mkdir()
+        _create(folder / "server/keys", {f"{device}.pub": public})
