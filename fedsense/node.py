@@ -17,9 +17,9 @@ _SIMULATION_LOCK = threading.Lock()
 
 
 @lru_cache(maxsize=1)
-def _simulation(_flower_run: int, settings: Settings, for_features: bool) -> list[DeviceLoader]:
+def _simulation(_flower_run: int, settings: Settings, for_features: bool) -> list[tuple[str, DeviceLoader]]:
     """Load and deal the data once for each process and launch, not for each message."""
-    return simulated_devices(settings, for_features=for_features)
+    return list(simulated_devices(settings, for_features=for_features).items())
 
 
 def forget_simulation() -> None:
@@ -72,6 +72,5 @@ class Node:
             )
         with _SIMULATION_LOCK:
             loaders = _simulation(self._context.run_id, settings.replace(num_clients=nodes), for_features)
-        data = loaders[int(self._context.node_config["partition-id"])]()
-        self.name = data.device
-        return data
+        self.name, load = loaders[int(self._context.node_config["partition-id"])]
+        return load()

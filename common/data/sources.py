@@ -27,8 +27,8 @@ class Source(Protocol):
     def defaults(self) -> Overrides:
         """Values for the keys left at `auto`."""
 
-    def simulate(self, settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
-        """Return a loader for each simulated device."""
+    def simulate(self, settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
+        """Return a loader for each simulated device, by its name."""
 
     def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
         """Return all of `data-dir` as one real device's data."""
@@ -52,7 +52,7 @@ class BenchmarkSource:
             benchmark = benchmark.for_validation(settings.seed)
         return benchmark, data_digest
 
-    def simulate(self, settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
+    def simulate(self, settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
         benchmark, data_digest = self._load(settings, for_features)
         train = benchmark.train
         count = settings.num_clients or DEFAULT_CLIENTS
@@ -61,10 +61,10 @@ class BenchmarkSource:
         shares = partition(train.y, train.subjects, count, settings)
         # Each test sample goes to one device, so the summed counts are the global test score.
         test_owners = generator(settings.seed, "test").permutation(len(benchmark.test.y)) % count
-        return [
-            partial(_deal, benchmark, data_digest, str(number), *share)
+        return {
+            str(number): partial(_deal, benchmark, data_digest, str(number), *share)
             for number, share in enumerate(zip(shares, group_by_owner(test_owners, count), strict=True))
-        ]
+        }
 
     def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
         if settings.dataset != "arrays":
@@ -102,10 +102,10 @@ def source_of(settings: Settings) -> Source:
     return SOURCES[settings.dataset]
 
 
-def simulated_devices(settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
-    """Return a loader for each simulated device. Each does its work once."""
+def simulated_devices(settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
+    """Return a loader for each simulated device, by its name. Each does its work once."""
     loaders = source_of(settings).simulate(settings, for_features=for_features)
-    return [cache(partial(_prepared, loader, for_features)) for loader in loaders]
+    return {device: cache(partial(_prepared, loader, for_features)) for device, loader in loaders.items()}
 
 
 def real_device(settings: Settings, device: str, *, for_features: bool) -> DeviceData:

@@ -36,7 +36,7 @@ class RecordingsSource:
     # Several clusters for each activity: people move differently, and a cluster takes one name.
     defaults: ClassVar[Overrides] = {"num-clusters": 24}
 
-    def simulate(self, settings: Settings, *, for_features: bool) -> list[DeviceLoader]:
+    def simulate(self, settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
         devices, _ = device_files(settings)
         check_holdout(list(devices), settings)
         if settings.num_clients == 1 and len(devices) > 1:
@@ -46,7 +46,7 @@ class RecordingsSource:
                 f"{settings.data_dir} holds {len(devices)} devices, and each is a client, but {settings.num_clients} "
                 f'were asked for. Leave num-clients at auto; give flwr run --federation-config "num-supernodes={len(devices)}".'
             )
-        return [partial(_load, files, device, settings) for device, files in devices.items()]
+        return {device: partial(_load, files, device, settings) for device, files in devices.items()}
 
     def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
         files, _ = find_recordings(existing(settings.data_dir, "recordings"), settings.file_pattern, device)

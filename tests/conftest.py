@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from fedsense.engines.processes import QUIET_SWITCHES
+from tests.helpers import make_windows, write_recordings
+
+os.environ.update(QUIET_SWITCHES, HF_HUB_OFFLINE="1")
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flower-home"))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+@pytest.fixture(scope="session")
+def windows(tmp_path_factory):
+    """Settings for a small data set of four classes of windows."""
+    path = make_windows(tmp_path_factory.mktemp("data") / "windows.npz")
+    return {"dataset": "arrays", "data-dir": path, "num-clients": 4, "dimension": 256, "num-clusters": 6}
+
+
+@pytest.fixture(scope="session")
+def recordings(tmp_path_factory):
+    """A folder with three devices' made-up recordings."""
+    return write_recordings(tmp_path_factory.mktemp("recordings"))

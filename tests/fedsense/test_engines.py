@@ -1,0 +1,182 @@
+"""Real Flower and Ray processes."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fedsense.engines.processes import free_ports, guarded
+from fedsense.engines.ray import ray_environment
+from fedsense.methods import METHODS
+from tests.helpers import (
+    FEDSENSE,
+    ROOT,
+    assert_same_model,
+    cli,
+    is_alive,
+    make_windows,
+    rounds_done,
+    train,
+    wait_for,
+)
+
+pytestmark = pytest.mark.processes
+
+
+def assignments(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+@pytest.mark.parametrize(
+    ("engine", "strategy", "stop"),
+    [
+        ("ray", "fedrepa", signal.SIGINT),
+        ("ray", "feduhd", signal.SIGKILL),
+        ("local", "fedrepa", signal.SIGKILL),
+        ("local", "feduhd", signal.SIGINT),
+    ],
+)
+def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_model(windows, engine, strategy, stop):
+    settings = (
+        windows
+        | {"strategy": strategy, "fraction-train": 0.7}
+        | ({"preset": "paper"} if strategy == "feduhd" else {})
+    )
+    command = [
+        *FEDSENSE,
+        "run",
+        "--engine",
+        engine,
+        *assignments(settings),
+        "num-rounds=9999",
+        "output-dir=run",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: rounds_done("run") >= 3 or process.poll() is not None)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(stop)
+        assert "Traceback" not in process.stderr.read()
+    assert bool(children) == (engine == "ray")
+    if stop == signal.SIGINT:
+        assert process.returncode == 130 and not any(map(is_alive, children))
+        assert json.loads(Path("run/summary.json").read_text())["status"] == "interrupted"
+    wait_for(lambda: not any(map(is_alive, children)))
+    rounds = rounds_done("run") + 2
+    assert_same_model(
+        train(output_dir="run", resume=True, num_rounds=rounds), train(settings, num_rounds=rounds)
+    )
+
+
+def test_a_ray_run_matches_local_and_touches_only_loopback(windows):
+    tracing = (
+        ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,bind", "-o", "trace"]
+        if shutil.which("strace")
+        else []
+    )
+    # The launcher must set every switch itself.
+    bare = {name: value for name, value in os.environ.items() if not name.startswith(("FLWR_", "RAY_"))}
+    command = [
+        *FEDSENSE,
+        "run",
+        "--engine",
+        "ray",
+        "strategy=feduhd",
+        "num-rounds=3",
+        "output-dir=a run",
+        *assignments(windows),
+    ]
+    done = subprocess.run([*tracing, *command], env=bare, capture_output=True, text=True)
+    assert done.returncode == 0 and "round   3" in done.stderr, done.stderr
+    assert_same_model("a run", train(windows, strategy="feduhd"))
+    if tracing:
+        sent = [line for line in Path("trace").read_text().splitlines() if " bind(" not in line]
+        found = {text for line in sent for text in re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', line)}
+        assert found and all(
+            ipaddress.ip_address(text.removeprefix("::ffff:")).is_loopback for text in found
+        ), found
+
+
+def test_a_failure_on_ray_exits_non_zero_with_its_cause(windows):
+    done = cli("run", "--engine", "ray", "strategy=feduhd", "scaling=balanced", "dataset=arrays",
+               f"data-dir={make_windows('v.npz', shape='vectors')}", code=1)  # fmt: skip
+    assert done.stderr.startswith("Error: scaling=balanced applies only")
+
+
+def test_bare_flwr_run_in_the_checkout(windows, tmp_path):
+    shutil.copytree(
+        ROOT, "checkout", ignore=shutil.ignore_patterns(".venv*", ".git", "runs", "results", ".*_cache")
+    )
+    scratch = Path(f"/tmp/fedsense-test-{os.getpid()}")  # short, for Ray's sockets
+    scratch.mkdir()
+    environment = ray_environment(scratch) | {"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_ports(1)[0])}
+    config = f"strategy='feduhd' dataset='arrays' data-dir='{windows['data-dir']}' num-rounds=3 output-dir='{tmp_path}/run'"
+    # `flwr run` leaves its SuperLink running. The guardian ends it.
+    with guarded(
+        ["flwr", "run", ".", "--stream", "--run-config", config], environment, tmp_path / "checkout"
+    ) as process:
+        output = process.stdout.read().decode()
+    shutil.rmtree(scratch)
+    assert "Finished 3 rounds" in output, output
+    assert_same_model(
+        "run", train(windows, strategy="feduhd", num_clients=2, dimension=1000, num_clusters=12)
+    )
+
+
+@pytest.fixture
+def ray_cluster(monkeypatch):
+    scratch = Path(f"/tmp/fedsense-test-{os.getpid()}")
+    scratch.mkdir()
+    (port,) = free_ports(1)
+    environment = ray_environment(scratch)
+    del environment["RAY_ADDRESS"]
+    command = [
+        "ray",
+        "start",
+        "--head",
+        "--block",
+        f"--port={port}",
+        "--include-dashboard=false",
+        "--node-ip-address=127.0.0.1",
+    ]
+    with guarded(command, environment, scratch, scratch / "log"):
+        wait_for(lambda: "Ray runtime started" in (scratch / "log").read_text())
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
+        monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        yield scratch
+    shutil.rmtree(scratch)
+
+
+def test_a_run_and_a_study_on_an_existing_cluster(windows, ray_cluster):
+    cli("run", "--engine", "ray", "strategy=feduhd", "num-rounds=3", "output-dir=run", *assignments(windows))
+    assert_same_model("run", train(windows, strategy="feduhd"))
+    assert any(
+        "ClientAppActor" in log.read_text()
+        for log in ray_cluster.glob("ray/session_latest/logs/worker-*.out")
+    )
+    Path("study.yaml").write_text("seeds: 2")
+    assert (
+        "| feduhd | 2/2 |"
+        in cli("bench", "study.yaml", "--engine", "ray", "strategy=feduhd", *assignments(windows)).stdout
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", METHODS)
+def test_every_method_gives_the_same_result_on_ray(strategy):
+    settings = {
+        "strategy": strategy,
+        "dataset": "arrays",
+        "data-dir": make_windows("x.npz", train=6),
+        "num-clients": 4,
+    }
+    cli("run", "--engine", "ray", "num-rounds=3", "output-dir=run", *assignments(settings))
+    local = train(settings)
+    assert_same_model("run", local)
+    assert json.loads(Path("run/summary.json").read_text())["confusion"] == local["confusion"]

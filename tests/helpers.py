@@ -1,0 +1,145 @@
+import json
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import psutil
+from safetensors.numpy import load_file
+
+from common.data.device_data import DeviceData, Split
+from common.federation import Federation, Layout
+from common.method import Task
+from common.payloads import Upload
+from common.store.cache import Cache
+from common.store.device_state import DeviceState
+from fedsense.client_app import app
+from fedsense.engines.local import LocalGrid, simulated_nodes
+from fedsense.engines.simulation import prepare_simulation
+from fedsense.fleet.synthetic import write_recording
+from fedsense.methods import method_class
+from fedsense.resolve import resolve_settings, with_defaults
+from fedsense.serve import serve
+
+ROOT = Path(__file__).parent.parent
+FEDSENSE = [sys.executable, "-m", "fedsense"]
+
+
+def sine_windows(labels, rng):
+    """Each class has its own pace and level."""
+    steps = np.arange(32) / 32
+    phases = rng.uniform(0, 6, (len(labels), 3, 1))
+    waves = np.sin(2 * np.pi * (1 + 3 * labels[:, None, None]) * steps + phases)
+    return (waves + labels[:, None, None] * [[1], [0], [-1]] + rng.normal(0, 0.2, waves.shape)).astype("f")
+
+
+def make_windows(path, train=120, classes=4, shape="windows"):
+    rng, arrays = np.random.default_rng(0), {}
+    for side, count in (("train", train), ("test", 40)):
+        labels = np.arange(count) % classes
+        x = sine_windows(labels, rng)
+        if shape == "vectors":
+            x = x[:, :, :4].reshape(count, -1)
+        elif shape == "images":
+            x = (
+                (128 + 25 * np.repeat(x[:, :, :8, None], 8, axis=3))
+                .clip(0, 255)
+                .astype("uint8")
+                .transpose(0, 2, 3, 1)
+            )
+        arrays |= {f"x_{side}": x, f"y_{side}": labels}
+    np.savez(path, **arrays, class_names=[f"class {name}" for name in "abcdefgh"[:classes]])
+    return path
+
+
+def write_recordings(folder, devices=("ann", "bob", "cy")):
+    for wearer, device in enumerate(devices):
+        write_recording(folder / device / "day-1.csv", wearer)
+    return folder
+
+
+def train(*layers, handler=app, grid_class=LocalGrid, events=None, workers=2, **more):
+    """Run on the local grid, without a report. `handler` may stand between the grid and the ClientApp."""
+    overrides = {"num-rounds": 3}
+    for layer in (*layers, more):
+        overrides |= {key.replace("_", "-"): value for key, value in layer.items()}
+    settings = prepare_simulation(resolve_settings(overrides))
+    grid = grid_class(simulated_nodes(settings.num_clients), workers, handler)
+    try:
+        return serve(grid, settings, (events if events is not None else []).append, report=False)
+    finally:
+        grid.close()
+
+
+def model_arrays(run):
+    folder = run["output_dir"] if isinstance(run, dict) else run
+    return load_file(Path(folder) / "model.safetensors")
+
+
+def assert_same_model(first, second):
+    np.testing.assert_equal(model_arrays(first), model_arrays(second))
+
+
+def differ(first, second):
+    first, second = model_arrays(first), model_arrays(second)
+    return any(not np.array_equal(first[name], second[name]) for name in first)
+
+
+def history(run):
+    folder = run["output_dir"] if isinstance(run, dict) else run
+    return [json.loads(line) for line in (Path(folder) / "metrics.jsonl").read_text().splitlines()]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def upload(count, **arrays):
+    return Upload({name.replace("_", "-"): np.array(a, dtype="f") for name, a in arrays.items()}, count, {})
+
+
+def method_and_client(strategy, x, y, classes=3, server_round=1, accepted=0, **settings):
+    """Return a method and its client on one device with the given samples, unscaled."""
+    settings = with_defaults({"strategy": strategy, "preset": "paper", **settings})
+    layout = Layout(shape=x.shape[1:], classes=tuple("abcdefgh"[:classes]))
+    size = layout.scaled_count
+    federation = Federation(layout, np.zeros(size, "f"), np.ones(size, "f"))
+    method = method_class(strategy)(settings, federation)
+    split = Split(x, np.asarray(y))
+    data = DeviceData("0", layout, split, Split(x, split.y), "data", uuid.uuid4().hex)
+    state = DeviceState(Path("state"), "run", "0", accepted)
+    return method, method.client(
+        Task(method.settings, federation, data, server_round, state, Cache(Path("cache")))
+    )
+
+
+def cli(*arguments, code=0, **options):
+    """Run the real command. Whatever happens, the user must not see a traceback."""
+    done = subprocess.run(
+        [*FEDSENSE, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+def rounds_done(folder):
+    path = Path(folder) / "metrics.jsonl"
+    return path.read_text().count("\n") if path.exists() else 0
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
