@@ -1,5 +1,6 @@
 """Limits on input, set above real use. docs/settings.md lists them."""
 
+MAX_ADAPTIVE_CLUSTERS = 64
 MAX_CHANNELS = 256
 MAX_CLASSES = 256
 MAX_CLUSTERS = 1024

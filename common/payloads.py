@@ -6,7 +6,6 @@ Flower's stock strategies demand.
 """
 
 import json
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,6 +16,7 @@ from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, ConfigRecord, Error, MetricRecord, RecordDict
 from pydantic import ValidationError
 
+from common import bitplanes
 from common.arrays import Array, Arrays
 from common.federation import DeviceProfile, Federation
 from common.settings import Settings, parse_settings
@@ -27,6 +27,9 @@ ROLL_CALL = "query.roll_call"
 CALIBRATE = "query.calibrate"
 INSTALL = "query.install"
 NUM_EXAMPLES = "num-examples"
+BITPLANES = "fedsense.bitplanes"
+MIN_PACKED_ROW = 64
+NPY_HEADER_BYTES = 128
 MAX_BRIEFING_BYTES = 2**20
 MAX_REASON_LENGTH = 1000
 REFUSAL_CODE = 1000  # clear of Flower's own error codes
@@ -34,14 +37,27 @@ REFUSAL_CODE = 1000  # clear of Flower's own error codes
 Metrics = dict[str, float]
 
 
+def _wrap(array: Array) -> FlowerArray:
+    if array.dtype.kind == "i" and array.ndim == 2 and array.shape[1] >= MIN_PACKED_ROW and len(array):
+        return FlowerArray(dtype="int64", shape=array.shape, stype=BITPLANES, data=bitplanes.pack(array))
+    return FlowerArray(np.asarray(array))
+
+
+def _unwrap(array: FlowerArray) -> Array:
+    if array.stype == BITPLANES:
+        rows, length = array.shape
+        return bitplanes.unpack(array.data, (rows, length))
+    return array.numpy()
+
+
 def to_record(arrays: Arrays) -> ArrayRecord:
-    """Wrap arrays for Flower."""
-    return ArrayRecord({name: FlowerArray(np.asarray(array)) for name, array in arrays.items()})
+    """Wrap arrays for Flower. Tables of integers are packed, without loss."""
+    return ArrayRecord({name: _wrap(array) for name, array in arrays.items()})
 
 
 def from_record(record: ArrayRecord) -> Arrays:
     """Unwrap arrays that are known to be sound."""
-    return {name: array.numpy() for name, array in record.items()}
+    return {name: _unwrap(array) for name, array in record.items()}
 
 
 def read_arrays(content: RecordDict, spec: Spec) -> Arrays:
@@ -53,6 +69,8 @@ def read_arrays(content: RecordDict, spec: Spec) -> Arrays:
     for name, array in record.items():
         if len(array.data) > spec[name].max_bytes:
             raise BadPayloadError(f"'{name}' is too large for shape {spec[name].shape}")
+        if array.stype == BITPLANES and tuple(array.shape) != spec[name].shape:
+            raise BadPayloadError(f"'{name}' has shape {tuple(array.shape)}, not {spec[name].shape}")
     try:
         arrays = from_record(record)
     except (ValueError, TypeError, EOFError, MemoryError):
@@ -63,7 +81,8 @@ def read_arrays(content: RecordDict, spec: Spec) -> Arrays:
 def array_bytes(content: RecordDict) -> int:
     """Return the bytes of array data in a message, without framing."""
     arrays = (array for record in content.array_records.values() for array in record.values())
-    return sum(math.prod(array.shape) * np.dtype(array.dtype).itemsize for array in arrays)
+    # From the bytes themselves, since a sender's word on shape and type may be false.
+    return sum(len(array.data) - (0 if array.stype == BITPLANES else NPY_HEADER_BYTES) for array in arrays)
 
 
 def as_scalar(arrays: Arrays) -> bytes:

@@ -28,6 +28,12 @@ def _split_names(value: object) -> object:
     return tuple(name for part in parts if (name := str(part).strip()))
 
 
+def _wire_bits(bits: int) -> int:
+    if bits and not 2 <= bits <= 8:
+        raise ValueError("it must be from 2 to 8, or 0 for exact sums")
+    return bits
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names), PlainSerializer(",".join)]
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Positive = Annotated[float, Field(gt=0)]
@@ -124,7 +130,11 @@ class Settings(BaseModel):
     deviation_scale: Weight = 1.0
 
     # FedUHD
-    num_clusters: int = Field(12, ge=1, le=limits.MAX_CLUSTERS)
+    num_clusters: Annotated[int, Field(ge=1, le=limits.MAX_CLUSTERS)] | Literal["adaptive"] = 12
+    start_factor: int = Field(4, ge=1, le=16)
+    cluster_price: float = Field(0.017, gt=0, lt=1)
+    revive: bool = False
+    wire_bits: Annotated[int, AfterValidator(_wire_bits)] = 0
     dimension: int = Field(1000, ge=8, le=limits.MAX_DIMENSION)
     features: Literal["provided", "computed"] = "provided"
     scaling: Literal["none", "centre", "standardise", "balanced"] | None = None
@@ -133,7 +143,7 @@ class Settings(BaseModel):
     neighbours: Count = 16
     neighbours_growth: Weight = 0.0
     min_neighbours: Count = 1
-    unknown_quantile: Share = 0.01
+    unknown_quantile: Share = 0.001
     image_encoder: Literal["resnet18", "dinov2-small"] = "resnet18"
     image_size: int | None = Field(None, ge=28, le=1024)
     encoder_weights: Location | None = None
@@ -155,8 +165,8 @@ class Settings(BaseModel):
 
     @property
     def cluster_count(self) -> int:
-        """The number of clusters."""
-        return self.num_clusters
+        """The number of clusters, or the most that there may be if it adapts."""
+        return limits.MAX_ADAPTIVE_CLUSTERS if self.num_clusters == "adaptive" else self.num_clusters
 
     @property
     def hop(self) -> int:
@@ -197,7 +207,9 @@ def parse_settings(overrides: Overrides) -> Settings:
         key, value = str(problem["loc"][0]), problem["input"]
         if problem["type"] == "literal_error":
             raise not_a_choice(key, value, _choices(key)) from None
-        raise FedsenseError(f"{key}={value} is not valid: {problem['msg'].lower()}.") from None
+        raise FedsenseError(
+            f"{key}={value} is not valid: {problem['msg'].lower().removeprefix('value error, ')}."
+        ) from None
 
 
 def _choices(key: str) -> list[str]:

@@ -60,6 +60,8 @@ def headline_figures(summary: Summary) -> dict[str, str]:
             figures[title] = f"{summary[key]:.1%}"
     if sizes := [cluster["size"] for cluster in summary.get("clusters", []) if cluster["size"]]:
         figures["Clusters"] = f"{len(sizes)} in use, of {min(sizes):,} to {max(sizes):,} samples"
+    if summary.get("stability") is not None:
+        figures["Stability"] = f"{summary['stability']:.4f} (the clusters' cosine with the round before)"
     figures["Traffic"] = f"{summary['bytes_up'] / 1e6:.2f} MB up, {summary['bytes_down'] / 1e6:.2f} MB down"
     if "installed_on" in summary:
         figures["Model is on"] = listing(summary["installed_on"]) or "no device"

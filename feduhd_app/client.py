@@ -9,6 +9,7 @@ from common.kmeans import nearest, projections, row_norms
 from common.method import Task
 from common.payloads import as_scalar, from_scalar
 from common.privacy import withhold_small
+from common.quantisation import coarsen
 from feduhd_app import novelty
 from feduhd_app.encoded import EncodedSplit
 from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans, prefers_gram
@@ -25,23 +26,26 @@ class FedUhdClient(NumPyClient):
         self.settings = task.settings
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
-        """Return each cluster's sum of members, S_ij * l_ij, and its size S_ij."""
+        """Return each cluster's sum of members S_ij * l_ij, as levels and a step, and its size S_ij."""
         clusters, projection_digest = parameters
         encoded = EncodedSplit(self.task, self.task.data.train, projection_digest)
-        samples, count, steps = encoded.samples, len(clusters), self.settings.local_steps
-        dots, norms = samples.dots(clusters), row_norms(clusters)
-        similarity = projections(dots, norms).max(axis=1).mean() / np.sqrt(samples.dimension)
-
-        use_gram = steps > 1 and prefers_gram(samples)
-        update = gram_update(encoded.gram(), count) if use_gram else direct_update(samples, count)
-        ids = local_kmeans(dots, norms * self._survivors(dots, norms), steps, update)
+        samples, count = encoded.samples, len(clusters)
+        ids, similarity = self._cluster(encoded, clusters)
         if self.settings.removal == "last-assignment":
             self.task.state.save(self.task.server_round, {"ids": ids.astype(np.int16)})
-
         sizes = withhold_small(np.bincount(ids, minlength=count), self.settings.min_count)
         sums = samples.sums(ids, count)
         sums[sizes == 0] = 0
-        return [sums, sizes], len(samples), {"similarity": float(similarity)}
+        return [*coarsen(sums, self.settings.wire_bits), sizes], len(samples), {"similarity": similarity}
+
+    def _cluster(self, encoded: EncodedSplit, clusters: Array) -> tuple[Array, float]:
+        """Return the samples' ids after the local steps, and their mean cosine with the global clusters."""
+        samples, count, steps = encoded.samples, len(clusters), self.settings.local_steps
+        dots, norms = samples.dots(clusters), row_norms(clusters)
+        similarity = projections(dots, norms).max(axis=1).mean() / np.sqrt(samples.dimension)
+        use_gram = steps > 1 and prefers_gram(samples)
+        update = gram_update(encoded.gram(), count) if use_gram else direct_update(samples, count)
+        return local_kmeans(dots, norms * self._survivors(dots, norms), steps, update), float(similarity)
 
     def _survivors(self, dots: Array, norms: Array) -> Array:
         settings = self.settings

@@ -37,12 +37,15 @@ class Hypervectors:
 
     def dots(self, clusters: Array) -> Array:
         """Return the exact (samples, clusters) dot products with integer vectors."""
-        kind = exact_float(float(np.abs(clusters).sum(axis=1, dtype=np.int64).max()))
-        matrix = clusters.astype(kind)
-        ones = np.empty((len(self), len(clusters)))
+        live = np.flatnonzero(clusters.any(axis=1))
+        matrix = clusters[live]
+        kind = exact_float(float(np.abs(matrix).sum(axis=1, dtype=np.int64).max(initial=0)))
+        matrix = matrix.astype(kind)
+        dots = np.zeros((len(self), len(clusters)))
         for block, bits in self._bit_blocks():
-            ones[block] = bits.astype(kind) @ matrix.T
-        return np.asarray(2 * ones - matrix.sum(axis=1))
+            dots[block, live] = bits.astype(kind) @ matrix.T
+        dots[:, live] = 2 * dots[:, live] - matrix.sum(axis=1)
+        return dots
 
     def cosines(self, clusters: Array) -> Array:
         """Return the (samples, clusters) cosines; -inf for a zero vector."""
@@ -50,7 +53,7 @@ class Hypervectors:
 
     def sums(self, ids: Array, count: int) -> Array:
         """Return the (count, dimension) sums of each cluster's members."""
-        sums = np.zeros((count, self.dimension), dtype=np.int32)
+        sums = np.zeros((count, self.dimension), dtype=np.int16 if len(self) < 2**15 else np.int32)
         for block, bits in self._bit_blocks():
             for cluster in np.unique(ids[block]):
                 members = bits[ids[block] == cluster]

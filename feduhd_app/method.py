@@ -8,6 +8,7 @@ import numpy as np
 from common.arrays import Array, Arrays
 from common.data.features import extractor_for
 from common.kmeans import row_norms
+from common.limits import MAX_CLUSTERS
 from common.method import UNKNOWN, Method, Predictor, Task
 from common.settings import Overrides
 from common.specs import ArraySpec, CountSpec, Spec
@@ -26,13 +27,22 @@ class FedUhdMethod(Method):
     needs_features = True
     train_metrics = ("similarity",)
     presets: ClassVar[dict[str, Overrides]] = {
-        "paper": {"partition": "balanced-dirichlet"},
-        "best": {"partition": "balanced-dirichlet", "local-steps": 1, "removal": "off"},
+        "paper": {"partition": "balanced-dirichlet", "start-factor": 1},
+        "best": {
+            "partition": "balanced-dirichlet",
+            "local-steps": 1,
+            "removal": "off",
+            "revive": True,
+            "wire-bits": 3,
+        },
     }
 
     @property
     def output_count(self) -> int:
-        return self.settings.cluster_count
+        """The rows of the global array: room for the clusters that a run starts with."""
+        settings = self.settings
+        factor = 1 if settings.num_clusters == "adaptive" else settings.start_factor
+        return min(factor * settings.cluster_count, MAX_CLUSTERS)
 
     def _projection(self) -> Array:
         return make_projection(self.settings.seed, self.layout.scaled_count, self.settings.dimension)
@@ -52,6 +62,7 @@ class FedUhdMethod(Method):
             "sums": ArraySpec(
                 (self.output_count, self.settings.dimension), "int", -count, count, is_model=True
             ),
+            "steps": ArraySpec((self.output_count,), "int", 1, count),
             "sizes": CountSpec((self.output_count,), high=count),
         }
 
@@ -90,22 +101,36 @@ class FedUhdMethod(Method):
             "holders": np.sum([device["sizes"] > 0 for device in calibration], axis=0),
         }
 
+    def _in_use(self, released: Arrays) -> slice:
+        """Return the rows up to the last cluster that exists. The rest was only room to grow."""
+        return slice(int(np.flatnonzero(released["clusters"].any(axis=1))[-1]) + 1)
+
     def finish(self, released: Arrays) -> tuple[Arrays, tuple[str | None, ...]]:
-        arrays = {name: released[name] for name in ("limits", "sizes")}
-        arrays |= {"clusters": released["clusters"].astype(np.int64), "projection": self._projection()}
-        return arrays, name_by_vote(released["votes"], self.layout.classes)
+        rows = self._in_use(released)
+        arrays = {
+            "clusters": released["clusters"][rows].astype(np.int64),
+            "limits": released["limits"],
+            "projection": self._projection(),
+        }
+        return arrays, name_by_vote(released["votes"][:, rows], self.layout.classes)
 
     def describe(self, released: Arrays, held_out: Arrays) -> dict[str, object]:
-        names = name_by_vote(released["votes"], self.layout.classes)
-        clusters = zip(names, released["sizes"].tolist(), released["holders"].tolist(), strict=True)
+        rows, classes = self._in_use(released), self.layout.classes
+        names = name_by_vote(released["votes"][:, rows], classes)
+        clusters = zip(
+            names, released["sizes"][rows].tolist(), released["holders"][rows].tolist(), strict=True
+        )
         described: dict[str, object] = {
-            "clusters": [{"name": name, "size": size, "devices": devices} for name, size, devices in clusters]
+            "cluster_count": len(names),
+            "clusters": [
+                {"name": name, "size": size, "devices": devices} for name, size, devices in clusters
+            ],
         }
+        if held_out:
+            described["confusion"] = held_out["confusion"][:, rows].tolist()
         if held_out and any(names):
             total = int(held_out["confusion"].sum())
-            described["named_accuracy"] = named_accuracy(
-                held_out["familiar"], total, names, self.layout.classes
-            )
+            described["named_accuracy"] = named_accuracy(held_out["familiar"][:, rows], total, names, classes)
         return described
 
     def predictor(self, model: Arrays) -> Predictor:

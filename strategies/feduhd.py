@@ -7,7 +7,19 @@ import numpy as np
 from common.arrays import Array, Arrays
 from common.kmeans import row_cosines
 from common.payloads import Upload
+from common.quantisation import coarsen
+from common.randomness import generator
 from strategies.base import BroadcastStrategy
+from strategies.cluster_moves import cluster_price, merge_cheapest, split_into
+
+# A split must gain this many times what a merge may lose, so that the two do not undo each other.
+SPLIT_MARGIN = 1.5
+SETTLING_ROUNDS = 2  # before the first merge
+
+
+def local_sums(upload: Upload, rows: Array) -> Array:
+    """Return some of a device's cluster sums."""
+    return np.asarray(upload.arrays["sums"][rows] * upload.arrays["steps"][rows, None].astype(np.float32))
 
 
 def aggregate_clusters(uploads: Sequence[Upload], previous: Array) -> tuple[Array, Array]:
@@ -19,23 +31,59 @@ def aggregate_clusters(uploads: Sequence[Upload], previous: Array) -> tuple[Arra
     sums, sizes = np.zeros(previous.shape), np.zeros(len(previous), dtype=np.int64)
     for upload in uploads:
         held = np.flatnonzero(upload.arrays["sizes"])
-        sums[held] += upload.arrays["sums"][held]
+        for row, local in zip(held, local_sums(upload, held), strict=True):
+            sums[row] += local
         sizes += upload.arrays["sizes"]
-    whole = np.rint(sums).astype(np.int64)  # only a noisy link leaves fractions
-    return np.where(whole.any(axis=1, keepdims=True), whole, previous), sizes
+    return np.where(sums.any(axis=1, keepdims=True), sums, previous), sizes
 
 
 class FedUhd(BroadcastStrategy):
-    """Adds up the devices' cluster sums, and measures how still the clusters have become."""
+    """Adds up the devices' cluster sums. A row of zeros is a cluster that does not exist."""
 
     def aggregate(self, server_round: int, current: Arrays, uploads: Sequence[Upload]) -> Arrays:
-        clusters, sizes = aggregate_clusters(uploads, current["clusters"])
-        steadiness = row_cosines(clusters, current["clusters"])
-        self._measures = {
-            "stability": float(steadiness @ sizes / max(sizes.sum(), 1)),
-            "live_clusters": int(np.count_nonzero(sizes)),
-        }
+        previous = current["clusters"]
+        clusters, sizes = aggregate_clusters(uploads, previous)
+        stability = row_cosines(clusters, previous) @ sizes / max(sizes.sum(), 1)
+        if server_round >= min(SETTLING_ROUNDS, self.settings.num_rounds):
+            clusters = self._rearranged(clusters, sizes, uploads, server_round)
+        whole = np.rint(clusters).astype(np.int64)  # only a noisy link leaves fractions
+        clusters = coarsen(whole, self.settings.wire_bits)[0]
+        self._measures = {"stability": float(stability), "cluster_count": int(clusters.any(axis=1).sum())}
         return current | {"clusters": clusters}
 
     def measure(self, uploads: Sequence[Upload]) -> dict[str, float]:
         return super().measure(uploads) | self._measures
+
+    def _rearranged(
+        self, clusters: Array, sizes: Array, uploads: Sequence[Upload], server_round: int
+    ) -> Array:
+        """Merge surplus clusters, and put empty ones to use as halves of others."""
+        settings, is_adaptive = self.settings, self.settings.num_clusters == "adaptive"
+        most, exists = settings.cluster_count, clusters.any(axis=1)
+        # An empty cluster may belong to a device that was not heard this round.
+        is_dead = (sizes == 0) & (self.share_of_samples(uploads) == 1)
+        price = (
+            cluster_price(clusters[sizes > 0], settings.cluster_price) if is_adaptive and sizes.any() else 0.0
+        )
+        if sizes.any() and (exists.sum() > most or is_adaptive):
+            clusters = _padded(merge_cheapest(clusters[exists & ~is_dead], most, price), len(clusters))
+            if (
+                clusters.any(axis=1).sum() < exists.sum()
+            ):  # the rows are no longer those that devices reported on
+                return clusters
+        free = np.flatnonzero((is_dead | ~exists)[:most]).tolist()
+        if not (free and (settings.revive or is_adaptive)):
+            return clusters
+        parts = {
+            int(row): np.concatenate(
+                [local_sums(u, np.array([row])) for u in uploads if u.arrays["sizes"][row]]
+            )
+            for row in np.flatnonzero(sizes)
+        }
+        return split_into(
+            clusters, parts, free, SPLIT_MARGIN * price, generator(settings.seed, "split", server_round)
+        )
+
+
+def _padded(clusters: Array, rows: int) -> Array:
+    return np.pad(clusters, ((0, rows - len(clusters)), (0, 0)))

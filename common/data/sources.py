@@ -86,10 +86,12 @@ def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, tes
 
 SOURCES: dict[str, Source] = {
     "watch": BenchmarkSource("common.data.watch"),
-    "uci-har": BenchmarkSource("common.data.uci_har"),
+    "uci-har": BenchmarkSource("common.data.uci_har", {"start-factor": 1}),
     "pamap2": BenchmarkSource("common.data.pamap2", {"window": 256}),
     "cifar10": BenchmarkSource("common.data.cifar", {"num-clusters": 64, "dimension": 10_000}),
-    "cifar100": BenchmarkSource("common.data.cifar", {"num-clusters": 128, "dimension": 10_000}),
+    "cifar100": BenchmarkSource(
+        "common.data.cifar", {"num-clusters": 128, "dimension": 10_000, "network": "resnet18"}
+    ),
     "arrays": BenchmarkSource("common.data.npz"),
     "recordings": RecordingsSource(),
 }

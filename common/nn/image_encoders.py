@@ -36,6 +36,7 @@ def _dinov2_small(state: State) -> tuple[nn.Module, list[str]]:
     import transformers
 
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
     # Unlike load_state_dict, this follows the renamings of keys between releases of transformers.
     network, info = transformers.Dinov2Model.from_pretrained(

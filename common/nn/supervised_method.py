@@ -16,7 +16,7 @@ from common.settings import Overrides
 from common.specs import ArraySpec, CountSpec, Spec
 
 # What `best` adds to any supervised method, so that comparisons under one preset stay fair.
-SHARED_HELP: Overrides = {"pooled-head": True}
+SHARED_HELP: Overrides = {"pooled-head": True, "head-shrinkage": 0.003}
 
 
 class SupervisedMethod(NetworkMethod):

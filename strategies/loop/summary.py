@@ -74,15 +74,17 @@ def final_summary(method: Method, state: Checkpoint, last: Scored) -> Summary:
         if values := [e[name] for e in evaluations if e.get(name) is not None]:
             summary[name] = sum(values) / len(values)
     if last.held_out:
-        protocol = f"mean of the last {len(evaluations)} evaluations"
-        if not method.supervised:
-            summary["cluster_count"] = last.held_out["confusion"].shape[1]
-            protocol = f"majority vote over {summary['cluster_count']} clusters"
+        confusion = last.held_out["confusion"]
         summary |= {
-            "protocol": protocol,
             "final_accuracy": last.record["accuracy"],
             "recall": last.record["recall"],
             "evaluated": last.record["evaluated"],
-            "confusion": last.held_out["confusion"].tolist(),
+            "confusion": confusion.tolist(),
         }
-    return summary | {"supervised": method.supervised} | method.describe(last.released, last.held_out)
+    if not method.supervised:
+        summary |= {"cluster_count": method.output_count, "stability": state.history[-1].get("stability")}
+    summary |= method.describe(last.released, last.held_out)
+    protocol = f"mean of the last {len(evaluations)} evaluations"
+    if not method.supervised:
+        protocol = f"majority vote over {summary['cluster_count']} clusters"
+    return summary | {"supervised": method.supervised, "protocol": protocol}

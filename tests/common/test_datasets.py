@@ -214,11 +214,13 @@ def test_bad_arrays(arrays, message):
 def test_signal_features_by_hand():
     beat = np.sin(2 * np.pi * 10 * np.arange(128) / 128)
     features = signal_features(np.array([[np.arange(128), 2 * beat, -8 * beat]], "f"))[0]
-    assert len(features) == feature_count(3, 128) == 3 * 5 + 3 * 8 + 3
+    assert len(features) == feature_count(3, 128) == 3 * (5 + 8 + 8 + 1) + 3 * 2
     assert features[:5].tolist() == [6, 32, 64, 95, 121]
     bands = features[15:39].reshape(3, 8)
     assert bands[1].argmax() == 4 and bands[2, 4] == pytest.approx(2 * bands[1, 4])
-    assert features[-1] == pytest.approx(-np.sqrt(8))
+    np.testing.assert_allclose(np.square(features[39:63].reshape(3, 8)).sum(axis=1), 1, rtol=1e-6)
+    np.testing.assert_allclose(features[63:66], 0, atol=1e-6)  # no channel is skewed
+    assert features[68] == pytest.approx(-np.sqrt(8)) and features[71] == 0  # in step, neither leads
 
 
 def test_balanced_scaling_removes_each_channels_unit():

@@ -42,8 +42,8 @@ def test_beta_zero_is_the_sample_weighted_mean():
 def test_clusters_by_hand():
     # Cluster 0: one sample at (1, 1), and three with mean (1, -1/3). Nobody reports cluster 1.
     uploads = [
-        Upload({"sums": np.array([[1, 1], [0, 0]]), "sizes": np.array([1, 0])}, 1, {}),
-        Upload({"sums": np.array([[3, -1], [0, 0]]), "sizes": np.array([3, 0])}, 3, {}),
+        Upload({"sums": np.array([[1, 1], [0, 0]]), "steps": np.ones(2), "sizes": np.array([1, 0])}, 1, {}),
+        Upload({"sums": np.array([[3, -1], [0, 0]]), "steps": np.ones(2), "sizes": np.array([3, 0])}, 3, {}),
     ]
     clusters, sizes = aggregate_clusters(uploads, np.array([[7, 7], [-1, 1]]))
     np.testing.assert_allclose(clusters[0] / sizes[0], 0.25 * np.array([1, 1]) + 0.75 * np.array([1, -1 / 3]))

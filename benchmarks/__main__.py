@@ -1,0 +1,25 @@
+"""Usage: python -m benchmarks [NAME...]. UCI HAR is downloaded, unless FEDSENSE_HAR names its folder."""
+
+import os
+import sys
+
+from benchmarks import device_message, feduhd, ray_scaling, recordings, training
+from fedsense.engines.processes import QUIET_SWITCHES
+
+BENCHMARKS = {
+    "feduhd-client": feduhd.client_round,
+    "feduhd-federation": feduhd.large_federation,
+    "feduhd-device": feduhd.large_device,
+    "recordings": recordings.reading,
+    "training": training.rounds,
+    "device-message": device_message.beside_idle_client,
+    "ray": ray_scaling.many_clients,
+}
+
+if __name__ == "__main__":
+    os.environ.update(QUIET_SWITCHES)
+    if set(sys.argv[1:]) - set(BENCHMARKS):
+        sys.exit(f"Choose from: {', '.join(BENCHMARKS)}")
+    for name in sys.argv[1:] or BENCHMARKS:
+        for line in BENCHMARKS[name]():
+            print(f"{name}: {line}", flush=True)

@@ -1,0 +1,50 @@
+"""Timing, and peak memory. Memory is read from /proc, so the benchmarks need Linux."""
+
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from common.store.run_folder import RunFolder
+from fedsense.engines.local import run_local
+from fedsense.resolve import resolve_settings
+
+
+def cpu_milliseconds(works: list[Callable[[], object]], repeats: int = 15) -> list[float]:
+    """Return each work's median CPU time. They take turns, so that a drifting machine slows all alike."""
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(repeats):
+        for work, own in zip(works, times, strict=True):
+            started = time.process_time()
+            work()
+            own.append(1000 * (time.process_time() - started))
+    return [statistics.median(own) for own in times]
+
+
+def peak_megabytes(process_id: int | str = "self") -> float:
+    """Return the most memory that a process has held; 0 for one that has ended."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process_id}/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else 0.0
+
+
+def _measured(work: Callable[..., Any], *arguments: object) -> tuple[Any, float, float]:
+    started = time.perf_counter()
+    result = work(*arguments)
+    return result, time.perf_counter() - started, peak_megabytes()
+
+
+def in_new_process(work: Callable[..., Any], *arguments: object) -> tuple[Any, float, float]:
+    """Return the work's result, its seconds and its process's peak megabytes."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, work, *arguments).result()
+
+
+def round_seconds(settings: dict[str, object]) -> list[float]:
+    """Run on the local engine, and return the seconds of each round that had no evaluation."""
+    summary = run_local(resolve_settings({"evaluate-every": 10**6, **settings}), lambda _: None, report=False)
+    records = RunFolder(Path(summary["output_dir"])).read_metrics()
+    return [record["seconds"] for record in records if "evaluation" not in record]

@@ -1,0 +1,9 @@
+title: FedUHD's best preset on CIFAR-10
+settings:
+  {dataset: cifar10, strategy: feduhd, num-clients: 100, alpha: 0.1, num-clusters: 64, dimension: 10000,
+   num-rounds: 20, evaluate-every: 20}
+variants:
+  ResNet-18: {}
+  ResNet-18, exact sums: {wire-bits: 0}
+  DINOv2-small: {image-encoder: dinov2-small}
+seeds: 3
