@@ -54,7 +54,10 @@ def client_round() -> Iterator[str]:
         ours, theirs = cpu_milliseconds(
             [lambda: method.client(task).fit([start, digest], {}), lambda: reference.fit(signs)]
         )
-    yield f"ours {ours:.1f} ms, scikit-learn {theirs:.1f} ms ({reference.n_iter_} steps): {theirs / ours:.1f} times as fast"
+    yield (
+        f"ours {ours:.1f} ms, scikit-learn {theirs:.1f} ms ({reference.n_iter_} steps): "
+        f"{theirs / ours:.1f} times as fast"
+    )
 
 
 def large_federation() -> Iterator[str]:
@@ -73,7 +76,10 @@ def large_federation() -> Iterator[str]:
     with threadpool_limits(1):
         product = 100 * cpu_milliseconds([lambda: samples @ clusters.T], 50)[0] / 1000
     settled = statistics.median(seconds[3:])
-    yield f"{megabytes:.0f} MB; a round {settled:.2f} s, its matrix product {product:.2f} s: {settled / product:.1f} times"
+    yield (
+        f"{megabytes:.0f} MB; a round {settled:.2f} s, its matrix product "
+        f"{product:.2f} s: {settled / product:.1f} times"
+    )
 
 
 def large_device() -> Iterator[str]:
@@ -92,4 +98,7 @@ def large_device() -> Iterator[str]:
                 "output-dir": f"{scratch}/run",
             }
             seconds, total, megabytes = in_new_process(round_seconds, settings)
-        yield f"{windows:,} windows: {megabytes:.0f} MB, {total:.0f} s for 4 rounds from the CSV, a warm round {seconds[-1]:.2f} s"
+        yield (
+            f"{windows:,} windows: {megabytes:.0f} MB, {total:.0f} s for 4 rounds "
+            f"from the CSV, a warm round {seconds[-1]:.2f} s"
+        )

@@ -30,4 +30,7 @@ def many_clients() -> Iterator[str]:
                 output_dir=f"{scratch}/run",
             )
             seconds = RunFolder(result.output_dir).read_metrics()[2]["seconds"]
-        yield f"{clients} clients: a warm round {seconds:.1f} s, the server {max(mb for _, mb in server.values()):.0f} MB"
+        yield (
+            f"{clients} clients: a warm round {seconds:.1f} s, "
+            f"the server {max(mb for _, mb in server.values()):.0f} MB"
+        )

@@ -27,9 +27,9 @@ class Layout(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     shape: tuple[Extent, ...] = Field(min_length=1, max_length=3)
-    channels: tuple[Name, ...] = Field((), max_length=limits.MAX_CHANNELS)
-    classes: tuple[Name, ...] = Field((), max_length=limits.MAX_CLASSES)
-    sample_rate: float | None = Field(None, gt=0)
+    channels: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_CHANNELS)
+    classes: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_CLASSES)
+    sample_rate: float | None = Field(default=None, gt=0)
     extractor: Name | None = None
     feature_count: Extent | None = None
     shares_unit: bool = False  # features on one scale are only centred
@@ -61,9 +61,11 @@ class DeviceProfile(BaseModel):
     class_counts: tuple[SampleCount, ...]
     data_digest: Name
     split_digest: Name
-    notes: tuple[Annotated[str, Field(max_length=MAX_NOTE_LENGTH)], ...] = Field((), max_length=MAX_NOTES)
+    notes: tuple[Annotated[str, Field(max_length=MAX_NOTE_LENGTH)], ...] = Field(
+        default=(), max_length=MAX_NOTES
+    )
     acceleration_unit: Name | None = None
-    simulated_nodes: int | None = Field(None, ge=1, le=limits.MAX_DEVICES)
+    simulated_nodes: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:

@@ -17,7 +17,7 @@ def projections(dots: Array, norms: Array) -> Array:
 
     Dividing last keeps exact ties exact, and `argmax` then gives them to the lowest index.
     """
-    return np.divide(dots, norms, out=np.full(dots.shape, -np.inf), where=norms > 0)
+    return np.asarray(np.divide(dots, norms, out=np.full(dots.shape, -np.inf), where=norms > 0))
 
 
 def nearest(dots: Array, norms: Array) -> Array:
@@ -39,7 +39,10 @@ def member_sums(points: Array, ids: Array, count: int) -> tuple[Array, Array]:
 
 
 def spherical_kmeans(points: Array, count: int, rng: np.random.Generator, starts: int = 1) -> Array:
-    """Return the points' cluster ids from the best of some k-means++ starts. A point's length is its weight."""
+    """Return the points' cluster ids from the best of some k-means++ starts.
+
+    A point's length is its weight.
+    """
     directions, weights = unit_rows(points), row_norms(points)
     best_ids, best_fit = np.zeros(len(points), dtype=np.int64), 0.0
     for _ in range(starts if weights.any() else 0):

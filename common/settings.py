@@ -59,31 +59,31 @@ class Settings(BaseModel):
     # The run
     strategy: str = "fedrepa"
     preset: Literal["best", "paper"] = "best"
-    seed: int = Field(0, ge=0, lt=2**63)
-    num_rounds: int = Field(20, ge=1, le=100_000)
-    fraction_train: float = Field(1.0, gt=0, le=1)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    num_rounds: int = Field(default=20, ge=1, le=100_000)
+    fraction_train: float = Field(default=1.0, gt=0, le=1)
     min_clients: Count | None = None
-    round_timeout: float = Field(600.0, gt=0, le=86_400)
-    join_timeout: float = Field(60.0, ge=0, le=86_400)
+    round_timeout: float = Field(default=600.0, gt=0, le=86_400)
+    join_timeout: float = Field(default=60.0, ge=0, le=86_400)
     evaluate_every: Count = 5
     evaluate_on: Literal["test", "validation"] = "test"
     min_count: Count = 1
     resume: bool = False
     output_dir: Location | None = None
     cache_dir: Location | None = None
-    threads: int = Field(1, ge=1, le=256)
-    workers: int | None = Field(None, ge=1, le=1024)
+    threads: int = Field(default=1, ge=1, le=256)
+    workers: int | None = Field(default=None, ge=1, le=1024)
     accelerator: Literal["cpu", "cuda"] | None = None
 
     # Data
     dataset: str = "watch"
     data_dir: Location | None = None
     partition: Literal["dirichlet", "balanced-dirichlet", "iid", "subject"] = "dirichlet"
-    alpha: float = Field(0.3, ge=1e-3, le=1e6)
-    num_clients: int | None = Field(None, ge=1, le=limits.MAX_DEVICES)
-    window: int = Field(128, ge=8, le=limits.MAX_WINDOW)
+    alpha: float = Field(default=0.3, ge=1e-3, le=1e6)
+    num_clients: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
+    window: int = Field(default=128, ge=8, le=limits.MAX_WINDOW)
     stride: Count | None = None
-    sample_rate: float | None = Field(None, gt=0, le=100_000)
+    sample_rate: float | None = Field(default=None, gt=0, le=100_000)
 
     # Recordings
     file_pattern: str | None = None
@@ -107,7 +107,7 @@ class Settings(BaseModel):
     weight_decay: Weight = 0.0
     clip_norm: Weight = 10.0
     pooled_head: bool = False
-    head_shrinkage: float = Field(0.05, gt=0, le=1)
+    head_shrinkage: float = Field(default=0.05, gt=0, le=1)
     logit_adjustment: bool = False
     prototype_samples: Count = 64
     augment: Weight = 0.0
@@ -124,18 +124,18 @@ class Settings(BaseModel):
     relation_temperature: Positive = 0.5
     contrast_temperature: Positive = 0.2
     cache_momentum: Share = 0.9
-    trust_floor: float = Field(0.2, gt=0, le=1)
+    trust_floor: float = Field(default=0.2, gt=0, le=1)
     trust_support: Weight = 10.0
     beta: Weight = 1.0
     deviation_scale: Weight = 1.0
 
     # FedUHD
     num_clusters: Annotated[int, Field(ge=1, le=limits.MAX_CLUSTERS)] | Literal["adaptive"] = 12
-    start_factor: int = Field(4, ge=1, le=16)
-    cluster_price: float = Field(0.017, gt=0, lt=1)
+    start_factor: int = Field(default=4, ge=1, le=16)
+    cluster_price: float = Field(default=0.017, gt=0, lt=1)
     revive: bool = False
     wire_bits: Annotated[int, AfterValidator(_wire_bits)] = 0
-    dimension: int = Field(1000, ge=8, le=limits.MAX_DIMENSION)
+    dimension: int = Field(default=1000, ge=8, le=limits.MAX_DIMENSION)
     features: Literal["provided", "computed"] = "provided"
     scaling: Literal["none", "centre", "standardise", "balanced"] | None = None
     local_steps: Count = 10
@@ -145,7 +145,7 @@ class Settings(BaseModel):
     min_neighbours: Count = 1
     unknown_quantile: Share = 0.001
     image_encoder: Literal["resnet18", "dinov2-small"] = "resnet18"
-    image_size: int | None = Field(None, ge=28, le=1024)
+    image_size: int | None = Field(default=None, ge=28, le=1024)
     encoder_weights: Location | None = None
 
     # Rivals
@@ -156,12 +156,12 @@ class Settings(BaseModel):
     prototype_weight: Weight = 1.0
     calibration_tau: Weight = 1.0
     gps_rho: Weight = 0.5
-    num_malicious: int = Field(0, ge=0)
+    num_malicious: int = Field(default=0, ge=0)
     corruption: Share = 0.5
 
     # The simulated noisy link
     link_noise: Weight = 0.0
-    packet_loss: float = Field(0.0, ge=0, le=1)
+    packet_loss: float = Field(default=0.0, ge=0, le=1)
 
     @property
     def cluster_count(self) -> int:

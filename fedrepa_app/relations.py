@@ -79,7 +79,9 @@ def log_negative_weights(log_prior: Array, trust: Array, floor: float) -> Array:
 def contrast_loss(
     z: Array, members: Array, prototypes: Array, log_weights: Array, temperature: float
 ) -> tuple[float, Array]:
-    """Return the mean of -log(e^s_y / (e^s_y + sum_n w_yn e^s_n)), with s_n = z . P_n / temperature, and its gradient."""
+    """Return the mean of -log(e^s_y / (e^s_y + sum_n w_yn e^s_n)), with s_n = z . P_n / temperature,
+    and its gradient.
+    """
     log_shares = log_softmax(z @ prototypes.T / temperature + members.T @ log_weights)
     by_logit = (np.exp(log_shares) - members.T) / (temperature * len(z))
     return -float(np.vdot(log_shares, members.T)) / len(z), by_logit.astype(z.dtype) @ prototypes

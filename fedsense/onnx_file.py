@@ -23,7 +23,8 @@ def describe(stored: StoredModel) -> dict[str, object]:
     """Return what a program without fedsense must know to use the exported model."""
     layout, settings = stored.federation.layout, stored.settings
     described: dict[str, object] = {
-        "input": f"'{INPUT}': float32 of shape (n, {', '.join(map(str, layout.shape))}), raw and in the training "
+        "input": f"'{INPUT}': float32 of shape (n, {', '.join(map(str, layout.shape))}), "
+        "raw and in the training "
         "data's units; the model scales it",
         "output": f"'{OUTPUT}': float32 of shape (n, {len(stored.names)}), in the order of labels",
         "labels": stored.names,
@@ -34,8 +35,10 @@ def describe(stored: StoredModel) -> dict[str, object]:
             "sample_rate": layout.sample_rate,
             "window": layout.shape[1],
             "stride": settings.stride or layout.shape[1] // 2,
-            "preprocessing": "Resample to sample_rate by linear interpolation, low-pass filtering a much faster "
-            f"source first. Start again after a gap of over {settings.max_gap:g} s. Cut windows of (channels, window).",
+            "preprocessing": "Resample to sample_rate by linear interpolation, "
+            "low-pass filtering a much faster "
+            f"source first. Start again after a gap of over {settings.max_gap:g} s. "
+            "Cut windows of (channels, window).",
         }
     return described
 

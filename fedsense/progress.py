@@ -53,7 +53,8 @@ def headline_figures(summary: Summary) -> dict[str, str]:
         )
     if "nmi" in summary:
         figures["Clustering"] = (
-            f"Hungarian {summary['hungarian_accuracy']:.1%}, NMI {summary['nmi']:.3f}, ARI {summary['ari']:.3f}"
+            f"Hungarian {summary['hungarian_accuracy']:.1%}, "
+            f"NMI {summary['nmi']:.3f}, ARI {summary['ari']:.3f}"
         )
     for title, key in (("By cluster names", "named_accuracy"), ("Worst client", "worst_client_accuracy")):
         if key in summary:

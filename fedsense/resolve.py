@@ -62,6 +62,7 @@ def _resumed(asked: Settings, overrides: Overrides) -> Settings:
     ]
     if changed and folder.checkpoint.exists():
         raise FedsenseError(
-            f"Cannot resume with {', '.join(changed)}. Leave it out, or start a new run in another output-dir."
+            f"Cannot resume with {', '.join(changed)}. Leave it out, "
+            "or start a new run in another output-dir."
         )
     return settings if folder.checkpoint.exists() else with_defaults(settings.flat())

@@ -25,7 +25,7 @@ def make_projection(seed: int, feature_count: int, dimension: int) -> Array:
     """
     draws = _random_bytes(seed, "projection", 4 * feature_count * dimension).reshape(4, -1)
     centred = draws.sum(axis=0, dtype=np.int16) - 510
-    return np.rint(centred / np.float32(16)).astype(np.int8).reshape(feature_count, dimension)
+    return np.asarray(np.rint(centred / np.float32(16)), dtype=np.int8).reshape(feature_count, dimension)
 
 
 def projection_digest(projection: Array) -> Array:

@@ -47,7 +47,7 @@ class Benchmark:
         Neighbouring windows overlap, so a random choice of samples would leak. Whole subjects are
         held out, chosen by the seed; without subjects, the last samples of each class.
         """
-        subjects = np.unique(self.train.subjects) if self.train.subjects is not None else []
+        subjects = np.unique([] if self.train.subjects is None else self.train.subjects)
         if self.train.subjects is not None and len(subjects) > 1:
             count = max(1, round(VALIDATION_SHARE * len(subjects)))
             chosen = generator(seed, "validation").permutation(subjects)[:count]

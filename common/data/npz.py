@@ -112,7 +112,8 @@ def _samples(name: str, x: Array) -> Array:
     if x.size and not max(x.max(), -x.min()) <= limits.MAX_VALUE:
         first = np.argwhere(~(np.abs(x) <= limits.MAX_VALUE))[0]
         raise FedsenseError(
-            f"{name}{first.tolist()} is {x[tuple(first)]}. Values must be finite and within {limits.MAX_VALUE:g}."
+            f"{name}{first.tolist()} is {x[tuple(first)]}. Values must be "
+            f"finite and within {limits.MAX_VALUE:g}."
         )
     return x
 

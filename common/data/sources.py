@@ -69,7 +69,8 @@ class BenchmarkSource:
     def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
         if settings.dataset != "arrays":
             raise FedsenseError(
-                f"dataset={settings.dataset} is for simulation. A real device reads dataset=recordings or arrays."
+                f"dataset={settings.dataset} is for simulation. "
+                "A real device reads dataset=recordings or arrays."
             )
         benchmark, data_digest = self._load(settings, for_features)
         everything = (np.arange(len(part.y)) for part in (benchmark.train, benchmark.test))
@@ -77,11 +78,10 @@ class BenchmarkSource:
 
 
 def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> DeviceData:
-    splits = (
-        Split(part.x[index], part.y[index])
-        for part, index in ((benchmark.train, train), (benchmark.test, test))
-    )
-    return DeviceData(device, benchmark.layout, *splits, data_digest, digest(benchmark.digest, train, test))
+    own_train = Split(benchmark.train.x[train], benchmark.train.y[train])
+    own_test = Split(benchmark.test.x[test], benchmark.test.y[test])
+    split_digest = digest(benchmark.digest, train, test)
+    return DeviceData(device, benchmark.layout, own_train, own_test, data_digest, split_digest)
 
 
 SOURCES: dict[str, Source] = {

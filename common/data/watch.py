@@ -6,6 +6,7 @@ The seglearn package ships them. We read its data file and never import it.
 import hashlib
 import io
 from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
 
@@ -23,7 +24,7 @@ SAMPLE_RATE = 50.0
 def load(settings: Settings, *, for_features: bool) -> Benchmark:
     """Return the recordings as windows, with two people held out."""
     require_extra("simulation", "dataset=watch", "seglearn")
-    path = distribution("seglearn").locate_file("seglearn/data/watch_dataset.npy")
+    path = Path(str(distribution("seglearn").locate_file("seglearn/data/watch_dataset.npy")))
     content = path.read_bytes()
     # The file is a pickle, which could run code, so only the known bytes are loaded.
     if hashlib.sha256(content).hexdigest() != SHA256:

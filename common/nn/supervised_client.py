@@ -65,7 +65,9 @@ class SupervisedClient(TrainingClient):
             labels = labels[len(block) :]
 
     def prototype_features(self) -> Iterator[tuple[Array, Array]]:
-        """Yield the features, under the trained model, and labels of the samples that prototypes are made from."""
+        """Yield the features, under the trained model, and labels of the samples that prototypes are
+        made from.
+        """
         return self._shareable_features(
             self.model, max(self.settings.prototype_samples, self.settings.min_count)
         )

@@ -1,4 +1,6 @@
-"""FedAdam (Reddi et al., 2021), through Flower's strategy: Adam on the server, with the mean update as gradient."""
+"""FedAdam (Reddi et al., 2021), through Flower's strategy: Adam on the server, with the mean update as
+gradient.
+"""
 
 from flwr.serverapp.strategy import FedAdam
 

@@ -65,7 +65,7 @@ class FedTgp(FedProto):
             for parameter, gradient in zip(parameters.values(), gradients, strict=True):
                 parameter.data.sub_(gradient, alpha=SERVER_LEARNING_RATE)
         self.state = {name: parameter.detach().numpy() for name, parameter in parameters.items()}
-        is_known = previous.any(axis=1) | counts.any(axis=0)
+        is_known = np.asarray(previous.any(axis=1) | counts.any(axis=0))
         return np.asarray(generate(parameters).detach().numpy() * is_known[:, None])
 
 

@@ -81,7 +81,9 @@ class KMeansMethod(Method):
         return self.settings.cluster_count
 
     def initial_arrays(self) -> Arrays:
-        """Start close to the mean in random directions, so that the first step splits by angle, as FedUHD's does."""
+        """Start close to the mean in random directions, so that the first step splits by angle, as
+        FedUHD's does.
+        """
         directions = generator(self.settings.seed, "centres").normal(
             size=self.download_spec()["centres"].shape
         )

@@ -1,4 +1,5 @@
-"""Federated SimCLR (Chen et al., 2020): a dense network on FedUHD's features, trained with FedAvg, then clustered.
+"""Federated SimCLR (Chen et al., 2020): a dense network on FedUHD's features, trained with FedAvg, then
+clustered.
 
 For the clustering, each device sends the sums of some local clusters of its embeddings, and the
 server clusters those.
@@ -60,7 +61,7 @@ class SimClrClient(TrainingClient):
 
     def loss(self, batch: Batch) -> Tensor:
         views = self.model.network(torch.cat([self._view(batch.x), self._view(batch.x)]))
-        return nt_xent(*views.chunk(2), temperature=self.settings.contrast_temperature)
+        return nt_xent(views[: len(batch.x)], views[len(batch.x) :], self.settings.contrast_temperature)
 
     def get_properties(self, config: Config) -> Config:
         points = embed(self.build_model(from_scalar(config["arrays"])["weights"]), self.task.data.train.x)

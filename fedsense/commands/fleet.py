@@ -55,7 +55,9 @@ def add(folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")], devices
 
 @app.command()
 def register(server_folder: Annotated[Path, typer.Argument(metavar="SERVER_FOLDER")]) -> None:
-    """On the server: register the devices' keys with the running SuperLink, and name it in Flower's config."""
+    """On the server: register the devices' keys with the running SuperLink, and name it in Flower's
+    config.
+    """
     from fedsense.fleet.register import add_connection, register_keys
 
     for device, is_new in register_keys(server_folder).items():
@@ -83,7 +85,8 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch, progress_bar("Rounds") as bar:
         fleet = LoopbackFleet(Path(scratch, "fleet"), names)
         bar.say(
-            f"Starting a SuperLink and {devices} SuperNodes on loopback: {fleet.plan.transport}, TLS, node keys."
+            f"Starting a SuperLink and {devices} SuperNodes on loopback: "
+            f"{fleet.plan.transport}, TLS, node keys."
         )
         with fleet:
             for wearer, name in enumerate(names):

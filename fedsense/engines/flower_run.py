@@ -95,7 +95,10 @@ class FlowerRun:
         )
 
     def _read(self, *arguments: str) -> Summary | None:
-        """Follow the output of a `flwr` command. Return the summary, or None if the output ends without one."""
+        """Follow the output of a `flwr` command.
+
+        Return the summary, or None if the output ends without one.
+        """
         with guarded(["flwr", *arguments], self._control.environment, self._scratch) as process:
             assert process.stdout is not None
             for line in (raw.decode(errors="replace").rstrip() for raw in process.stdout):

@@ -5,6 +5,7 @@ Flower and Ray start their helpers in sessions of their own, where a process gro
 """
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def main(command: list[str]) -> int:
     is_released = threading.Event()
 
     def await_launcher() -> None:
-        sys.stdin.buffer.raw.read(1)  # type: ignore[attr-defined]
+        os.read(sys.stdin.fileno(), 1)
         is_released.set()
 
     signal.signal(signal.SIGTERM, lambda *_: is_released.set())

@@ -26,7 +26,8 @@ def _check_connection(name: str) -> None:
         raise FedsenseError(f"{path} is not valid TOML: {error}") from None
     if not isinstance(known.get(name), dict):
         raise FedsenseError(
-            f"{path} has no SuperLink '{name}'.{did_you_mean(name, known)} `fedsense fleet register` adds a fleet to it."
+            f"{path} has no SuperLink '{name}'.{did_you_mean(name, known)} "
+            "`fedsense fleet register` adds a fleet to it."
         )
 
 

@@ -24,7 +24,8 @@ def _certificate(
     is_authority, now = key is signer, datetime.now(UTC)
     usage = x509.KeyUsage(
         digital_signature=True, key_cert_sign=is_authority, crl_sign=is_authority, content_commitment=False,
-        key_encipherment=False, data_encipherment=False, key_agreement=False, encipher_only=False, decipher_only=False,
+        key_encipherment=False, data_encipherment=False, key_agreement=False, encipher_only=False,
+        decipher_only=False,
     )  # fmt: skip
     return (
         x509.CertificateBuilder()
@@ -46,7 +47,10 @@ def _certificate(
 
 
 def server_certificates(host: str) -> dict[str, bytes]:
-    """Return the content of ca.crt, ca.key, server.pem and server.key. The certificate covers loopback too."""
+    """Return the content of ca.crt, ca.key, server.pem and server.key.
+
+    The certificate covers loopback too.
+    """
     authority, server, issuer = _new_key(), _new_key(), "fedsense fleet CA"
     names = [
         x509.IPAddress(ipaddress.ip_address(name)) if is_ip_address(name) else x509.DNSName(name)

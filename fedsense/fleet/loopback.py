@@ -13,7 +13,10 @@ from fedsense.fleet.register import register_keys
 
 
 class LoopbackFleet:
-    """Writes a fleet to `folder`. As a context, it runs the server, and at its end stops all that it started."""
+    """Writes a fleet to `folder`.
+
+    As a context, it runs the server, and at its end stops all that it started.
+    """
 
     def __init__(self, folder: Path, devices: list[str]) -> None:
         transport, (port, control_port) = installed_transport(), free_ports(2)

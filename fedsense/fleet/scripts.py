@@ -7,7 +7,8 @@ from fedsense.fleet.plan import FleetPlan
 
 INSTALL_DIR = "/opt/fedsense"
 OPEN_CONTROL_WARNING = (
-    "Over HTTPS, Flower serves its control API on the devices' port, {port}, with no login. Whoever can reach "
+    "Over HTTPS, Flower serves its control API on the devices' port, "
+    "{port}, with no login. Whoever can reach "
     "that port can run code on the server and on every device. Let only your devices reach it, by a firewall "
     "or a VPN; or use gRPC, which keeps control on loopback: pip install '.[grpc]'"
 )
@@ -59,7 +60,10 @@ def superexec_script(plan: FleetPlan) -> str:
 
 def node_script(plan: FleetPlan, device: str, port: int) -> str:
     """Return the script of a device's SuperNode. Its paths are relative to the device's folder."""
-    config = f"device-id='{device}' data-dir='${{FEDSENSE_DATA_DIR:-data}}' cache-dir='cache' state-dir='state' model-dir='.'"
+    config = (
+        f"device-id='{device}' data-dir='${{FEDSENSE_DATA_DIR:-data}}' "
+        "cache-dir='cache' state-dir='state' model-dir='.'"
+    )
     command = [
         "flower-supernode",
         f"--superlink {shlex.quote(plan.address)}",

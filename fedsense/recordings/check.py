@@ -135,7 +135,8 @@ def _check_columns(found: Recordings, findings: Findings) -> None:
             )
         for name in facts.rising:
             findings.warnings.append(
-                f"{facts.name}, column '{name}' only ever rises. If it is a time or a counter, set time-column or channels."
+                f"{facts.name}, column '{name}' only ever rises. If it is a time "
+                "or a counter, set time-column or channels."
             )
 
 
@@ -153,7 +154,8 @@ def _check_units(read: dict[str, Recordings], findings: Findings) -> None:
             odd.setdefault((device, unit), []).append(name)
     for (device, unit), names in odd.items():
         findings.errors.append(
-            f"Device {device} seems to record acceleration in {unit} ({listing(names, 3)}), and the rest in {usual}. "
+            f"Device {device} seems to record acceleration in {unit} ({listing(names, 3)}), "
+            f"and the rest in {usual}. "
             f"Convert to one unit: 1 g is {units.STANDARD_GRAVITY} m/s²."
         )
     # Other sensors have no constant to check against, so compare each device's liveliest file.
@@ -167,6 +169,7 @@ def _check_units(read: dict[str, Recordings], findings: Findings) -> None:
             is_far = middle > 0 and not 1 / SUSPICIOUS_RATIO < peak / middle < SUSPICIOUS_RATIO
             if is_far and not any(device == flagged for flagged, _ in odd):
                 findings.warnings.append(
-                    f"Device {device}: '{sensor}' is {peak / middle:.3g} times as large as is usual on the others. "
+                    f"Device {device}: '{sensor}' is {peak / middle:.3g} times "
+                    "as large as is usual on the others. "
                     "Is it in other units, such as m/s² for g, or degrees for radians?"
                 )

@@ -27,7 +27,10 @@ class Span(NamedTuple):
 
 
 def merged(spans: Iterable[Span]) -> Iterator[Span]:
-    """Join touching spans of one label, averaging their confidence. Unlike ones meet halfway through their overlap."""
+    """Join touching spans of one label, averaging their confidence.
+
+    Unlike ones meet halfway through their overlap.
+    """
     current: Span | None = None
     for span in spans:
         touches = current is not None and span.start <= current.end + 1
@@ -81,6 +84,7 @@ def predict_recording(
             )
         if span is None:
             raise FedsenseError(
-                f"{table.name} is shorter than a window: the model needs {settings.window} rows at {rate:g} Hz "
+                f"{table.name} is shorter than a window: the model needs "
+                f"{settings.window} rows at {rate:g} Hz "
                 f"({length / 1e6:g} s) without a gap."
             )

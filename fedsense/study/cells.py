@@ -1,6 +1,7 @@
 """Running a study's cells side by side. A finished cell is never run again, and a stopped one resumes."""
 
 import json
+import logging
 import multiprocessing
 import os
 import queue
@@ -110,7 +111,7 @@ def ray_runner(jobs: int | None) -> Iterator[tuple[Runner, int]]:
     import ray
 
     try:
-        ray.init(logging_level="ERROR")
+        ray.init(logging_level=logging.ERROR)
     except ConnectionError as error:
         raise FedsenseError(f"Cannot reach the Ray cluster: {error}") from None
     remote = ray.remote(run_cell)
@@ -139,7 +140,10 @@ class CellStore:
     on_outcome: Callable[[Cell, Outcome, int, int], None]
 
     def outcomes(self, cells: Iterable[Cell]) -> dict[str, Outcome]:
-        """Return each cell's outcome by its name, running those that have none. Failed cells are tried again."""
+        """Return each cell's outcome by its name, running those that have none.
+
+        Failed cells are tried again.
+        """
         wanted = {cell.name: cell for cell in cells}
         found = {}
         for name in wanted:

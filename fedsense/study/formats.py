@@ -8,8 +8,10 @@ from common.spreadsheet import write_rows
 from fedsense.study.results import ArmResult, Table, settings_text
 
 CSV_FIGURES = (
-    "status", "rounds", "accuracy", "final_accuracy", "worst_client_accuracy", "cluster_count", "hungarian_accuracy",
-    "nmi", "ari", "bytes_up", "bytes_down", "device_cpu_seconds", "seconds", "data_digest", "split_digest", "error",
+    "status", "rounds", "accuracy", "final_accuracy", "worst_client_accuracy", "cluster_count",
+    "hungarian_accuracy",
+    "nmi", "ari", "bytes_up", "bytes_down", "device_cpu_seconds", "seconds", "data_digest",
+    "split_digest", "error",
 )  # fmt: skip
 LATEX_ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}

@@ -100,7 +100,8 @@ def read_study(path: Path, overrides: Overrides) -> Study:
                 f"{path}: '{place}' is not a key of a study.{did_you_mean(place, known)}"
             ) from None
         raise FedsenseError(f"{path}: {place} {problem['msg'].removeprefix('Value error, ')}.") from None
-    for layer in (study.settings, study.grid, *study.variants.values()):
+    layers: list[Overrides] = [study.settings, study.grid, *study.variants.values()]
+    for layer in layers:
         if taken := [key for key in OWN_KEYS if key in given(layer)]:
             raise FedsenseError(
                 f"{path}: a study sets {taken[0]} itself. Use seeds, first-seed and --output-dir."

@@ -106,7 +106,10 @@ def _main_table(title: str, group: list[ArmResult], baseline_row: str | None) ->
     ]
     note = "Mean ± standard deviation over seeds. Differences are paired by seed, with a 95% t-interval."
     if any(result.values("cluster_count") for result in group):
-        note += " A clustering's accuracy is a majority vote, which rises with J and flatters on a small test set."
+        note += (
+            " A clustering's accuracy is a majority vote, "
+            "which rises with J and flatters on a small test set."
+        )
     header = ["", "Seeds", "Accuracy %", f"Against {baseline.arm.row}", *(column[0] for column in shown)]
     return Table(title, header, rows, note)
 

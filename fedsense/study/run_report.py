@@ -76,7 +76,10 @@ def _clusters(summary: Summary) -> Markup:
         *(["Name", "Samples", "Devices"] if described else []),
         *(summary["classes"] if make_up else []),
     ]
-    note = "Each cluster's training samples and the devices that hold some; then its held-out samples by class, if labelled."
+    note = (
+        "Each cluster's training samples and the devices that hold some; "
+        "then its held-out samples by class, if labelled."
+    )
     return html.section("Cluster make-up", note, html.table(header, rows))
 
 

@@ -13,7 +13,9 @@ PACKET_VALUES = 256  # 1,024 bytes of float32
 
 
 def damaged(array: Array, noise: float, packet_loss: float, rng: np.random.Generator) -> Array:
-    """Add Gaussian noise of `noise` times the array's RMS, then zero each packet with chance `packet_loss`."""
+    """Add Gaussian noise of `noise` times the array's RMS, then zero each packet with chance
+    `packet_loss`.
+    """
     values = array.astype(np.float32).reshape(-1)
     if noise:
         rms = float(np.sqrt(np.square(values, dtype=np.float64).mean()))

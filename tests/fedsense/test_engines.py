@@ -116,7 +116,10 @@ def test_bare_flwr_run_in_the_checkout(windows, tmp_path):
     scratch = Path(f"/tmp/fedsense-test-{os.getpid()}")  # short, for Ray's sockets
     scratch.mkdir()
     environment = ray_environment(scratch) | {"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_ports(1)[0])}
-    config = f"strategy='feduhd' dataset='arrays' data-dir='{windows['data-dir']}' num-rounds=3 output-dir='{tmp_path}/run'"
+    config = (
+        f"strategy='feduhd' dataset='arrays' data-dir='{windows['data-dir']}' "
+        f"num-rounds=3 output-dir='{tmp_path}/run'"
+    )
     # `flwr run` leaves its SuperLink running. The guardian ends it.
     with guarded(
         ["flwr", "run", ".", "--stream", "--run-config", config], environment, tmp_path / "checkout"

@@ -39,7 +39,10 @@ def edit(path, change):
 
 @pytest.fixture(scope="module")
 def labelled(tmp_path_factory):
-    """Four devices. The last is held out, and has a file for each activity, as its windows then start alike."""
+    """Four devices.
+
+    The last is held out, and has a file for each activity, as its windows then start alike.
+    """
     folder = write_recordings(tmp_path_factory.mktemp("labelled"), ("ann", "bob", "cy", "dee"))
     for activity, rows in pd.read_csv(folder / "dee/day-1.csv").groupby("label"):
         rows.to_csv(folder / f"dee/{activity}.csv", index=False)

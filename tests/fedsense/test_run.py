@@ -180,7 +180,8 @@ def test_the_command_line_shows_progress_and_fails_in_one_line(windows):
 def test_feduhd_on_sensors_imports_neither_torch_nor_ray(recordings):
     script = (
         "import sys, fedsense\n"
-        f"result = fedsense.run(strategy='feduhd', dataset='recordings', data_dir='{recordings}', num_rounds=2)\n"
+        "result = fedsense.run(strategy='feduhd', dataset='recordings', "
+        f"data_dir='{recordings}', num_rounds=2)\n"
         f"list(fedsense.load_model(result.model_path).predict_recording('{recordings}/ann/day-1.csv'))\n"
         "fedsense.run(strategy='feduhd', num_rounds=1)\n"
         "print(sorted({'torch', 'ray', 'seglearn'} & set(sys.modules)))"

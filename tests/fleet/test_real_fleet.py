@@ -127,7 +127,9 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
 
 
 def test_the_same_over_grpc():
-    """Flower 1.39 cannot be installed beside the newest release, so `make test` gives it an environment of its own."""
+    """Flower 1.39 cannot be installed beside the newest release, so `make test` gives it an environment
+    of its own.
+    """
     python = ROOT / ".venv-grpc/bin/python"
     if installed_transport() == "grpc" or not python.exists():
         pytest.skip(
@@ -135,7 +137,10 @@ def test_the_same_over_grpc():
             if python.exists()
             else "run `make test` to create .venv-grpc"
         )
-    script = "import sys, pytest, fedsense.fleet.plan as p; assert p.installed_transport() == 'grpc'; sys.exit(pytest.main())"
+    script = (
+        "import sys, pytest, fedsense.fleet.plan as p; "
+        "assert p.installed_transport() == 'grpc'; sys.exit(pytest.main())"
+    )
     done = subprocess.run(
         [python, "-c", script, __file__, "-k", "local_engine_does", "--basetemp=grpc"],
         capture_output=True,

@@ -126,8 +126,10 @@ def assign_columns(table: Table, settings: Settings) -> Columns:
         ]
         for column in set(others) & set(text):
             raise FedsenseError(
-                f"{table.name}, column '{names[column]}' holds text such as '{text[column][0][:40]}'. If these are "
-                f"labels, set label-column='{names[column]}'; if not, list the sensor columns, as in channels=x,y,z"
+                f"{table.name}, column '{names[column]}' holds text such as "
+                f"'{text[column][0][:40]}'. If these are "
+                f"labels, set label-column='{names[column]}'; if not, "
+                "list the sensor columns, as in channels=x,y,z"
             )
         wanted = {names[column]: column for column in sorted(others, key=lambda c: natural_key(names[c])[0])}
     if not 1 <= len(wanted) <= limits.MAX_CHANNELS:

@@ -148,9 +148,10 @@ class Recordings:
         index, settings, notes = self.index, self._settings, self.unused_files()
         if not len(self.windows):
             raise FedsenseError(f"{' '.join(notes[:3])} Record for longer, or lower window.")
-        splits = [
+        sides = self.sides()
+        train, test = [
             Split(Windows(self.windows.signal, self.windows.starts[side], settings.window), self.labels[side])
-            for side in self.sides()
+            for side in sides
         ]
         layout = Layout(
             shape=self.windows.shape[1:],
@@ -158,11 +159,11 @@ class Recordings:
             classes=index.classes,
             sample_rate=index.rate,
         )
-        sides = (array for side in self.sides() for array in (self.windows.starts[side], self.labels[side]))
-        split_digest = digest(self._content, layout.model_dump(), index.stretches, *sides)
+        members = (array for side in sides for array in (self.windows.starts[side], self.labels[side]))
+        split_digest = digest(self._content, layout.model_dump(), index.stretches, *members)
         found = Counter(units.acceleration_unit(facts.magnitudes) for facts in index.files)
         unit = next((unit for unit, _ in found.most_common() if unit), None)
-        data = DeviceData(device, layout, *splits, self._content, split_digest, tuple(notes), unit)
+        data = DeviceData(device, layout, train, test, self._content, split_digest, tuple(notes), unit)
         # A label that no whole window carries could be neither learnt nor scored.
         return data.with_classes(
             distinct_names(index.classes[label] for label in np.unique(self.labels) if label >= 0)

@@ -45,7 +45,10 @@ def _words(row: list[str]) -> set[int]:
 
 
 def sniff(lines: list[str], name: str, given_names: tuple[str, ...]) -> Dialect | None:
-    """Return the dialect, or None if the lines hold no numbers. `given_names` serve when there is no header."""
+    """Return the dialect, or None if the lines hold no numbers.
+
+    `given_names` serve when there is no header.
+    """
     tail = [line for line in lines if any(char.isdigit() for char in line)][-TAIL_ROWS:]
     separator = max(SEPARATORS, key=lambda mark: sum(len(_numbers(split_line(line, mark))) for line in tail))
     rows = [split_line(line, separator) for line in lines]

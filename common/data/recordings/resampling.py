@@ -53,9 +53,9 @@ def filled(blocks: Iterable[Rows], max_gap: float) -> Iterator[Rows]:
             known_times = np.where(has_reading, rows.times[last], known_times)
             known_values = np.where(has_reading, rows.values[last, np.arange(len(last))], known_values)
         waiting = rows[ready:]
-        complete = ~np.isnan(values[:ready]).any(axis=1)
-        if complete.any():
-            yield replace(rows, values=values)[:ready][complete]
+        complete = np.flatnonzero(~np.isnan(values[:ready]).any(axis=1))
+        if len(complete):
+            yield replace(rows, values=values)[complete]
 
 
 class _Segment:

@@ -94,7 +94,8 @@ class RowReader:
                 and np.diff(times).max(initial=0) in (0, 1e6)
             ):
                 raise FedsenseError(
-                    f"{table.name}, column '{table.names[self.columns.time[-1]]}': the times repeat, and are too "
+                    f"{table.name}, column '{table.names[self.columns.time[-1]]}': "
+                    "the times repeat, and are too "
                     "coarse to place the rows. Set time-column=none and sample-rate."
                 )
             self.step = typical_step(times) or 1e6 / (settings.sample_rate or 1)
@@ -102,7 +103,8 @@ class RowReader:
             self.step = 1e6 / settings.sample_rate
         else:
             raise FedsenseError(
-                f"{table.name} has no time column. Set sample-rate to its rows a second, or name the column with time-column."
+                f"{table.name} has no time column. Set sample-rate to its rows a second, "
+                "or name the column with time-column."
             )
 
     def rows(self, book: LabelBook | None = None, default_label: int = UNLABELLED) -> Iterator[Rows]:
@@ -129,13 +131,13 @@ class RowReader:
     def _check_order(self, times: Array, row_numbers: pd.Index, latest: float) -> None:
         column = self.columns.time[-1]
         for at in np.flatnonzero(np.isinf(times))[:1]:
-            raise cell_error(self.table, row_numbers[at], column, "the time is infinite.")
+            raise cell_error(self.table, row_numbers[int(at)], column, "the time is infinite.")
         steps = np.diff(times, prepend=latest)
         for at in np.flatnonzero(steps < 0)[:1]:
             problem = (
                 f"time runs backwards, by {-steps[at] / 1e6:g} s. Sort the rows, or split the file here."
             )
-            raise cell_error(self.table, row_numbers[at], column, problem)
+            raise cell_error(self.table, row_numbers[int(at)], column, problem)
 
     def _channel(self, frame: pd.DataFrame, column: int) -> Array:
         values = as_numbers(self.table, frame, column)

@@ -43,8 +43,10 @@ class RecordingsSource:
             devices = {"all": [file for files in devices.values() for file in files]}
         if settings.num_clients not in (None, len(devices)):
             raise FedsenseError(
-                f"{settings.data_dir} holds {len(devices)} devices, and each is a client, but {settings.num_clients} "
-                f'were asked for. Leave num-clients at auto; give flwr run --federation-config "num-supernodes={len(devices)}".'
+                f"{settings.data_dir} holds {len(devices)} devices, "
+                f"and each is a client, but {settings.num_clients} "
+                "were asked for. Leave num-clients at auto; give flwr run "
+                f'--federation-config "num-supernodes={len(devices)}".'
             )
         return {device: partial(_load, files, device, settings) for device, files in devices.items()}
 

@@ -27,7 +27,10 @@ def open_bytes(path: Path, name: str) -> io.BufferedIOBase:
 def line_blocks(
     source: io.BufferedIOBase, name: str, encoding: str, *, is_live: bool = False
 ) -> Iterator[str]:
-    """Yield text in which every line ends with a line feed. A live source yields as soon as a line is whole."""
+    """Yield text in which every line ends with a line feed.
+
+    A live source yields as soon as a line is whole.
+    """
     try:
         "".encode(encoding)
     except LookupError:

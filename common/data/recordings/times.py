@@ -20,7 +20,9 @@ EPOCH_SECONDS = (1e9, 4e9)  # 2001 to 2096
 
 
 class TimeReader:
-    """Gives each row's time in whole microseconds since the first, so that every spelling gives the same windows."""
+    """Gives each row's time in whole microseconds since the first, so that every spelling gives the
+    same windows.
+    """
 
     def __init__(self, table: Table, columns: list[int], settings: Settings) -> None:
         self._table, self._columns = table, columns
@@ -57,7 +59,7 @@ class TimeReader:
 
     def _words(self, frame: pd.DataFrame) -> pd.Series:
         first, *rest = (as_words(frame[column]) for column in self._columns)
-        return first.str.cat(rest, sep=" ") if rest else first
+        return first.str.cat(rest[0], sep=" ") if rest else first
 
     def _respelled(self, words: pd.Series) -> pd.Series:
         order = r"\4-\3-\1" if self._is_day_first else r"\4-\1-\3"
@@ -122,6 +124,7 @@ def _unit(numbers: Array, table: Table, column: int, settings: Settings) -> str:
     if units := told or fitting or [unit for unit in dated if 1e-5 < seconds[unit] < 100]:
         return units[0]
     raise FedsenseError(
-        f"{table.name}, column '{table.names[column]}': steps of {step:g} do not show the unit. Set time-unit to "
+        f"{table.name}, column '{table.names[column]}': steps of {step:g} "
+        "do not show the unit. Set time-unit to "
         "s, ms, us or ns; or, if the column only counts rows, set time-column=none and sample-rate."
     )
