@@ -1,7 +1,7 @@
 """How classes relate to each other, and the two losses built on it (steps 1 to 4).
 
-Each loss returns its gradient too. The arrays are tiny, and autograd would spend more on them than
-on a quarter of the network; the tests hold these gradients to autograd's. Every function sees only
+Each loss returns its gradient too: the arrays are so small that autograd's bookkeeping would cost
+far more than the arithmetic. The tests hold these gradients to autograd's. Every function sees only
 the classes that have a global prototype, and prototypes have unit length.
 """
 

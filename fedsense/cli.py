@@ -1,5 +1,6 @@
 """The `fedsense` command. Each command imports what it needs when it runs, so help is quick."""
 
+import io
 import signal
 import sys
 from importlib.metadata import version
@@ -43,6 +44,8 @@ def main() -> None:
     """Exit with 0 on success, 1 on failure, 2 on wrong usage and 130 when interrupted."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # both unwind, so that children are stopped
         signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # labels may be in any script, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app()
     except (FedsenseError, OSError) as error:

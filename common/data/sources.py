@@ -43,6 +43,8 @@ class BenchmarkSource:
 
     def _load(self, settings: Settings, for_features: bool) -> tuple[Benchmark, str]:
         benchmark: Benchmark = import_module(self.module).load(settings, for_features=for_features)
+        if settings.sample_rate not in (None, benchmark.layout.sample_rate):
+            raise FedsenseError(f"dataset={settings.dataset} is not resampled. Leave sample-rate at auto.")
         data_digest = benchmark.digest
         if for_features and benchmark.layout.kind == "images":
             from common.data.image_features import with_image_features

@@ -7,10 +7,9 @@ from fedsense.fleet.plan import FleetPlan
 
 INSTALL_DIR = "/opt/fedsense"
 OPEN_CONTROL_WARNING = (
-    "Over HTTPS, Flower serves its control API on the devices' port, "
-    "{port}, with no login. Whoever can reach "
-    "that port can run code on the server and on every device. Let only your devices reach it, by a firewall "
-    "or a VPN; or use gRPC, which keeps control on loopback: pip install '.[grpc]'"
+    "Over HTTPS, Flower serves its control API on the devices' port, {port}, with no login. "
+    "Whoever can reach that port can run code on the server and on every device. Let only your devices "
+    "reach it, by a firewall or a VPN; or use gRPC, which keeps control on loopback: pip install '.[grpc]'"
 )
 
 

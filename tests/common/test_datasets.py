@@ -62,7 +62,7 @@ def test_watch_and_its_split_by_subject():
     data = load(watch)
     assert (data.train.x.shape, len(data.test.y), set(data.test.subjects)) == ((2832, 6, 128), 773, {9, 10})
     validation = data.for_validation(seed=0)
-    assert set(validation.test.subjects) < set(data.train.subjects) - set(validation.train.subjects) | {0}
+    assert set(validation.test.subjects) == set(data.train.subjects) - set(validation.train.subjects)
     assert len(simulated_devices(parse_settings({"partition": "subject"}), for_features=False)) == 8
     with pytest.raises(FedsenseError, match="Set num-clients=8 or fewer"):
         simulated_devices(parse_settings({"partition": "subject", "num-clients": 9}), for_features=False)

@@ -103,6 +103,7 @@ def test_a_ray_run_matches_local_and_touches_only_loopback(windows):
         ), found
 
 
+@pytest.mark.slow
 def test_a_failure_on_ray_exits_non_zero_with_its_cause(windows):
     done = cli("run", "--engine", "ray", "strategy=feduhd", "scaling=balanced", "dataset=arrays",
                f"data-dir={make_windows('v.npz', shape='vectors')}", code=1)  # fmt: skip

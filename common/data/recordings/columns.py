@@ -45,7 +45,7 @@ LABEL_NAMES = (
 )
 IGNORED = re.compile(
     r"|unnamed\d*|indexlevel\d+|i|n|no|nr|id|idx|index|seq|counter|(row|sample)(id|index|no|number)?"
-    r"|(device|subject|user|participant)(id)?|notes?|comments?"
+    r"|(device|subject|user|participant)(id)?|notes?|comments?|remarks?"
 )
 LOOKS_LIKE_A_TIME = re.compile(r".*\d:\d\d:\d\d.*")
 

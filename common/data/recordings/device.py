@@ -55,11 +55,21 @@ class Windows:
         return gather_windows(self.signal, self.starts[index], self.window)
 
 
+def _cache_key(files: Sequence[RecordingFile], content: str, settings: Settings) -> object:
+    flat = settings.flat()
+    return content, [(file.name, file.label) for file in files], [flat[name] for name in READING_KEYS]
+
+
 def _cached_signal(
     files: Sequence[RecordingFile], content: str, settings: Settings
 ) -> tuple[SignalIndex, RowFile]:
-    cache, flat = Cache(settings.cache_dir), settings.flat()
-    key = (content, [(file.name, file.label) for file in files], [flat[name] for name in READING_KEYS])
+    cache, at_own_rate = Cache(settings.cache_dir), settings.replace(sample_rate=None)
+    # The roll call reads the files at their own rate, and then usually fixes the run's at that.
+    if settings.sample_rate and cache.path("signal", _cache_key(files, content, at_own_rate)).exists():
+        index, signal = _cached_signal(files, content, at_own_rate)
+        if index.rate == settings.sample_rate:
+            return index, signal
+    key = _cache_key(files, content, settings)
     path = cache.path("signal", key, ".rows")
 
     def parse() -> Entry:
