@@ -187,13 +187,8 @@ def test_a_slow_node_is_named_and_a_late_one_joins():
     with Fleet("ann", "bob", "late") as fleet:
         fleet.start_devices("ann", "bob")
         with running(FEDUHD | {"num-rounds": 3, "num-clients": 2, "round-timeout": 40}):
-            stalled = wait_for(
-                lambda: (
-                    rounds_done("run") == 1
-                    and "Received: train" in fleet.log("bob").split("Sent successfully")[-1]
-                    and fleet.client_apps("bob")
-                )
-            )
+            wait_for(lambda: fleet.log("bob").count("Receiving: train") == 2)
+            stalled = wait_for(lambda: fleet.client_apps("bob"))
             stalled[0].suspend()
             fleet.start_device("late")
             wait_for(lambda: rounds_done("run") == 2)
