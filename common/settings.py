@@ -138,6 +138,7 @@ class Settings(BaseModel):
     dimension: int = Field(default=1000, ge=8, le=limits.MAX_DIMENSION)
     features: Literal["provided", "computed"] = "provided"
     scaling: Literal["none", "centre", "standardise", "balanced"] | None = None
+    anchor: Weight = 0.0
     local_steps: Count = 10
     removal: Literal["off", "last-assignment", "nearest-global"] = "last-assignment"
     neighbours: Count = 16

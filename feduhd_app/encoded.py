@@ -9,7 +9,7 @@ from common.data.device_data import Split, in_blocks
 from common.errors import FedsenseError
 from common.kmeans import row_norms
 from common.method import Task
-from feduhd_app.encoder import Encoder, make_projection, projection_digest
+from feduhd_app.encoder import Encoder, projection_digest, run_projection
 from feduhd_app.hypervectors import Hypervectors
 
 ENCODING_BLOCK_BITS = 2**22
@@ -23,7 +23,12 @@ class EncodedSplit:
         federation, dimension = task.federation, task.settings.dimension
         is_training = split is task.data.train
         self._key = digest(
-            task.data.split_digest, is_training, federation.mean, federation.scale, expected_digest
+            task.data.split_digest,
+            is_training,
+            federation.mean,
+            federation.scale,
+            expected_digest,
+            task.settings.anchor,
         )
         shape = (len(split), -(-dimension // 8))
         packed = task.cache.fetch_rows("hypervectors", self._key, shape, "uint8", self._encode)
@@ -31,12 +36,12 @@ class EncodedSplit:
 
     def _encode(self) -> Iterator[Array]:
         settings, federation = self._task.settings, self._task.federation
-        projection = make_projection(settings.seed, federation.layout.scaled_count, settings.dimension)
+        projection = run_projection(settings, federation)
         if not np.array_equal(projection_digest(projection), self._expected_digest):
             raise FedsenseError(
                 "its random projection differs from the server's. Install the same NumPy on both."
             )
-        encoder = Encoder(projection, federation)
+        encoder = Encoder(projection, federation, settings.anchor)
         for features in in_blocks(self._split.x):
             for block in blocks(len(features), ENCODING_BLOCK_BITS // settings.dimension):
                 yield encoder.encode(features[block])

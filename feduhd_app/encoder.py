@@ -7,6 +7,7 @@ import numpy as np
 from common.arrays import Array, digest
 from common.federation import Federation
 from common.randomness import bit_stream
+from common.settings import Settings
 
 FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
 PROJECTION_LIMIT = 32
@@ -39,16 +40,28 @@ def starting_clusters(seed: int, count: int, dimension: int) -> Array:
     return (2 * bits.astype(np.int8) - 1).reshape(count, dimension)
 
 
-class Encoder:
-    """Encodes feature vectors, identically on every processor and for any batch size."""
+def run_projection(settings: Settings, federation: Federation) -> Array:
+    """Return a run's projection: a row for each feature, and one for the anchor if there is one."""
+    rows = federation.layout.scaled_count + bool(settings.anchor)
+    return make_projection(settings.seed, rows, settings.dimension)
 
-    def __init__(self, projection: Array, federation: Federation) -> None:
+
+class Encoder:
+    """Encodes feature vectors, identically on every processor and for any batch size.
+
+    Signs show only a sample's direction from the mean, so a gentle and a violent form of one
+    movement look alike. The `anchor`, a constant extra feature, turns that distance into an angle.
+    """
+
+    def __init__(self, projection: Array, federation: Federation, anchor: float = 0.0) -> None:
         self._projection = projection.astype(np.float32)
-        self._federation = federation
+        self._federation, self._anchor = federation, anchor
 
     def encode(self, features: Array) -> Array:
         """Return the packed sign bits of (n, features) rows, of shape (n, ceil(dimension / 8))."""
         rows = self._federation.scaled(features)
+        if self._anchor:
+            rows = np.column_stack([rows, np.full(len(rows), self._anchor)])
         # The sign ignores a row's scale. As small enough integers, the product has no rounding.
         totals = np.abs(rows).sum(axis=1, keepdims=True)
         whole = np.trunc(rows * (FLOAT32_EXACT / PROJECTION_LIMIT / np.where(totals > 0, totals, 1)))

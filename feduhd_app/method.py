@@ -14,7 +14,7 @@ from common.settings import Overrides
 from common.specs import ArraySpec, CountSpec, Spec
 from feduhd_app import novelty
 from feduhd_app.client import FedUhdClient
-from feduhd_app.encoder import Encoder, make_projection, projection_digest, starting_clusters
+from feduhd_app.encoder import Encoder, projection_digest, run_projection, starting_clusters
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.naming import name_by_vote, named_accuracy
 from strategies.feduhd import FedUhd
@@ -27,7 +27,7 @@ class FedUhdMethod(Method):
     needs_features = True
     train_metrics = ("similarity",)
     presets: ClassVar[dict[str, Overrides]] = {
-        "paper": {"partition": "balanced-dirichlet", "start-factor": 1},
+        "paper": {"partition": "balanced-dirichlet", "start-factor": 1, "anchor": 0},
         "best": {
             "partition": "balanced-dirichlet",
             "local-steps": 1,
@@ -44,12 +44,12 @@ class FedUhdMethod(Method):
         factor = 1 if settings.num_clusters == "adaptive" else settings.start_factor
         return min(factor * settings.cluster_count, MAX_CLUSTERS)
 
-    def _projection(self) -> Array:
-        return make_projection(self.settings.seed, self.layout.scaled_count, self.settings.dimension)
-
     def initial_arrays(self) -> Arrays:
         clusters = starting_clusters(self.settings.seed, self.output_count, self.settings.dimension)
-        return {"clusters": clusters, "projection-digest": projection_digest(self._projection())}
+        return {
+            "clusters": clusters,
+            "projection-digest": projection_digest(run_projection(self.settings, self.federation)),
+        }
 
     def download_spec(self) -> Spec:
         return {
@@ -110,7 +110,7 @@ class FedUhdMethod(Method):
         arrays = {
             "clusters": released["clusters"][rows].astype(np.int64),
             "limits": released["limits"],
-            "projection": self._projection(),
+            "projection": run_projection(self.settings, self.federation),
         }
         return arrays, name_by_vote(released["votes"][:, rows], self.layout.classes)
 
@@ -134,10 +134,8 @@ class FedUhdMethod(Method):
         return described
 
     def predictor(self, model: Arrays) -> Predictor:
-        extract, encoder = (
-            extractor_for(self.layout, self.settings),
-            Encoder(model["projection"], self.federation),
-        )
+        extract = extractor_for(self.layout, self.settings)
+        encoder = Encoder(model["projection"], self.federation, self.settings.anchor)
 
         def predict(samples: Array) -> tuple[Array, Array]:
             features = extract(samples)

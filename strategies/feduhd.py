@@ -43,13 +43,16 @@ class FedUhd(BroadcastStrategy):
     def aggregate(self, server_round: int, current: Arrays, uploads: Sequence[Upload]) -> Arrays:
         previous = current["clusters"]
         clusters, sizes = aggregate_clusters(uploads, previous)
-        stability = row_cosines(clusters, previous) @ sizes / max(sizes.sum(), 1)
+        stability = row_cosines(self._for_the_wire(clusters), previous) @ sizes / max(sizes.sum(), 1)
         if server_round >= min(SETTLING_ROUNDS, self.settings.num_rounds):
             clusters = self._rearranged(clusters, sizes, uploads, server_round)
-        whole = np.rint(clusters).astype(np.int64)  # only a noisy link leaves fractions
-        clusters = coarsen(whole, self.settings.wire_bits)[0]
+        clusters = self._for_the_wire(clusters)
         self._measures = {"stability": float(stability), "cluster_count": int(clusters.any(axis=1).sum())}
         return current | {"clusters": clusters}
+
+    def _for_the_wire(self, clusters: Array) -> Array:
+        whole = np.rint(clusters).astype(np.int64)  # only a noisy link leaves fractions
+        return coarsen(whole, self.settings.wire_bits)[0]
 
     def measure(self, uploads: Sequence[Upload]) -> dict[str, float]:
         return super().measure(uploads) | self._measures

@@ -17,7 +17,8 @@ STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff;
   max-width: 1000px; margin: 2em auto; padding: 0 1em; }
 h1 { font-size: 1.6em; margin-bottom: .2em; } h2 { font-size: 1.15em; margin: 1.8em 0 .3em; }
-p { color: #4b5563; margin: .2em 0 .7em; } img { max-width: 100%; }
+p { color: #4b5563; margin: .2em 0 .7em; } img { max-width: 100%; margin-top: 1em; }
+.figures td { white-space: nowrap; }
 .scroll { overflow: auto; max-height: 42em; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25em .7em; border-bottom: 1px solid #e5e7eb; text-align: right; }
@@ -60,7 +61,7 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], *, words: 
     template = Markup(
         '<div class="scroll"><table class="{}"><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>'
     )
-    return template.format("words" if words else "", head, body)
+    return template.format("words" if words else "figures", head, body)
 
 
 @contextmanager

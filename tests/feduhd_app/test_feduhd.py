@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays, integer_dtypes
 
 import fedsense
 from common import bitplanes
+from common.arrays import unit_rows
 from common.federation import Federation, Layout
 from common.kmeans import row_norms
 from common.payloads import Upload
@@ -59,6 +60,15 @@ def test_encoding_preserves_similarity(angle):
     pair = np.array([[5, 0], [np.cos(angle), np.sin(angle)]]) @ plane
     first, second = Hypervectors(encoder(make_projection(0, 20, 10_000)).encode(pair), 10_000).signs()
     assert np.mean(first * second) == pytest.approx(1 - 2 * angle / np.pi, abs=0.03)
+
+
+def test_the_anchor_lets_the_encoding_see_distance():
+    near_and_far = np.outer([1, 1000], unit_rows(np.random.default_rng(0).normal(size=20)))
+    federation = Federation(Layout(shape=(20,)), np.zeros(20), np.ones(20))
+    bits = Encoder(make_projection(0, 21, 10_000), federation, anchor=3**0.5).encode(near_and_far)
+    assert Hypervectors(bits, 10_000).signs().prod(axis=0).mean() == pytest.approx(
+        1 / 3, abs=0.03
+    )  # 60 degrees
 
 
 def test_the_projection_is_pinned_and_a_device_with_another_refuses():

@@ -187,13 +187,18 @@ def test_a_slow_node_is_named_and_a_late_one_joins():
     with Fleet("ann", "bob", "late") as fleet:
         fleet.start_devices("ann", "bob")
         with running(FEDUHD | {"num-rounds": 3, "num-clients": 2, "round-timeout": 40}):
-            wait_for(lambda: fleet.log("bob").count("Receiving: train") == 2)
-            stalled = wait_for(lambda: fleet.client_apps("bob"))
-            stalled[0].suspend()
+            wait_for(lambda: rounds_done("run") == 1)
+            # Like a stalled disk: reading the stored state blocks until we write to the pipe.
+            (state,) = fleet.device_folder("bob").rglob("round-1.safetensors")
+            state.rename("stored")
+            os.mkfifo(state)
             fleet.start_device("late")
             wait_for(lambda: rounds_done("run") == 2)
-            stalled[0].resume()
-    assert list(history("run")[1]["absent"]) == ["bob"] and "Device late joined" in said()
+            state.rename("pipe")
+            shutil.copy("stored", state)
+            Path("pipe").write_bytes(state.read_bytes())
+    assert history("run")[1]["absent"] == {"bob": "no reply within the time-out of 40 s"}
+    assert "Device late joined" in said()
     assert history("run")[2]["devices"] == 3
 
 
