@@ -51,7 +51,7 @@ def make_windows(path, train=120, classes=4, shape="windows"):
             )
         arrays |= {f"x_{side}": x, f"y_{side}": labels}
     np.savez(path, **arrays, class_names=[f"class {name}" for name in "abcdefgh"[:classes]])
-    return path
+    return Path(path)
 
 
 def write_recordings(folder, devices=("ann", "bob", "cy")):

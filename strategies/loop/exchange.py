@@ -17,6 +17,7 @@ def exchange(
     grid: Grid, message_type: str, contents: Mapping[int, RecordDict], timeout: float
 ) -> dict[int, Message | Refusal]:
     """Return each node's reply, or why there is none, in the order of `contents`."""
+    started = time.monotonic()
     # With a TTL, a slow node skips the messages that we have stopped waiting for.
     messages = [Message(content, node, message_type, ttl=timeout) for node, content in contents.items()]
     pushed = list(grid.push_messages(messages)) if messages else []
@@ -30,12 +31,14 @@ def exchange(
     outcomes: dict[int, Message | Refusal] = dict.fromkeys(contents, Refusal("it could not be reached"))
     late = Refusal(f"no reply within the time-out of {timeout:g} s")
     outcomes |= dict.fromkeys(waiting.values(), late)
-    started = time.monotonic()
     while waiting and (polled := time.monotonic()) < started + timeout:
         for reply in grid.pull_messages(list(waiting)):
             node = waiting.pop(reply.metadata.reply_to_message_id, None)
-            if node is not None:
-                outcomes[node] = Refusal.from_error(reply.error) if reply.has_error() else reply
+            if node is not None and not reply.has_error():
+                outcomes[node] = reply
+            # After the deadline, an error is only the SuperLink saying that the message has expired.
+            elif node is not None and time.monotonic() < started + timeout:
+                outcomes[node] = Refusal.from_error(reply.error)
         if waiting:
             pause = min(FIRST_POLL_SECONDS + (polled - started) / 20, LONGEST_POLL_SECONDS)
             time.sleep(max(polled + pause - time.monotonic(), 0))

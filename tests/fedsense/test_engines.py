@@ -7,6 +7,8 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -28,6 +30,13 @@ from tests.helpers import (
 )
 
 pytestmark = pytest.mark.processes
+
+
+@pytest.fixture
+def scratch():
+    """A folder with a short path, as Ray's sockets need."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        yield Path(name)
 
 
 def assignments(settings):
@@ -110,12 +119,10 @@ def test_a_failure_on_ray_exits_non_zero_with_its_cause(windows):
     assert done.stderr.startswith("Error: scaling=balanced applies only")
 
 
-def test_bare_flwr_run_in_the_checkout(windows, tmp_path):
+def test_bare_flwr_run_in_the_checkout(windows, tmp_path, scratch):
     shutil.copytree(
         ROOT, "checkout", ignore=shutil.ignore_patterns(".venv*", ".git", "runs", "results", ".*_cache")
     )
-    scratch = Path(f"/tmp/fedsense-test-{os.getpid()}")  # short, for Ray's sockets
-    scratch.mkdir()
     environment = ray_environment(scratch) | {"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_ports(1)[0])}
     config = (
         f"strategy='feduhd' dataset='arrays' data-dir='{windows['data-dir']}' "
@@ -126,7 +133,6 @@ def test_bare_flwr_run_in_the_checkout(windows, tmp_path):
         ["flwr", "run", ".", "--stream", "--run-config", config], environment, tmp_path / "checkout"
     ) as process:
         output = process.stdout.read().decode()
-    shutil.rmtree(scratch)
     assert "Finished 3 rounds" in output, output
     assert_same_model(
         "run", train(windows, strategy="feduhd", num_clients=2, dimension=1000, num_clusters=12)
@@ -134,9 +140,7 @@ def test_bare_flwr_run_in_the_checkout(windows, tmp_path):
 
 
 @pytest.fixture
-def ray_cluster(monkeypatch):
-    scratch = Path(f"/tmp/fedsense-test-{os.getpid()}")
-    scratch.mkdir()
+def ray_cluster(monkeypatch, scratch):
     (port,) = free_ports(1)
     environment = ray_environment(scratch)
     del environment["RAY_ADDRESS"]
@@ -154,7 +158,6 @@ def ray_cluster(monkeypatch):
         monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
         monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         yield scratch
-    shutil.rmtree(scratch)
 
 
 def test_a_run_and_a_study_on_an_existing_cluster(windows, ray_cluster):
@@ -171,16 +174,43 @@ def test_a_run_and_a_study_on_an_existing_cluster(windows, ray_cluster):
     )
 
 
+EVERY_METHOD_ON_RAY = """
+import json, sys
+from flwr.serverapp import ServerApp
+from flwr.simulation import run_simulation
+from fedsense.client_app import app as client_app
+from fedsense.methods import METHODS
+from fedsense.resolve import resolve_settings
+from fedsense.serve import serve
+
+server_app = ServerApp()
+
+@server_app.main()
+def main(grid, context):
+    for strategy in set(METHODS) - {"central"}:  # that is FedAvg on one node
+        for more in (json.loads(sys.argv[1]), {"resume": True, "num-rounds": 3}):
+            settings = resolve_settings({"strategy": strategy, "output-dir": f"ray/{strategy}", **more})
+            serve(grid, settings, lambda _: None, report=False)
+
+run_simulation(server_app, client_app, 3, backend_config={"client_resources": {"num_cpus": 1, "num_gpus": 0}})
+"""
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("strategy", METHODS)
-def test_every_method_gives_the_same_result_on_ray(strategy):
+def test_every_method_runs_and_resumes_on_ray_as_it_does_locally(scratch):
+    """One simulation serves all methods, since starting Ray takes far longer than these runs."""
+    path = make_windows("x.npz", train=4).absolute()
     settings = {
-        "strategy": strategy,
         "dataset": "arrays",
-        "data-dir": make_windows("x.npz", train=6),
-        "num-clients": 4,
+        "data-dir": str(path),
+        "num-clients": 3,
+        "num-rounds": 2,
+        "preset": "paper",
     }
-    cli("run", "--engine", "ray", "num-rounds=3", "output-dir=run", *assignments(settings))
-    local = train(settings)
-    assert_same_model("run", local)
-    assert json.loads(Path("run/summary.json").read_text())["confusion"] == local["confusion"]
+    command = [sys.executable, "-c", EVERY_METHOD_ON_RAY, json.dumps(settings)]
+    with guarded(command, ray_environment(scratch), Path.cwd(), Path("log")) as process:
+        assert process.wait() == 0, Path("log").read_text()
+    for strategy in set(METHODS) - {"central"}:
+        local = train(settings, strategy=strategy, num_rounds=3)
+        assert_same_model(f"ray/{strategy}", local)
+        assert json.loads(Path(f"ray/{strategy}/summary.json").read_text())["confusion"] == local["confusion"]
