@@ -50,7 +50,7 @@ def test_installed_outside_the_checkout(source):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    requirement = f"fedsense[simulation] @ git+{ROOT.as_uri()}"
+    requirement = f"fedsense[simulation] @ git+file://localhost{ROOT}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT)
         requirement = f"{next(Path('dist').glob('*.whl'))}[simulation]"

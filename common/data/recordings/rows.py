@@ -143,7 +143,7 @@ class RowReader:
         values = as_numbers(self.table, frame, column)
         for at in np.flatnonzero(np.abs(values) > limits.MAX_VALUE)[:1]:
             problem = f"{values[at]:g} is beyond the limit of {limits.MAX_VALUE:g}."
-            raise cell_error(self.table, frame.index[at], column, problem)
+            raise cell_error(self.table, frame.index[int(at)], column, problem)
         return values.astype(np.float32)
 
     def _labels(self, frame: pd.DataFrame, book: LabelBook | None, default: int) -> Array:
