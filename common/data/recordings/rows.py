@@ -156,8 +156,6 @@ class RowReader:
             try:
                 numbers.append(book.number(spelling))
             except FedsenseError as error:
-                raise cell_error(
-                    self.table, frame.index[codes == code][0], column, str(error)
-                ) from None
+                raise cell_error(self.table, frame.index[codes == code][0], column, str(error)) from None
         labels = np.array([*numbers, UNLABELLED])[codes]
         return np.where(labels == UNLABELLED, default, labels)
