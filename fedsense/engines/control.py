@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,15 @@ ANSWER_SECONDS = 60
 def flower_config_path() -> Path:
     """Return the file in which Flower keeps its connections."""
     return Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr") / "config.toml"
+
+
+def known_connections(config_path: Path) -> dict[str, Any]:
+    """Return the [superlink] table of a Flower config; nothing if the file does not exist."""
+    try:
+        config = tomllib.loads(config_path.read_text()) if config_path.exists() else {}
+    except tomllib.TOMLDecodeError as error:
+        raise FedsenseError(f"{config_path} is not valid TOML: {error}") from None
+    return dict(config.get("superlink", {}))
 
 
 class Control:

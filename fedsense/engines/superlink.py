@@ -1,13 +1,12 @@
 """Running on a real fleet, through a SuperLink that Flower's config names."""
 
 import tempfile
-import tomllib
 from pathlib import Path
 
 from common.errors import FedsenseError, did_you_mean
 from common.settings import Overrides, given, parse_settings
 from common.store.run_folder import RunFolder, Summary
-from fedsense.engines.control import Control, flower_config_path
+from fedsense.engines.control import Control, flower_config_path, known_connections
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.engines.processes import flower_environment
 from fedsense.methods import method_row
@@ -20,10 +19,7 @@ STOP_SECONDS = 15
 
 def _check_connection(name: str) -> None:
     path = flower_config_path()
-    try:
-        known = tomllib.loads(path.read_text()).get("superlink", {}) if path.exists() else {}
-    except tomllib.TOMLDecodeError as error:
-        raise FedsenseError(f"{path} is not valid TOML: {error}") from None
+    known = known_connections(path)
     if not isinstance(known.get(name), dict):
         raise FedsenseError(
             f"{path} has no SuperLink '{name}'.{did_you_mean(name, known)} "

@@ -1,14 +1,13 @@
 """Making a running SuperLink accept the devices' keys, and giving it a name in Flower's config."""
 
 import tempfile
-import tomllib
 from pathlib import Path
 
 import tomli_w
 
 from common.errors import FedsenseError
 from common.store.atomic import write_atomically
-from fedsense.engines.control import Control, flower_config_path
+from fedsense.engines.control import Control, flower_config_path, known_connections
 from fedsense.engines.processes import await_port, flower_environment
 from fedsense.fleet.folder import connection
 from fedsense.fleet.plan import FleetPlan
@@ -32,10 +31,7 @@ def add_connection(server_folder: Path, config_path: Path | None = None) -> Path
     plan, path = FleetPlan.load(server_folder), config_path or flower_config_path()
     entry = connection(plan, server_folder)
     text = path.read_text() if path.exists() else ""
-    try:
-        known = tomllib.loads(text).get("superlink", {}).get(plan.name)
-    except tomllib.TOMLDecodeError as error:
-        raise FedsenseError(f"{path} is not valid TOML: {error}") from None
+    known = known_connections(path).get(plan.name)
     if known is None:
         # A new file also gets the local connection that Flower would have written into it.
         start = text or tomli_w.dumps({"superlink": {"default": "local", "local": {"address": ":local:"}}})
