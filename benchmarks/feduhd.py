@@ -19,66 +19,77 @@ from common.store.device_state import DeviceState
 from fedsense.resolve import with_defaults
 from feduhd_app.encoded import EncodedSplit
 from feduhd_app.method import FedUhdMethod
+from strategies.loop.events import Event
 
 LARGE = {"strategy": "feduhd", "dimension": 10_000, "num-clusters": 64}
 
 
-def features(count: int) -> Array:
-    """Return 512 features of overlapping groups, which keep k-means busy for its 10 steps."""
+def features(count: int, spread: int = 20) -> Array:
+    """Return 512 features that vary without gaps in `spread` directions."""
     rng = np.random.default_rng(0)
-    return (rng.normal(size=(count, 20)) @ rng.normal(size=(20, 512)) + rng.normal(size=(count, 512))).astype(
-        "f"
-    )
+    latent = rng.normal(size=(count, spread)) @ rng.normal(size=(spread, 512))
+    return (latent + rng.normal(size=(count, 512))).astype("f")
 
 
 def client_round() -> Iterator[str]:
+    """The fewer directions the data varies in, the more steps k-means takes to settle."""
+    for spread in (3, 20):
+        with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+            yield _client_round(features(500, spread), Path(scratch))
+
+
+def _client_round(samples: Array, scratch: Path) -> str:
     from sklearn.cluster import KMeans
 
-    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
-        settings, layout = with_defaults(LARGE | {"preset": "paper", "removal": "off"}), Layout(shape=(512,))
-        federation = Federation(layout, np.zeros(512, "f"), np.ones(512, "f"))
-        split = Split(features(500), np.full(500, -1))
-        state = DeviceState(Path(scratch, "state"), "run", "0", 0)
-        task = Task(
-            settings,
-            federation,
-            DeviceData("0", layout, split, split, "", ""),
-            1,
-            state,
-            Cache(Path(scratch)),
-        )
-        method = FedUhdMethod(settings, federation)
-        start, digest = method.initial_arrays().values()
-        signs = EncodedSplit(task, split, digest).samples.signs().astype("f")
-        reference = KMeans(64, init=start.astype("f"), n_init=1, max_iter=10, tol=0)
-        ours, theirs = cpu_milliseconds(
-            [lambda: method.client(task).fit([start, digest], {}), lambda: reference.fit(signs)]
-        )
-    yield (
+    settings, layout = with_defaults(LARGE | {"preset": "paper", "removal": "off"}), Layout(shape=(512,))
+    federation = Federation(layout, np.zeros(512, "f"), np.ones(512, "f"))
+    split = Split(samples, np.full(len(samples), -1))
+    data, state = DeviceData("0", layout, split, split, "", ""), DeviceState(scratch, "run", "0", 0)
+    task, method = (
+        Task(settings, federation, data, 1, state, Cache(scratch)),
+        FedUhdMethod(settings, federation),
+    )
+    start, digest = method.initial_arrays().values()
+    signs = EncodedSplit(task, split, digest).samples.signs().astype("f")
+    reference = KMeans(64, init=start.astype("f"), n_init=1, max_iter=10, tol=0)
+    # After round 1, `paper` sends wide integers, which are slower to multiply. Cosine ignores the factor.
+    wide = 100 * start.astype(np.int16)
+    ours, theirs = cpu_milliseconds(
+        [lambda: method.client(task).fit([wide, digest], {}), lambda: reference.fit(signs)]
+    )
+    return (
         f"ours {ours:.1f} ms, scikit-learn {theirs:.1f} ms ({reference.n_iter_} steps): "
         f"{theirs / ours:.1f} times as fast"
     )
 
 
+def _rounds_beside_products(settings: dict[str, object]) -> tuple[list[float], list[float]]:
+    """Return the seconds of each round, and of all devices' matrix products timed just after it."""
+    samples, clusters = np.ones((500, 10_000), "f"), np.ones((64, 10_000), "f")
+    products = []
+
+    def after(event: Event) -> None:
+        if event["event"] == "round":
+            products.append(100 * cpu_milliseconds([lambda: samples @ clusters.T], 50)[0] / 1000)
+
+    return round_seconds(settings, after), products
+
+
 def large_federation() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(Path(scratch, "x.npz"), x_train=features(50_000))
-        settings = LARGE | {
-            "dataset": "arrays",
-            "data-dir": scratch,
-            "num-clients": 100,
-            "partition": "iid",
+        settings = LARGE | {"dataset": "arrays", "data-dir": scratch, "num-clients": 100, "partition": "iid"}
+        settings |= {
+            "num-rounds": 10,
             "workers": 1,
+            "cache-dir": f"{scratch}/c",
+            "output-dir": f"{scratch}/r",
         }
-        settings |= {"num-rounds": 7, "cache-dir": f"{scratch}/cache", "output-dir": f"{scratch}/run"}
-        seconds, _, megabytes = in_new_process(round_seconds, settings)
-    samples, clusters = np.ones((500, 10_000), "f"), np.ones((64, 10_000), "f")
-    with threadpool_limits(1):
-        product = 100 * cpu_milliseconds([lambda: samples @ clusters.T], 50)[0] / 1000
-    settled = statistics.median(seconds[3:])
+        (rounds, products), _, megabytes = in_new_process(_rounds_beside_products, settings)
+    settled, product = statistics.median(rounds[2:]), statistics.median(products[2:])
     yield (
-        f"{megabytes:.0f} MB; a round {settled:.2f} s, its matrix product "
-        f"{product:.2f} s: {settled / product:.1f} times"
+        f"{megabytes:.0f} MB; a round {settled:.2f} s, its matrix product {product:.2f} s: "
+        f"{settled / product:.1f} times; the first two rounds take {sum(rounds[:2]):.0f} s"
     )
 
 

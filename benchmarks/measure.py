@@ -12,6 +12,7 @@ from typing import Any
 from common.store.run_folder import RunFolder
 from fedsense.engines.local import run_local
 from fedsense.resolve import resolve_settings
+from strategies.loop.events import Listener
 
 
 def cpu_milliseconds(works: list[Callable[[], object]], repeats: int = 15) -> list[float]:
@@ -43,8 +44,8 @@ def in_new_process(work: Callable[..., Any], *arguments: object) -> tuple[Any, f
         return pool.submit(_measured, work, *arguments).result()
 
 
-def round_seconds(settings: dict[str, object]) -> list[float]:
+def round_seconds(settings: dict[str, object], listener: Listener = lambda _: None) -> list[float]:
     """Run on the local engine, and return the seconds of each round that had no evaluation."""
-    summary = run_local(resolve_settings({"evaluate-every": 10**6, **settings}), lambda _: None, report=False)
+    summary = run_local(resolve_settings({"evaluate-every": 10**6, **settings}), listener, report=False)
     records = RunFolder(Path(summary["output_dir"])).read_metrics()
     return [record["seconds"] for record in records if "evaluation" not in record]

@@ -11,6 +11,18 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
+FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
+
+
+def exact_float(largest: float) -> type[np.floating]:
+    """Return the fastest type in which sums of integers up to `largest` have no rounding."""
+    return np.float32 if largest <= FLOAT32_EXACT else np.float64
+
+
+def peak(integers: Array) -> int:
+    """Return the largest absolute value; 0 if there is none."""
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
 
 def unit_rows(vectors: Array) -> Array:
     """Scale each row to length 1. A zero row stays zero."""

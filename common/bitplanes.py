@@ -21,8 +21,7 @@ def pack(table: Array) -> bytes:
     # The subtraction may wrap in a narrow type, and wraps back when read as unsigned.
     offsets = (table[rows] - lows[rows, None].astype(table.dtype)).astype(kind)
     planes = [
-        np.packbits((offsets[widths[rows] > bit] & (1 << bit)).astype(bool), axis=1)
-        for bit in range(widths.max())
+        np.packbits(offsets & (1 << bit) != 0, axis=1)[widths[rows] > bit] for bit in range(widths.max())
     ]
     return b"".join(part.tobytes() for part in (lows, widths, *planes))
 
@@ -41,12 +40,14 @@ def unpack(data: bytes, shape: tuple[int, int]) -> Array:
     planes = np.frombuffer(data, np.uint8, offset=HEADER_BYTES_PER_ROW * count).reshape(
         int(widths.sum()), -(-length // 8)
     )
-    table = np.zeros(shape, np.min_scalar_type(-largest - 1))
-    for bit in range(widths.max()):
-        rows = np.flatnonzero(widths > bit)
-        table[rows] += np.unpackbits(planes[: len(rows)], axis=1, count=length).view(
-            np.int8
-        ) * table.dtype.type(1 << bit)
-        planes = planes[len(rows) :]
-    table += lows[:, None].astype(table.dtype)
+    kind, rows = np.min_scalar_type(-largest - 1), np.flatnonzero(widths | (lows != 0))
+    values = np.zeros((len(rows), length), kind)
+    for bit in reversed(range(widths.max())):
+        plane, is_wide = np.zeros((len(rows), planes.shape[1]), np.uint8), widths[rows] > bit
+        planes, plane[is_wide] = np.split(planes, [-is_wide.sum()])
+        values += values
+        values += np.unpackbits(plane, axis=1, count=length).view(np.int8)
+    values += lows[rows, None].astype(kind)
+    table = np.zeros(shape, kind)
+    table[rows] = values
     return table

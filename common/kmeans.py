@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from common.arrays import Array, unit_rows
+from common.arrays import Array, exact_float, peak, unit_rows
 
 MAX_STEPS = 50
 
 
 def row_norms(vectors: Array) -> Array:
     """Return each row's length. For integer rows the sum of squares is exact."""
+    if vectors.dtype.kind == "i":
+        exact = vectors.astype(exact_float(vectors.shape[1] * peak(vectors) ** 2))
+        return np.asarray(np.sqrt(np.vecdot(exact, exact), dtype=np.float64))
     return np.asarray(np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)))
 
 
@@ -17,7 +20,9 @@ def projections(dots: Array, norms: Array) -> Array:
 
     Dividing last keeps exact ties exact, and `argmax` then gives them to the lowest index.
     """
-    return np.asarray(np.divide(dots, norms, out=np.full(dots.shape, -np.inf), where=norms > 0))
+    scaled = dots / np.where(norms > 0, norms, 1).astype(np.float64)
+    scaled[:, norms <= 0] = -np.inf
+    return np.asarray(scaled)
 
 
 def nearest(dots: Array, norms: Array) -> Array:

@@ -9,6 +9,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 import safetensors.numpy
@@ -36,6 +37,9 @@ REFUSAL_CODE = 1000  # clear of Flower's own error codes
 
 Metrics = dict[str, float]
 
+# The round loop and then the strategy read each reply, and simulated devices all read one request.
+_UNPACKED: WeakValueDictionary[tuple[bytes, int, int], Array] = WeakValueDictionary()
+
 
 def _wrap(array: Array) -> FlowerArray:
     if array.dtype.kind == "i" and array.ndim == 2 and array.shape[1] >= MIN_PACKED_ROW and len(array):
@@ -44,10 +48,15 @@ def _wrap(array: Array) -> FlowerArray:
 
 
 def _unwrap(array: FlowerArray) -> Array:
-    if array.stype == BITPLANES:
-        rows, length = array.shape
-        return bitplanes.unpack(array.data, (rows, length))
-    return array.numpy()
+    if array.stype != BITPLANES:
+        return array.numpy()
+    rows, length = array.shape
+    key = array.data, rows, length
+    if (table := _UNPACKED.get(key)) is None:
+        table = bitplanes.unpack(array.data, (rows, length))
+        table.flags.writeable = False
+        _UNPACKED[key] = table
+    return table
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
@@ -69,8 +78,8 @@ def read_arrays(content: RecordDict, spec: Spec) -> Arrays:
     for name, array in record.items():
         if len(array.data) > spec[name].max_bytes:
             raise BadPayloadError(f"'{name}' is too large for shape {spec[name].shape}")
-        if array.stype == BITPLANES and tuple(array.shape) != spec[name].shape:
-            raise BadPayloadError(f"'{name}' has shape {tuple(array.shape)}, not {spec[name].shape}")
+        if array.stype == BITPLANES:
+            spec[name].check_shape(name, tuple(array.shape))
     try:
         arrays = from_record(record)
     except (ValueError, TypeError, EOFError, MemoryError):

@@ -139,6 +139,7 @@ class Settings(BaseModel):
     features: Literal["provided", "computed"] = "provided"
     scaling: Literal["none", "centre", "standardise", "balanced"] | None = None
     anchor: Weight = 0.0
+    device_prior: Weight | None = None
     local_steps: Count = 10
     removal: Literal["off", "last-assignment", "nearest-global"] = "last-assignment"
     neighbours: Count = 16

@@ -21,6 +21,7 @@ class ArraySpec:
 
     An integer array may arrive in any signed width. The default range keeps sums over many
     devices far from overflow. `is_model` marks what the simulated noisy link damages.
+    With `may_end_early`, the sender may leave off last rows that hold only zeros.
     """
 
     shape: tuple[int, ...]
@@ -28,16 +29,22 @@ class ArraySpec:
     low: float = -1e9
     high: float = 1e9
     is_model: bool = False
+    may_end_early: bool = False
 
     @property
     def max_bytes(self) -> int:
         """An upper bound on the serialised size, header included."""
         return 8 * math.prod(self.shape) + 1024
 
+    def check_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        """Raise `BadPayloadError` unless `shape` fits."""
+        is_shorter = self.may_end_early and (0,) < shape[:1] < self.shape[:1] and shape[1:] == self.shape[1:]
+        if shape != self.shape and not is_shorter:
+            raise BadPayloadError(f"'{name}' has shape {shape}, not {self.shape}")
+
     def check(self, name: str, array: Array) -> None:
         """Raise `BadPayloadError` unless `array` fits."""
-        if array.shape != self.shape:
-            raise BadPayloadError(f"'{name}' has shape {array.shape}, not {self.shape}")
+        self.check_shape(name, array.shape)
         if not (array.dtype.kind == "i" if self.dtype == "int" else array.dtype == self.dtype):
             raise BadPayloadError(f"'{name}' has type {array.dtype}, not {self.dtype}")
         if array.size:

@@ -1,19 +1,23 @@
 """FedUHD's NumPyClient."""
 
+from functools import partial
+
 import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from common.arrays import Array, cross_count
-from common.kmeans import nearest, projections, row_norms
+from common.kmeans import nearest, projections
 from common.method import Task
 from common.payloads import as_scalar, from_scalar
 from common.privacy import withhold_small
 from common.quantisation import coarsen
 from feduhd_app import novelty
+from feduhd_app.device_prior import nearest_under_prior
 from feduhd_app.encoded import EncodedSplit
 from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans, prefers_gram
 from feduhd_app.removal import surviving_clusters
+from strategies.feduhd import SETTLING_ROUNDS
 
 Config = dict[str, Scalar]
 
@@ -30,22 +34,28 @@ class FedUhdClient(NumPyClient):
         clusters, projection_digest = parameters
         encoded = EncodedSplit(self.task, self.task.data.train, projection_digest)
         samples, count = encoded.samples, len(clusters)
-        ids, similarity = self._cluster(encoded, clusters)
+        dots, norms = samples.products(clusters)
+        in_use = int(np.flatnonzero(norms).max(initial=0)) + 1  # the rest is only room to grow
+        dots, norms = dots[:, :in_use], norms[:in_use]
+        similarity = float(projections(dots, norms).max(axis=1).mean() / np.sqrt(samples.dimension))
+        ids = self._cluster(encoded, dots, norms)
         if self.settings.removal == "last-assignment":
             self.task.state.save(self.task.server_round, {"ids": ids.astype(np.int16)})
         sizes = withhold_small(np.bincount(ids, minlength=count), self.settings.min_count)
-        sums = samples.sums(ids, count)
-        sums[sizes == 0] = 0
-        return [*coarsen(sums, self.settings.wire_bits), sizes], len(samples), {"similarity": similarity}
+        held = np.flatnonzero(sizes)
+        held_levels, held_steps = coarsen(samples.sums(ids, held), self.settings.wire_bits)
+        levels, steps = np.zeros_like(clusters[:in_use], held_levels.dtype), np.ones(count, np.int64)
+        levels[held], steps[held] = held_levels, held_steps
+        return [levels, steps, sizes], len(samples), {"similarity": similarity}
 
-    def _cluster(self, encoded: EncodedSplit, clusters: Array) -> tuple[Array, float]:
-        """Return the samples' ids after the local steps, and their mean cosine with the global clusters."""
-        samples, count, steps = encoded.samples, len(clusters), self.settings.local_steps
-        dots, norms = samples.dots(clusters), row_norms(clusters)
-        similarity = projections(dots, norms).max(axis=1).mean() / np.sqrt(samples.dimension)
+    def _cluster(self, encoded: EncodedSplit, dots: Array, norms: Array) -> Array:
+        """Return the samples' ids after the local steps, given their products with the global clusters."""
+        samples, count, steps = encoded.samples, len(norms), self.settings.local_steps
         use_gram = steps > 1 and prefers_gram(samples)
         update = gram_update(encoded.gram(), count) if use_gram else direct_update(samples, count)
-        return local_kmeans(dots, norms * self._survivors(dots, norms), steps, update), float(similarity)
+        prior = self.settings.device_prior if self.task.server_round > SETTLING_ROUNDS else 0
+        assign = partial(nearest_under_prior, weight=prior) if prior else nearest
+        return local_kmeans(dots, norms * self._survivors(dots, norms), steps, update, assign)
 
     def _survivors(self, dots: Array, norms: Array) -> Array:
         settings = self.settings

@@ -4,12 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from common.arrays import Array, digest
+from common.arrays import FLOAT32_EXACT, Array, digest
 from common.federation import Federation
 from common.randomness import bit_stream
 from common.settings import Settings
 
-FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
 PROJECTION_LIMIT = 32
 
 

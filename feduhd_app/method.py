@@ -7,10 +7,11 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.data.features import extractor_for
+from common.federation import Federation
 from common.kmeans import row_norms
 from common.limits import MAX_CLUSTERS
 from common.method import UNKNOWN, Method, Predictor, Task
-from common.settings import Overrides
+from common.settings import Overrides, Settings
 from common.specs import ArraySpec, CountSpec, Spec
 from feduhd_app import novelty
 from feduhd_app.client import FedUhdClient
@@ -18,6 +19,9 @@ from feduhd_app.encoder import Encoder, projection_digest, run_projection, start
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.naming import name_by_vote, named_accuracy
 from strategies.feduhd import FedUhd
+
+SKEWED_UP_TO_ALPHA = 0.3
+SKEWED_PRIOR = 4.0
 
 
 class FedUhdMethod(Method):
@@ -27,7 +31,7 @@ class FedUhdMethod(Method):
     needs_features = True
     train_metrics = ("similarity",)
     presets: ClassVar[dict[str, Overrides]] = {
-        "paper": {"partition": "balanced-dirichlet", "start-factor": 1, "anchor": 0},
+        "paper": {"partition": "balanced-dirichlet", "start-factor": 1, "anchor": 0, "device-prior": 0},
         "best": {
             "partition": "balanced-dirichlet",
             "local-steps": 1,
@@ -36,6 +40,12 @@ class FedUhdMethod(Method):
             "wire-bits": 3,
         },
     }
+
+    def __init__(self, settings: Settings, federation: Federation) -> None:
+        if settings.device_prior is None:
+            is_skewed = settings.partition.endswith("dirichlet") and settings.alpha <= SKEWED_UP_TO_ALPHA
+            settings = settings.replace(device_prior=SKEWED_PRIOR if is_skewed else 0.0)
+        super().__init__(settings, federation)
 
     @property
     def output_count(self) -> int:
@@ -58,10 +68,9 @@ class FedUhdMethod(Method):
         }
 
     def upload_spec(self, count: int) -> Spec:
+        shape = (self.output_count, self.settings.dimension)
         return {
-            "sums": ArraySpec(
-                (self.output_count, self.settings.dimension), "int", -count, count, is_model=True
-            ),
+            "sums": ArraySpec(shape, "int", -count, count, is_model=True, may_end_early=True),
             "steps": ArraySpec((self.output_count,), "int", 1, count),
             "sizes": CountSpec((self.output_count,), high=count),
         }

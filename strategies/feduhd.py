@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from common.arrays import Array, Arrays
+from common.arrays import Array, Arrays, exact_float
 from common.kmeans import row_cosines
 from common.payloads import Upload
 from common.quantisation import coarsen
@@ -14,12 +14,15 @@ from strategies.cluster_moves import cluster_price, merge_cheapest, split_into
 
 # A split must gain this many times what a merge may lose, so that the two do not undo each other.
 SPLIT_MARGIN = 1.5
-SETTLING_ROUNDS = 2  # before the first merge
+SETTLING_ROUNDS = 2  # before the first merge, and before devices apply their priors
 
 
-def local_sums(upload: Upload, rows: Array) -> Array:
-    """Return some of a device's cluster sums."""
-    return np.asarray(upload.arrays["sums"][rows] * upload.arrays["steps"][rows, None].astype(np.float32))
+def local_sum(upload: Upload, row: int) -> Array:
+    """Return one of a device's cluster sums."""
+    levels, steps = upload.arrays["sums"], upload.arrays["steps"]
+    if row >= len(levels):
+        return np.zeros(levels.shape[1], np.float32)
+    return np.asarray(levels[row].astype(np.float32) * np.float32(steps[row]))
 
 
 def aggregate_clusters(uploads: Sequence[Upload], previous: Array) -> tuple[Array, Array]:
@@ -28,12 +31,11 @@ def aggregate_clusters(uploads: Sequence[Upload], previous: Array) -> tuple[Arra
     g_j = sum_i (S_ij / S_j) * l_ij, and devices send the integers S_ij * l_ij, so adding is enough
     and is exact. An unreported cluster keeps its vector.
     """
-    sums, sizes = np.zeros(previous.shape), np.zeros(len(previous), dtype=np.int64)
+    sizes = np.sum([upload.arrays["sizes"] for upload in uploads], axis=0, dtype=np.int64)
+    sums = np.zeros(previous.shape, exact_float(2 * sizes.sum()))  # coarsening may round a sum up
     for upload in uploads:
-        held = np.flatnonzero(upload.arrays["sizes"])
-        for row, local in zip(held, local_sums(upload, held), strict=True):
-            sums[row] += local
-        sizes += upload.arrays["sizes"]
+        for row in np.flatnonzero(upload.arrays["sizes"]):
+            sums[row] += local_sum(upload, row)
     return np.where(sums.any(axis=1, keepdims=True), sums, previous), sizes
 
 
@@ -78,9 +80,7 @@ class FedUhd(BroadcastStrategy):
         if not (free and (settings.revive or is_adaptive)):
             return clusters
         parts = {
-            int(row): np.concatenate(
-                [local_sums(u, np.array([row])) for u in uploads if u.arrays["sizes"][row]]
-            )
+            int(row): np.stack([local_sum(u, row) for u in uploads if u.arrays["sizes"][row]])
             for row in np.flatnonzero(sizes)
         }
         return split_into(

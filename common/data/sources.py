@@ -94,7 +94,7 @@ SOURCES: dict[str, Source] = {
     "cifar100": BenchmarkSource(
         "common.data.cifar", {"num-clusters": 128, "dimension": 10_000, "network": "resnet18"}
     ),
-    "arrays": BenchmarkSource("common.data.npz"),
+    "arrays": BenchmarkSource("common.data.npz", {"device-prior": 0}),
     "recordings": RecordingsSource(),
 }
 

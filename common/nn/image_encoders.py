@@ -55,7 +55,7 @@ class Pretrained(NamedTuple):
 
 ENCODERS = {
     "resnet18": Pretrained("timm/resnet18.a1_in1k", _resnet18, 128),
-    "dinov2-small": Pretrained("facebook/dinov2-small", _dinov2_small, 98),
+    "dinov2-small": Pretrained("facebook/dinov2-small", _dinov2_small, 224),
 }
 
 

@@ -23,6 +23,10 @@ class RowFile:
     def __getitem__(self, index: Array | slice) -> Array:
         if not len(self):
             return np.empty(self.shape, self.dtype)[index]
+        if isinstance(index, slice) and (rows := range(len(self))[index]).step == 1:
+            width = self.shape[1]
+            offset = rows.start * width * np.dtype(self.dtype).itemsize
+            return np.fromfile(self.path, self.dtype, len(rows) * width, offset=offset).reshape(-1, width)
         return np.array(np.memmap(self.path, self.dtype, "r", shape=self.shape)[index])
 
     def is_whole(self) -> bool:

@@ -10,11 +10,10 @@ import fedsense
 from common import bitplanes
 from common.arrays import unit_rows
 from common.federation import Federation, Layout
-from common.kmeans import row_norms
 from common.payloads import Upload
 from common.quantisation import coarsen
 from common.settings import parse_settings
-from feduhd_app import hypervectors, novelty
+from feduhd_app import bit_product, hypervectors, novelty
 from feduhd_app.encoder import Encoder, make_projection, projection_digest, starting_clusters
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans
@@ -79,7 +78,23 @@ def test_the_projection_is_pinned_and_a_device_with_another_refuses():
 
 
 def test_dot_products_stay_exact_beyond_float32():
-    assert packed([[1, 1, -1]]).dots(np.array([[2**24, 1, -(2**30)]])).item() == 2**24 + 1 + 2**30
+    assert packed([[1, 1, -1]]).products(np.array([[2**24, 1, -(2**30)]]))[0].item() == 2**24 + 1 + 2**30
+
+
+@pytest.mark.parametrize("largest", [1, 3, 4, 127])
+@pytest.mark.parametrize("count", [1, 4, 7])
+def test_dot_products_are_exact_whether_or_not_vectors_share_floats(largest, count):
+    rng = np.random.default_rng(0)
+    signs = np.vstack([np.ones(1500), -np.ones(1500), rng.choice([-1, 1], (300, 1500))])
+    extremes = largest * np.outer([1, -1, -1, 0, 1], np.ones(1500))
+    vectors = np.vstack([extremes, rng.integers(-largest, largest + 1, (2, 1500))])[:count].astype("int8")
+    np.testing.assert_array_equal(packed(signs).products(vectors)[0], signs @ vectors.T)
+
+
+def test_sums_count_past_a_byte():
+    ids = np.array([2] * 600 + [0])
+    sums = packed([[1, -1]] * 601).sums(ids, np.arange(4))
+    assert sums.tolist() == [[1, -1], [0, 0], [600, -600], [0, 0]]
 
 
 def test_removal_by_hand():
@@ -117,9 +132,12 @@ def test_the_fast_forms_give_the_plain_forms_assignments(seed, count, dimension,
     signs, start = starting_clusters(seed, count, dimension), starting_clusters(seed + 1, 7, dimension)
     samples = packed(signs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hypervectors, "BLOCK_BITS", 16 * dimension)
+        patch.setattr(bit_product, "TILE_SAMPLES", 3)
+        patch.setattr(bit_product, "TILE_BYTES", 3)
+        patch.setattr(hypervectors, "READ_BITS", 16 * dimension)
+        patch.setattr(hypervectors, "BYTE_COUNTS_TO", 2)
         for update in (direct_update(samples, 7), gram_update(samples.gram(), 7)):
-            ids = local_kmeans(samples.dots(start), row_norms(start), steps, update)
+            ids = local_kmeans(*samples.products(start), steps, update)
             assert ids.tolist() == plain_kmeans(signs, start, steps)[0].tolist()
 
 

@@ -34,7 +34,7 @@ class RecordingsSource:
     """In simulation, each device in the folder is a client. One client takes them all."""
 
     # Several clusters for each activity: people move differently, and a cluster takes one name.
-    defaults: ClassVar[Overrides] = {"num-clusters": 24, "anchor": 0.75}
+    defaults: ClassVar[Overrides] = {"num-clusters": 24, "anchor": 0.75, "device-prior": 0}
 
     def simulate(self, settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
         devices, _ = device_files(settings)
