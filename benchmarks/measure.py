@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from common.store.run_folder import RunFolder
 from fedsense.engines.local import run_local
 from fedsense.resolve import resolve_settings
 from strategies.loop.events import Listener
+
+Report = Callable[[float], None]  # takes a round's seconds, and returns when it is time for the next
 
 
 def cpu_milliseconds(works: list[Callable[[], object]], repeats: int = 15) -> list[float]:
@@ -24,6 +27,35 @@ def cpu_milliseconds(works: list[Callable[[], object]], repeats: int = 15) -> li
             work()
             own.append(1000 * (time.process_time() - started))
     return [statistics.median(own) for own in times]
+
+
+def _take_turns(work: Callable[[Report], None], referee: Connection) -> None:
+    def report(seconds: float) -> None:
+        referee.send(seconds)
+        if not referee.recv():
+            raise SystemExit
+
+    work(report)
+
+
+def taking_turns(works: list[Callable[[Report], None]], turns: int) -> list[list[float]]:
+    """Run endless works in a process each, one round at a time in turn, and return the seconds reported."""
+    context, processes, pipes = multiprocessing.get_context("spawn"), [], []
+    for work in works:
+        ours, theirs = context.Pipe()
+        processes.append(context.Process(target=_take_turns, args=(work, theirs), daemon=True))
+        processes[-1].start()
+        theirs.close()
+        pipes.append(ours)
+    seconds = [[pipe.recv()] for pipe in pipes]
+    for _ in range(turns - 1):
+        for pipe, own in zip(pipes, seconds, strict=True):
+            pipe.send(True)
+            own.append(pipe.recv())
+    for pipe, process in zip(pipes, processes, strict=True):
+        pipe.send(False)
+        process.join()
+    return seconds
 
 
 def peak_megabytes(process_id: int | str = "self") -> float:

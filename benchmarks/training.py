@@ -1,36 +1,25 @@
 """A round on UCI HAR: FedREPA against FedAvg, and the local engine against a bare PyTorch loop."""
 
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from benchmarks.measure import round_seconds
+from benchmarks.measure import Report, round_seconds, taking_turns
 from common.data.sources import simulated_devices
 from common.federation import Federation
 from fedsense.resolve import with_defaults
+from strategies.loop.events import Event
 
 HAR = {"dataset": "uci-har", "data-dir": os.environ.get("FEDSENSE_HAR"), "preset": "paper", "alpha": 0.1}
-REPEATS = 3
-TIMED_ROUNDS = 3
+WARM_UP_ROUNDS = 3
+TIMED_ROUNDS = 25
 
 
-def _engine(strategy: str, workers: int) -> list[float]:
-    with tempfile.TemporaryDirectory() as scratch:
-        # The first round warms up, and the last five are evaluated.
-        settings = {
-            "strategy": strategy,
-            "workers": workers,
-            "num-rounds": TIMED_ROUNDS + 6,
-            "output-dir": scratch,
-        }
-        return round_seconds(HAR | settings)[1:]
-
-
-def _bare_loop() -> list[float]:
+def _bare_loop(report: Report) -> None:
     """FedAvg as one would write it by hand, with the same network, split and optimiser."""
     import torch
 
@@ -42,8 +31,7 @@ def _bare_loop() -> list[float]:
     data = [(torch.tensor(device.train.x[:]), torch.tensor(device.train.y)) for device in devices]
     network = build_network(settings, Federation(devices[0].layout, np.zeros(9, "f"), np.ones(9, "f")), 6)
     shared, total = {k: v.clone() for k, v in network.state_dict().items()}, sum(len(y) for _, y in data)
-    seconds = []
-    for _ in range(TIMED_ROUNDS + 1):
+    while True:
         started, mean = time.perf_counter(), {name: torch.zeros_like(value) for name, value in shared.items()}
         for x, y in data:
             network.load_state_dict(shared)
@@ -55,22 +43,29 @@ def _bare_loop() -> list[float]:
             for name, value in network.state_dict().items():
                 mean[name] += value * (len(y) / total)
         shared = mean
-        seconds.append(time.perf_counter() - started)
-    return seconds[1:]
+        report(time.perf_counter() - started)
+
+
+def _engine(strategy: str, workers: int, output_dir: str, report: Report) -> None:
+    def listen(event: Event) -> None:
+        if event["event"] == "round":
+            report(event["record"]["seconds"])
+
+    settings = {"strategy": strategy, "workers": workers, "num-rounds": 1000, "output-dir": output_dir}
+    round_seconds(HAR | settings, listen)
 
 
 def rounds() -> Iterator[str]:
-    works = [
-        _bare_loop,
-        lambda: _engine("fedavg", 1),
-        lambda: _engine("fedrepa", 1),
-        lambda: _engine("fedavg", 2),
-    ]
-    times: list[list[float]] = [[] for _ in works]
-    for _ in range(REPEATS):
-        for work, own in zip(works, times, strict=True):
-            own += work()
-    bare, fedavg, fedrepa, two_cores = map(statistics.median, times)
-    yield f"FedREPA {fedrepa:.3f} s a round, FedAvg {fedavg:.3f} s: {fedrepa / fedavg:.2f} times"
-    yield f"bare PyTorch {bare:.3f} s: the local engine takes {fedavg / bare:.2f} times that on one core"
-    yield f"on two cores {two_cores:.3f} s: {bare / two_cores:.2f} times as fast as the bare loop"
+    with tempfile.TemporaryDirectory() as scratch:
+        engines = [
+            partial(_engine, strategy, workers, f"{scratch}/{strategy}-{workers}")
+            for strategy, workers in (("fedavg", 1), ("fedrepa", 1), ("fedavg", 2))
+        ]
+        seconds = taking_turns([_bare_loop, *engines], WARM_UP_ROUNDS + TIMED_ROUNDS)
+    bare, fedavg, fedrepa, two_cores = np.array(seconds)[:, WARM_UP_ROUNDS:]
+    yield f"FedAvg on one core {np.median(fedavg):.2f} s: {np.median(fedavg / bare):.2f} times the bare loop"
+    yield f"FedREPA on one core {np.median(fedrepa):.2f} s: {np.median(fedrepa / fedavg):.2f} times FedAvg"
+    yield (
+        f"FedAvg on two cores {np.median(two_cores):.2f} s: {np.median(bare / two_cores):.2f} times as fast "
+        f"as the bare loop, and {np.median(fedavg / two_cores):.2f} times as fast as on one"
+    )

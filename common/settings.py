@@ -126,6 +126,7 @@ class Settings(BaseModel):
     cache_momentum: Share = 0.9
     trust_floor: float = Field(default=0.2, gt=0, le=1)
     trust_support: Weight = 10.0
+    trust_coverage: Weight = 0.0
     beta: Weight = 1.0
     deviation_scale: Weight = 1.0
 

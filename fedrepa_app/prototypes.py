@@ -19,3 +19,9 @@ def class_trust(mean_z: Array, counts: Array, global_prototypes: Array, support:
     agreement = np.where(global_prototypes.any(axis=1), (1 + cosine) / 2, 1)
     backing = counts / np.maximum(counts + support, 1)
     return np.asarray(agreement * np.exp(-dispersion(mean_z, counts)) * backing, dtype=np.float32)
+
+
+def coverage(counts: Array) -> float:
+    """Return the effective number of classes held, exp(entropy), as a share of all classes."""
+    shares = counts[counts > 0] / counts.sum()
+    return min(float(np.exp(-(shares * np.log(shares)).sum())) / len(counts), 1.0)

@@ -5,6 +5,7 @@ variants:
   plain network: {network: sensor-cnn}
   relation loss x 1000: {lambda-rel: 1000, deviation-scale: 30}
   SAM on the encoder: {sam: encoder}
+  class coverage in trust: {trust-coverage: 1, beta: 3}
   augmentation: {augment: 0.2}
   logit adjustment: {logit-adjustment: true}
 seeds: 3

@@ -66,7 +66,7 @@ def train(*layers, handler=app, grid_class=LocalGrid, events=None, workers=2, **
     for layer in (*layers, more):
         overrides |= {key.replace("_", "-"): value for key, value in layer.items()}
     settings = prepare_simulation(resolve_settings(overrides))
-    grid = grid_class(simulated_nodes(settings.num_clients), workers, handler)
+    grid = grid_class(simulated_nodes(settings.num_clients), [handler] * workers)
     try:
         return serve(grid, settings, (events if events is not None else []).append, report=False)
     finally:

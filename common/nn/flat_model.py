@@ -65,13 +65,10 @@ class FlatModel:
         """Copy an array to the model's device."""
         return torch.tensor(array, device=self.device)
 
-    def backward(self, loss: Tensor | None, given: tuple[Tensor, Array] | None = None) -> None:
-        """Set `gradient` to that of `loss`, plus that of a term whose gradient by some tensor is `given`."""
-        roots: list[tuple[Tensor, Tensor | None]] = [] if loss is None else [(loss, None)]
-        if given:
-            roots.append((given[0], torch.from_numpy(given[1]).to(self.device)))
+    def backward(self, output: Tensor, by_output: Array | None = None) -> None:
+        """Set `gradient` to that of a loss: `output` itself, or one whose gradient by it is `by_output`."""
         self.gradient.zero_()
-        torch.autograd.backward([root for root, _ in roots], [gradient for _, gradient in roots])
+        output.backward(None if by_output is None else torch.from_numpy(by_output).to(self.device))
 
     def export(self) -> Array:
         """Return a copy of the weights."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from common.nn.flat_model import FlatModel, choose_accelerator
 from common.nn.networks import build_network
 
 Config = dict[str, Scalar]
+Loss = Tensor | float
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,11 @@ class TrainingClient(NumPyClient):
         """Return the objective on a batch."""
         raise NotImplementedError
 
-    def compute_gradient(self, batch: Batch) -> Tensor:
+    def compute_gradient(self, batch: Batch) -> Loss:
         """Set `model.gradient` to the direction of this step, and return the loss."""
         loss = self.loss(batch)
         self.model.backward(loss)
-        return loss
+        return loss.detach()
 
     def upload(self) -> NDArrays:
         """Return the arrays to send, in the order of the method's `upload_spec`."""
@@ -77,10 +79,10 @@ class TrainingClient(NumPyClient):
         velocity = torch.zeros_like(self.model.weights)
         losses = []
         for batch in self._batches():
-            losses.append(self.compute_gradient(batch).detach())
+            losses.append(self.compute_gradient(batch))
             self._step(velocity)
         self.steps = len(losses)
-        return self.upload(), len(self.trainable), {"loss": float(torch.stack(losses).mean())}
+        return self.upload(), len(self.trainable), {"loss": fmean(map(float, losses))}
 
     def _batches(self) -> Iterator[Batch]:
         train, settings = self.task.data.train, self.settings

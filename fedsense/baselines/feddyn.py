@@ -13,7 +13,7 @@ from common.arrays import Array, Arrays
 from common.nn.flat_model import to_array
 from common.nn.supervised_client import SupervisedClient
 from common.nn.supervised_method import SupervisedMethod
-from common.nn.training import Batch
+from common.nn.training import Batch, Loss
 from common.payloads import Upload
 from strategies.base import BroadcastStrategy, weighted_mean
 
@@ -28,7 +28,7 @@ class FedDynClient(SupervisedClient):
     def _regulariser_gradient(self) -> Tensor:
         return self.settings.dyn_alpha * (self.model.weights - self.global_weights) - self.linear_term
 
-    def compute_gradient(self, batch: Batch) -> Tensor:
+    def compute_gradient(self, batch: Batch) -> Loss:
         loss = super().compute_gradient(batch)
         self.model.gradient += self._regulariser_gradient()
         return loss

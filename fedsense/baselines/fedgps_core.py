@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from flwr.common import NDArrays
-from torch import Tensor
 
 from common.arrays import Array, Arrays
 from common.nn.flat_model import to_array
 from common.nn.sharpness import shifted
 from common.nn.supervised_client import SupervisedClient
 from common.nn.supervised_method import SupervisedMethod
-from common.nn.training import Batch
+from common.nn.training import Batch, Loss
 from common.payloads import Upload
 from common.specs import Spec
 from strategies.base import BroadcastStrategy, weighted_mean
@@ -28,7 +27,7 @@ class FedGpsClient(SupervisedClient):
         # Only the direction is used, so the others' sum serves as well as their mean.
         self.others = self.model.tensor(update_sum - own["update"] if took_part else update_sum)
 
-    def compute_gradient(self, batch: Batch) -> Tensor:
+    def compute_gradient(self, batch: Batch) -> Loss:
         with shifted(self.model.weights, self.others, self.settings.gps_rho):
             return super().compute_gradient(batch)
 

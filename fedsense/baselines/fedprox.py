@@ -1,16 +1,14 @@
 """FedProx (Li et al., 2020): local training is pulled towards the global weights."""
 
-from torch import Tensor
-
 from common.nn.supervised_client import SupervisedClient
-from common.nn.training import Batch
+from common.nn.training import Batch, Loss
 from fedsense.baselines.fedavg import FedAvgMethod
 
 
 class FedProxClient(SupervisedClient):
     """Adds mu / 2 * |w - w_global|^2 to the loss."""
 
-    def compute_gradient(self, batch: Batch) -> Tensor:
+    def compute_gradient(self, batch: Batch) -> Loss:
         loss = super().compute_gradient(batch)
         self.model.gradient.add_(self.model.weights - self.global_weights, alpha=self.settings.proximal_mu)
         return loss

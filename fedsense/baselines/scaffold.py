@@ -8,13 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from flwr.common import NDArrays
-from torch import Tensor
 
 from common.arrays import Array, Arrays
 from common.nn.flat_model import to_array
 from common.nn.supervised_client import SupervisedClient
 from common.nn.supervised_method import SupervisedMethod
-from common.nn.training import Batch
+from common.nn.training import Batch, Loss
 from common.payloads import Upload
 from common.specs import Spec
 from strategies.base import BroadcastStrategy, weighted_mean
@@ -29,7 +28,7 @@ class ScaffoldClient(SupervisedClient):
         self.correction = self.model.tensor(control - self.own_control)
         self.gradient_sum = torch.zeros_like(self.correction)
 
-    def compute_gradient(self, batch: Batch) -> Tensor:
+    def compute_gradient(self, batch: Batch) -> Loss:
         loss = super().compute_gradient(batch)
         self.gradient_sum += self.model.gradient
         self.model.gradient += self.correction

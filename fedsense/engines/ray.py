@@ -6,7 +6,6 @@ environment. Ours starts in an empty folder and ends with the run.
 
 import os
 import site
-import sys
 import tempfile
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from common.store.run_folder import RunFolder, Summary
 from fedsense.engines.control import Control
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.engines.processes import await_superlink, flower_environment, free_ports, guarded
-from fedsense.engines.simulation import prepare_simulation, worker_count
+from fedsense.engines.simulation import gpu_count, prepare_simulation, worker_count
 from strategies.loop.events import Listener
 from strategies.loop.run import mark_stopped
 
@@ -52,8 +51,7 @@ def _federation_config(settings: Settings) -> str:
         gpus = float(settings.accelerator == "cuda")
     else:
         config["init-args-num-cpus"] = workers * settings.threads
-        torch = sys.modules.get("torch")
-        found = torch.cuda.device_count() if torch and settings.accelerator != "cpu" else 0
+        found = gpu_count(settings)
         # Ray hides the GPUs from a worker that asks for none, and cannot split a share across two.
         gpus = int(1000 / -(-workers // found)) / 1000 if found else 0.0
     return " ".join(f"{key}={value}" for key, value in (config | {"client-resources-num-gpus": gpus}).items())

@@ -1,6 +1,7 @@
 """What the two simulating engines do before they start."""
 
 import os
+import sys
 
 from common.data.sources import simulated_devices
 from common.errors import FedsenseError
@@ -25,6 +26,12 @@ def prepare_simulation(settings: Settings) -> Settings:
 def core_count() -> int:
     """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gpu_count(settings: Settings) -> int:
+    """Return how many GPUs the run may use. Its method has imported PyTorch by now, if it needs it."""
+    torch = sys.modules.get("torch")
+    return torch.cuda.device_count() if torch and settings.accelerator != "cpu" else 0
 
 
 def worker_count(settings: Settings) -> int:

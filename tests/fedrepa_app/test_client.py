@@ -27,8 +27,17 @@ def gradients(**settings):
 def test_each_loss_changes_the_encoders_gradient_and_not_the_heads(term):
     off = {"relation_loss": False, "contrast_loss": False}
     plain, with_term = gradients(**off), gradients(**off | {term: True})
-    assert not torch.equal(plain["encoder"], with_term["encoder"])
-    assert torch.equal(plain["head"], with_term["head"])
+    assert not torch.allclose(plain["encoder"], with_term["encoder"], atol=1e-6)
+    torch.testing.assert_close(plain["head"], with_term["head"])
+
+
+@pytest.mark.parametrize("logit_adjustment", [False, True])
+def test_the_heads_closed_form_equals_autograd(logit_adjustment):
+    client, batch = prepared(lambda_rel=0, lambda_proto=0, logit_adjustment=logit_adjustment)
+    loss, gradient = client.compute_gradient(batch), client.model.gradient.clone()
+    client.model.backward(expected := client.loss(batch))
+    assert loss == pytest.approx(expected.item())
+    torch.testing.assert_close(gradient, client.model.gradient)
 
 
 def test_the_semantic_gradient_is_zero_on_the_head():
@@ -75,10 +84,12 @@ def test_round_one_trains_on_cross_entropy_alone(windows):
 
 
 def test_upload_covers_held_classes_only_and_obeys_min_count():
-    method, client = method_and_client("fedrepa", WINDOWS[:4], LABELS[:4], classes=4, min_count=2)
+    method, client = method_and_client(
+        "fedrepa", WINDOWS[:4], LABELS[:4], classes=4, min_count=2, trust_coverage=0.5
+    )
     (_, prototypes, counts, spread, trust, _), size, _ = client.fit(
         list(method.initial_arrays().values()), {}
     )
     assert size == 4 and counts.tolist() == [3, 0, 0, 0]
     np.testing.assert_allclose(np.linalg.norm(prototypes, axis=1), [1, 0, 0, 0], atol=1e-6)
-    np.testing.assert_allclose(trust, [np.exp(-spread[0]) * 3 / 13, 0, 0, 0], rtol=1e-6)
+    np.testing.assert_allclose(trust, [np.exp(-spread[0]) * 3 / 13 / 2, 0, 0, 0], rtol=1e-6)

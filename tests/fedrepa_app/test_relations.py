@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from common.arrays import unit_rows
 from common.settings import Settings, parse_settings
 from fedrepa_app import relations
-from fedrepa_app.prototypes import class_trust, dispersion
+from fedrepa_app.prototypes import class_trust, coverage, dispersion
 from fedrepa_app.semantics import Semantics
 
 # Class 0 is at right angles to class 1, and opposite class 2.
@@ -59,6 +59,11 @@ def test_trust_by_hand():
     np.testing.assert_allclose(dispersion(mean_z, counts), [0.2, 0.4, 0])
     expected = [0.5 * math.exp(-0.2) * 0.5, 1 * math.exp(-0.4) * 0.75, 0]
     np.testing.assert_allclose(class_trust(mean_z, counts, global_prototypes, 10), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("counts", "share"), [([9, 0, 0, 0], 0.25), ([3, 3, 0, 0], 0.5), ([2, 2, 2, 2], 1)])
+def test_coverage_by_hand(counts, share):
+    assert coverage(np.array(counts)) == pytest.approx(share)
 
 
 def test_deviation_is_the_relation_loss_over_ln_2():

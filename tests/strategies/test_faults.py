@@ -126,8 +126,8 @@ def test_a_device_refuses_bad_arrays(windows, arrays, reason):
 class ShuffledGrid(LocalGrid):
     """Gives the devices other node ids, and returns their replies in any order."""
 
-    def __init__(self, node_configs, workers, handler):
-        super().__init__(node_configs[::-1], workers, handler)
+    def __init__(self, node_configs, handlers):
+        super().__init__(node_configs[::-1], handlers)
 
     def pull_messages(self, message_ids):
         replies = super().pull_messages(message_ids)

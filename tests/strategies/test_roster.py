@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from common.errors import FedsenseError
+from fedsense.client_app import app
 from fedsense.engines.local import LocalGrid
 from fedsense.resolve import resolve_settings
 from fedsense.serve import serve
@@ -43,7 +44,7 @@ def run_fleet(nodes, is_online=lambda number, rounds: True, **settings):
         }
         for name, data in nodes
     ]
-    grid = Grid(configs, workers=2)
+    grid = Grid(configs, [app] * 2)
     try:
         summary = serve(grid, resolve_settings(SETTINGS | settings), events.append, report=False)
     finally:
