@@ -65,6 +65,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_model(windows, 
         engine,
         *assignments(settings),
         "num-rounds=9999",
+        "workers=2",
         "output-dir=run",
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -72,7 +73,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_model(windows, 
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(stop)
         assert "Traceback" not in process.stderr.read()
-    assert bool(children) == (engine == "ray")
+    assert bool(children) == (engine == "ray" or strategy == "fedrepa")
     if stop == signal.SIGINT:
         assert process.returncode == 130 and not any(map(is_alive, children))
         assert json.loads(Path("run/summary.json").read_text())["status"] == "interrupted"

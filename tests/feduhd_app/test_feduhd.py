@@ -10,9 +10,10 @@ import fedsense
 from common import bitplanes
 from common.arrays import unit_rows
 from common.federation import Federation, Layout
-from common.payloads import Upload
+from common.payloads import Upload, read_arrays
 from common.quantisation import coarsen
 from common.settings import parse_settings
+from common.specs import ArraySpec, BadPayloadError
 from feduhd_app import bit_product, hypervectors, novelty
 from feduhd_app.encoder import Encoder, make_projection, projection_digest, starting_clusters
 from feduhd_app.hypervectors import Hypervectors
@@ -20,7 +21,7 @@ from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans
 from feduhd_app.naming import name_by_vote
 from feduhd_app.removal import surviving_clusters
 from strategies.cluster_moves import merge_cheapest
-from strategies.feduhd import FedUhd
+from strategies.feduhd import FedUhd, aggregate_clusters
 from tests.helpers import assert_same_model, history, method_and_client, model_arrays, train
 
 EXACT_ONE_STEP = {"strategy": "feduhd", "preset": "paper", "local-steps": 1, "removal": "off"}
@@ -210,6 +211,20 @@ def test_bit_planes_take_only_the_bits_needed_and_refuse_other_bytes():
     for damaged in (data[:-1], data + b"0", data[:17] + b"\xff" + data[18:], b""):
         with pytest.raises(ValueError):
             bitplanes.unpack(damaged, (2, 80))
+
+
+def test_an_upload_may_leave_off_its_last_rows_and_nothing_else():
+    spec = {"sums": ArraySpec((3, 64), "int", may_end_early=True)}
+
+    def sent(*shape):
+        return Upload({"sums": np.ones(shape, "int8")}, 1, {}).to_content()
+
+    short = read_arrays(sent(2, 64), spec)
+    for shape in ((4, 64), (2, 65), (0, 64), (3,), ()):
+        with pytest.raises(BadPayloadError, match="has shape"):
+            read_arrays(sent(*shape), spec)
+    upload = Upload(short | {"steps": np.full(3, 2), "sizes": np.ones(3, int)}, 3, {})
+    assert aggregate_clusters([upload], np.full((3, 64), 7))[0][:, 0].tolist() == [2, 2, 7]
 
 
 def test_coarsening_by_hand():

@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from common.settings import read_yaml
+from feduhd_app.device_prior import nearest_under_prior
+from tests.helpers import assert_same_model, differ, train
+
+# Four samples are clearly in cluster 0. The last is nearer to cluster 1, by 1. The mean margin is 8.2.
+DOTS, NORMS = np.array([[10.0, 0, 99]] * 4 + [[5, 6, 99]]), np.array([1, 1, 0])
+
+
+def test_a_doubtful_sample_follows_the_others_once_the_weight_outweighs_its_gap():
+    # It does not vote for itself, and the cluster of length 0 is not counted in the floor of 0.25.
+    tipping = 1 / (8.2 * np.log(4.25 / 0.25))
+    assert nearest_under_prior(DOTS, NORMS, 0.99 * tipping).tolist() == [0, 0, 0, 0, 1]
+    assert nearest_under_prior(DOTS, NORMS, 1.01 * tipping).tolist() == [0, 0, 0, 0, 0]
+
+
+def test_one_sample_or_one_cluster_has_nothing_to_lean_on():
+    assert nearest_under_prior(DOTS[-1:], NORMS, 100).tolist() == [1]
+    assert nearest_under_prior(DOTS, np.array([0, 1, 0]), 100).tolist() == [1] * 5
+
+
+@pytest.mark.parametrize(
+    ("settings", "weight"),
+    [
+        ({}, 4),
+        ({"alpha": 5}, 0),
+        ({"partition": "iid"}, 0),
+        ({"partition": "subject"}, 0),
+        ({"preset": "paper"}, 0),
+        ({"partition": "iid", "device-prior": 1.5}, 1.5),
+    ],
+)
+def test_auto_is_on_only_where_a_benchmark_is_dealt_out_by_class(settings, weight):
+    summary = train(settings, strategy="feduhd", num_rounds=1, dimension=64, num_clients=2, output_dir="run")
+    assert float(read_yaml(Path(summary["output_dir"], "config.yaml"))["device-prior"]) == weight
+
+
+def test_users_data_gets_no_prior_unless_asked_and_then_only_after_round_two(windows, recordings):
+    for data in (windows, {"dataset": "recordings", "data-dir": recordings}):
+        default, off, on = (
+            train(data, strategy="feduhd", num_clusters=20, device_prior=weight) for weight in ("auto", 0, 50)
+        )
+        assert_same_model(default, off)
+        assert differ(off, on)
+    assert_same_model(*(train(windows, strategy="feduhd", num_rounds=2, device_prior=w) for w in (0, 50)))
