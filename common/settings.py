@@ -133,7 +133,7 @@ class Settings(BaseModel):
     # FedUHD
     num_clusters: Annotated[int, Field(ge=1, le=limits.MAX_CLUSTERS)] | Literal["adaptive"] = 12
     start_factor: int = Field(default=4, ge=1, le=16)
-    cluster_price: float = Field(default=0.017, gt=0, lt=1)
+    cluster_price: float | None = Field(default=None, gt=0, lt=1)
     revive: bool = False
     wire_bits: Annotated[int, AfterValidator(_wire_bits)] = 0
     dimension: int = Field(default=1000, ge=8, le=limits.MAX_DIMENSION)

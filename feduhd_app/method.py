@@ -20,8 +20,10 @@ from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.naming import name_by_vote, named_accuracy
 from strategies.feduhd import FedUhd
 
-SKEWED_UP_TO_ALPHA = 0.3
+SKEWED_UP_TO_ALPHA = 1.0
 SKEWED_PRIOR = 4.0
+CLUSTER_PRICE = 0.02
+PRICE_UNDER_PRIOR = 0.004  # the prior empties most surplus clusters by itself
 
 
 class FedUhdMethod(Method):
@@ -45,6 +47,10 @@ class FedUhdMethod(Method):
         if settings.device_prior is None:
             is_skewed = settings.partition.endswith("dirichlet") and settings.alpha <= SKEWED_UP_TO_ALPHA
             settings = settings.replace(device_prior=SKEWED_PRIOR if is_skewed else 0.0)
+        if settings.cluster_price is None:
+            settings = settings.replace(
+                cluster_price=PRICE_UNDER_PRIOR if settings.device_prior else CLUSTER_PRICE
+            )
         super().__init__(settings, federation)
 
     @property

@@ -67,9 +67,10 @@ class FedUhd(BroadcastStrategy):
         most, exists = settings.cluster_count, clusters.any(axis=1)
         # An empty cluster may belong to a device that was not heard this round.
         is_dead = (sizes == 0) & (self.share_of_samples(uploads) == 1)
-        price = (
-            cluster_price(clusters[sizes > 0], settings.cluster_price) if is_adaptive and sizes.any() else 0.0
-        )
+        price = 0.0
+        if is_adaptive and sizes.any():
+            assert settings.cluster_price is not None
+            price = cluster_price(clusters[sizes > 0], settings.cluster_price)
         if sizes.any() and (exists.sum() > most or is_adaptive):
             clusters = _padded(merge_cheapest(clusters[exists & ~is_dead], most, price), len(clusters))
             if (

@@ -5,8 +5,4 @@ variants:
   paper, no removal: {preset: paper, removal: "off"}
   paper, stateless removal: {preset: paper, removal: nearest-global}
   kmeans: {preset: paper, strategy: kmeans}
-  best: {}
-  best, exact sums: {wire-bits: 0}
-  best, adaptive: {num-clusters: adaptive}
-  best, own features: {features: computed}
 seeds: 10

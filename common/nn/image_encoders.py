@@ -53,6 +53,7 @@ class Pretrained(NamedTuple):
     image_size: int
 
 
+# A stored model with image-size=auto depends on these sizes.
 ENCODERS = {
     "resnet18": Pretrained("timm/resnet18.a1_in1k", _resnet18, 128),
     "dinov2-small": Pretrained("facebook/dinov2-small", _dinov2_small, 224),
