@@ -62,6 +62,14 @@ def test_control_stays_on_loopback_with_grpc_and_https_says_that_it_does_not():
     assert "WARNING" in output and "can run code on the server" in output
 
 
+def test_add_writes_a_new_device_and_touches_no_other():
+    before = snapshot(init(devices=["pi-1"]))
+    cli("fleet", "add", "fleet", "pi-2")
+    added = dict(snapshot("fleet").items() - before.items())
+    assert set(added).isdisjoint(before) and Path("fleet/server/keys/pi-2.pub") in added
+    assert b"device-id='pi-2'" in added[Path("fleet/devices/pi-2/start.sh")]
+
+
 def test_nothing_is_overwritten():
     before = snapshot(init())
     with pytest.raises(FedsenseError, match="is not empty"):

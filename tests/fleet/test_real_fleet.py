@@ -101,6 +101,7 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
     fleet = Fleet("ann", "bob", "broken")
     fleet.recording("broken").write_text(fleet.recording("ann").read_text().replace("\n0.04,", "\nsoon,"))
     with fleet:
+        assert "ann: registered already" in cli("fleet", "register", fleet.server).stdout
         add_devices(fleet.folder, ["unregistered", "wrong-ca"])
         shutil.copy(fleet.device_folder("ann") / "node.key", fleet.device_folder("wrong-ca"))
         (fleet.device_folder("wrong-ca") / "ca.crt").write_bytes(
