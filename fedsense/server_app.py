@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -15,6 +16,9 @@ from strategies.loop.events import Event
 # `fedsense run` adds this key to the app that it stages, and reads the marked lines of the log.
 LAUNCHER_KEY = "launcher-events"
 EVENT_MARK = "fedsense-event "
+# Flower's simulator searches all waiting messages once for each node, in a thread of this process. With
+# hundreds of nodes that thread never rests, and at Python's usual 5 ms it holds up those that feed Ray.
+THREAD_SWITCH_SECONDS = 0.0002
 
 app = ServerApp()
 
@@ -22,6 +26,7 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run with the settings of Flower's run config."""
+    sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     overrides = dict(context.run_config)
     is_launched = overrides.pop(LAUNCHER_KEY, False)
 

@@ -1,8 +1,8 @@
-title: The best preset on UCI HAR, with the same network and head for all
+title: The best preset on UCI HAR, with the same network and head for all, on seeds that no tuning used
+# FedProto was the best rival on the validation people, in har-best-rivals.yaml.
 settings: {dataset: uci-har, preset: best, num-clients: 10, num-rounds: 40, evaluate-every: 10}
-variants:
-  fedrepa, alpha 0.1: {strategy: fedrepa, alpha: 0.1}
-  fedrepa, alpha 0.05: {strategy: fedrepa, alpha: 0.05}
-  fedavg, alpha 0.1: {strategy: fedavg, alpha: 0.1}
-  central: {strategy: central}
+grid:
+  strategy: [fedrepa, fedavg, fedproto, central]
+  alpha: [0.1, 0.05]
+first-seed: 3
 seeds: 5
