@@ -63,31 +63,39 @@ class FedUhd(BroadcastStrategy):
         self, clusters: Array, sizes: Array, uploads: Sequence[Upload], server_round: int
     ) -> Array:
         """Merge surplus clusters, and put empty ones to use as halves of others."""
-        settings, is_adaptive = self.settings, self.settings.num_clusters == "adaptive"
-        most, exists = settings.cluster_count, clusters.any(axis=1)
+        if not sizes.any():
+            return clusters
+        settings, most, exists = self.settings, self.settings.cluster_count, clusters.any(axis=1)
         # An empty cluster may belong to a device that was not heard this round.
         is_dead = (sizes == 0) & (self.share_of_samples(uploads) == 1)
-        price = 0.0
-        if is_adaptive and sizes.any():
+        free = np.flatnonzero((is_dead | ~exists)[:most]).tolist()
+        living = np.where(is_dead[:, None], 0, clusters)
+        rng = generator(settings.seed, "split", server_round)
+        if settings.num_clusters == "adaptive":
             assert settings.cluster_price is not None
             price = cluster_price(clusters[sizes > 0], settings.cluster_price)
-        if sizes.any() and (exists.sum() > most or is_adaptive):
-            clusters = _padded(merge_cheapest(clusters[exists & ~is_dead], most, price), len(clusters))
-            if (
-                clusters.any(axis=1).sum() < exists.sum()
-            ):  # the rows are no longer those that devices reported on
-                return clusters
-        free = np.flatnonzero((is_dead | ~exists)[:most]).tolist()
-        if not (free and (settings.revive or is_adaptive)):
-            return clusters
-        parts = {
-            int(row): np.stack([local_sum(u, row) for u in uploads if u.arrays["sizes"][row]])
-            for row in np.flatnonzero(sizes)
-        }
-        return split_into(
-            clusters, parts, free, SPLIT_MARGIN * price, generator(settings.seed, "split", server_round)
+            # Splits come first: after a merge, the rows are no longer those that devices reported on.
+            return _merged(
+                split_into(living, _parts(uploads, sizes), free, SPLIT_MARGIN * price, rng), most, price
+            )
+        if exists.sum() > most:
+            return _merged(living, most)
+        return (
+            split_into(clusters, _parts(uploads, sizes), free, 0, rng)
+            if free and settings.revive
+            else clusters
         )
 
 
-def _padded(clusters: Array, rows: int) -> Array:
-    return np.pad(clusters, ((0, rows - len(clusters)), (0, 0)))
+def _parts(uploads: Sequence[Upload], sizes: Array) -> dict[int, Array]:
+    """Return the devices' parts of each cluster that has members."""
+    return {
+        int(row): np.stack([local_sum(upload, row) for upload in uploads if upload.arrays["sizes"][row]])
+        for row in np.flatnonzero(sizes)
+    }
+
+
+def _merged(clusters: Array, most: int, min_loss: float = 0.0) -> Array:
+    """Merge the clusters that exist, and move them to the first rows."""
+    merged = merge_cheapest(clusters[clusters.any(axis=1)], most, min_loss)
+    return np.pad(merged, ((0, len(clusters) - len(merged)), (0, 0)))

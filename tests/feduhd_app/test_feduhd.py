@@ -249,6 +249,17 @@ def test_an_empty_cluster_is_revived_as_half_of_a_mixed_one():
     ) == [[5, -5], [5, 5]]
 
 
+def test_adaptive_splits_merges_and_drops_in_one_round():
+    mixed_twins_and_empty = [[[9, 9, 0], [0, 0, 9], [0, 0, 9], [0, 0, 0]], [[9, -9, 0], *[[0, 0, 0]] * 3]]
+    uploads = [
+        Upload({"sums": sums, "steps": np.ones(4), "sizes": 9 * sums.any(axis=1)}, 27, {})
+        for sums in np.array(mixed_twins_and_empty)
+    ]
+    strategy = FedUhd(parse_settings({"num-clusters": "adaptive", "cluster-price": 0.02}))
+    clusters = strategy.aggregate(2, {"clusters": np.ones((4, 3), int)}, uploads)["clusters"]
+    assert sorted(clusters[:3].tolist()) == [[0, 0, 18], [9, -9, 0], [9, 9, 0]] and not clusters[3].any()
+
+
 @pytest.mark.parametrize("groups", [3, 9])
 def test_adaptive_finds_the_number_of_well_separated_groups(groups):
     rng, labels = np.random.default_rng(0), np.arange(360) % groups
