@@ -31,10 +31,10 @@ def aggregate_clusters(uploads: Sequence[Upload], previous: Array) -> tuple[Arra
     g_j = sum_i (S_ij / S_j) * l_ij, and devices send the integers S_ij * l_ij, so adding is enough
     and is exact. An unreported cluster keeps its vector.
     """
-    sizes = np.sum([upload.arrays["sizes"] for upload in uploads], axis=0, dtype=np.int64)
+    sizes = np.stack([upload.arrays["sizes"] for upload in uploads]).sum(axis=0, dtype=np.int64)
     sums = np.zeros(previous.shape, exact_float(2 * sizes.sum()))  # coarsening may round a sum up
     for upload in uploads:
-        for row in np.flatnonzero(upload.arrays["sizes"]):
+        for row in np.flatnonzero(upload.arrays["sizes"]).tolist():
             sums[row] += local_sum(upload, row)
     return np.where(sums.any(axis=1, keepdims=True), sums, previous), sizes
 
@@ -90,8 +90,8 @@ class FedUhd(BroadcastStrategy):
 def _parts(uploads: Sequence[Upload], sizes: Array) -> dict[int, Array]:
     """Return the devices' parts of each cluster that has members."""
     return {
-        int(row): np.stack([local_sum(upload, row) for upload in uploads if upload.arrays["sizes"][row]])
-        for row in np.flatnonzero(sizes)
+        row: np.stack([local_sum(upload, row) for upload in uploads if upload.arrays["sizes"][row]])
+        for row in np.flatnonzero(sizes).tolist()
     }
 
 

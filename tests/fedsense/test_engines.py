@@ -53,9 +53,10 @@ def assignments(settings):
     ],
 )
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_model(windows, engine, strategy, stop):
+    data = Path(shutil.copy(windows["data-dir"], "data.npz")).absolute()
     settings = (
         windows
-        | {"strategy": strategy, "fraction-train": 0.7}
+        | {"strategy": strategy, "fraction-train": 0.7, "data-dir": data}
         | ({"preset": "paper"} if strategy == "feduhd" else {})
     )
     command = [
@@ -70,6 +71,11 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_model(windows, 
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_for(lambda: rounds_done("run") >= 3 or process.poll() is not None)
+        if engine == "ray":  # its workers must not read the data for each message
+            hidden, since = data.rename("hidden"), rounds_done("run")
+            wait_for(lambda: rounds_done("run") >= since + 2 or process.poll() is not None)
+            hidden.rename(data)
+        assert process.poll() is None
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(stop)
         assert "Traceback" not in process.stderr.read()
