@@ -11,9 +11,7 @@ import typer
 from common.errors import FedsenseError
 from fedsense.commands import fleet, recordings, studies, training
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(training.run)
 app.command()(recordings.check)
 app.command()(recordings.suggest)

@@ -8,9 +8,7 @@ import typer
 from common.errors import not_a_choice
 from fedsense.commands.options import Assignments, read_overrides
 
-app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Set up real devices, or try a fleet on this machine."
-)
+app = typer.Typer(no_args_is_help=True, help="Set up real devices, or try a fleet on this machine.")
 Devices = Annotated[list[str], typer.Argument(metavar="DEVICE...", help="The devices' names.")]
 DEMO_SETTINGS = {"strategy": "feduhd", "num-rounds": 3, "num-clusters": 8}
 
@@ -55,9 +53,7 @@ def add(folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")], devices
 
 @app.command()
 def register(server_folder: Annotated[Path, typer.Argument(metavar="SERVER_FOLDER")]) -> None:
-    """On the server: register the devices' keys with the running SuperLink, and name it in Flower's
-    config.
-    """
+    """On the server: register the devices' keys with its SuperLink, and name that in Flower's config."""
     from fedsense.fleet.register import add_connection, register_keys
 
     for device, is_new in register_keys(server_folder).items():

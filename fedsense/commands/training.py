@@ -11,7 +11,7 @@ from fedsense.commands.options import Assignments, ConfigFile, read_overrides
 def run(
     assignments: Assignments = None,
     config: ConfigFile = None,
-    engine: Annotated[str, typer.Option(help="local (this process) or ray (Flower's simulation).")] = "local",
+    engine: Annotated[str, typer.Option(help="local (without Ray) or ray (Flower's simulation).")] = "local",
     superlink: Annotated[
         str | None, typer.Option(metavar="NAME", help="Run on this real fleet instead.")
     ] = None,
