@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from common.arrays import Array, exact_float, peak, unit_rows
+from common.arrays import Array, blocks, exact_float, peak, unit_rows
 
 MAX_STEPS = 50
+BLOCK_SAMPLES = 4096
 
 
 def row_norms(vectors: Array) -> Array:
@@ -25,9 +26,19 @@ def projections(dots: Array, norms: Array) -> Array:
     return np.asarray(scaled)
 
 
+def best_matches(dots: Array, norms: Array) -> tuple[Array, Array]:
+    """Return each sample's nearest cluster by cosine, and its projection on that cluster."""
+    ids = nearest(dots, norms)
+    lengths = norms[ids].astype(np.float64)
+    return ids, dots[np.arange(len(ids)), ids] / np.where(lengths > 0, lengths, 1)
+
+
 def nearest(dots: Array, norms: Array) -> Array:
     """Return each sample's nearest cluster by cosine."""
-    return np.asarray(projections(dots, norms).argmax(axis=1))
+    ids = np.empty(len(dots), np.int64)
+    for rows in blocks(len(dots), BLOCK_SAMPLES):
+        ids[rows] = projections(dots[rows], norms).argmax(axis=1)
+    return ids
 
 
 def row_cosines(first: Array, second: Array) -> Array:

@@ -19,9 +19,9 @@ class BitProduct:
     """
 
     def __init__(self, vectors: Array) -> None:
-        self.vectors, self.norms = vectors, row_norms(vectors)
+        self.vectors, self.norms, self.peak = vectors, row_norms(vectors), peak(vectors)
         self._live = np.flatnonzero(self.norms)
-        live, largest = vectors[self._live], 8 * TILE_BYTES * peak(vectors)
+        live, largest = vectors[self._live], 8 * TILE_BYTES * self.peak
         self._totals = live.sum(axis=1)
         self._is_paired = 2 * largest < HALF_A_FLOAT
         lower, upper = np.array_split(live, 2) if self._is_paired else (live, live[:0])

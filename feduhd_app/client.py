@@ -7,7 +7,7 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from common.arrays import Array, cross_count
-from common.kmeans import nearest, projections
+from common.kmeans import best_matches, nearest
 from common.method import Task
 from common.payloads import as_scalar, from_scalar
 from common.privacy import withhold_small
@@ -37,7 +37,7 @@ class FedUhdClient(NumPyClient):
         dots, norms = samples.products(clusters)
         in_use = int(np.flatnonzero(norms).max(initial=0)) + 1  # the rest is only room to grow
         dots, norms = dots[:, :in_use], norms[:in_use]
-        similarity = float(projections(dots, norms).max(axis=1).mean() / np.sqrt(samples.dimension))
+        similarity = float(best_matches(dots, norms)[1].mean() / np.sqrt(samples.dimension))
         ids = self._cluster(encoded, dots, norms)
         if self.settings.removal == "last-assignment":
             self.task.state.save(self.task.server_round, {"ids": ids.astype(np.int16)})
@@ -71,12 +71,11 @@ class FedUhdClient(NumPyClient):
         """Return the counts that name the final clusters and set the limits of the familiar."""
         arrays, train = from_scalar(config["arrays"]), self.task.data.train
         encoded = EncodedSplit(self.task, train, arrays["projection-digest"])
-        cosines = encoded.samples.cosines(arrays["clusters"])
-        ids = cosines.argmax(axis=1)
+        (ids, best), count = encoded.samples.nearest(arrays["clusters"]), len(arrays["clusters"])
         counts = {
-            "sizes": np.bincount(ids, minlength=cosines.shape[1]),
-            "votes": self._by_class(train.y, ids, cosines.shape[1]),
-            "similarities": novelty.similarity_histogram(cosines.max(axis=1)),
+            "sizes": np.bincount(ids, minlength=count),
+            "votes": self._by_class(train.y, ids, count),
+            "similarities": novelty.similarity_histogram(best),
             "radii": novelty.radius_histogram(encoded.radii()),
         }
         return {
@@ -90,8 +89,7 @@ class FedUhdClient(NumPyClient):
         clusters, projection_digest, limits = parameters
         test = self.task.data.test
         encoded = EncodedSplit(self.task, test, projection_digest)
-        cosines = encoded.samples.cosines(clusters)
-        ids, best = cosines.argmax(axis=1), cosines.max(axis=1)
+        ids, best = encoded.samples.nearest(clusters)
         familiar = ~novelty.is_unknown(best, encoded.radii(), limits)
         counts = {
             "confusion": self._by_class(test.y, ids, len(clusters)),

@@ -59,6 +59,5 @@ class EncodedSplit:
         def compute() -> Iterator[Array]:
             return (row_norms(self._task.federation.scaled(block)) for block in in_blocks(self._split.x))
 
-        return self._task.cache.fetch_rows("radii", self._key, (len(self._split), 1), "float64", compute)[:][
-            :, 0
-        ]
+        column = self._task.cache.fetch_rows("radii", self._key, (len(self._split), 1), "float64", compute)
+        return column[:].ravel()

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from common.arrays import Array, blocks
+from common.arrays import Array, blocks, exact_float
 from common.data.device_data import Samples
-from common.kmeans import projections
+from common.kmeans import best_matches
 from feduhd_app.bit_product import bit_product
 
 READ_BITS = 2**24
@@ -32,14 +32,16 @@ class Hypervectors:
 
     def products(self, clusters: Array) -> tuple[Array, Array]:
         """Return the exact (samples, clusters) dot products with integer vectors, and their lengths."""
-        product, dots = bit_product(clusters), np.empty((len(self), len(clusters)))
+        product = bit_product(clusters)
+        dots = np.empty((len(self), len(clusters)), exact_float(self.dimension * product.peak))
         for read, packed in self._reads():
             dots[read] = product(packed)
         return dots, product.norms
 
-    def cosines(self, clusters: Array) -> Array:
-        """Return the (samples, clusters) cosines; -inf for a zero vector."""
-        return np.asarray(projections(*self.products(clusters)) / np.sqrt(self.dimension))
+    def nearest(self, clusters: Array) -> tuple[Array, Array]:
+        """Return each sample's nearest cluster, and its cosine with it."""
+        ids, projections = best_matches(*self.products(clusters))
+        return ids, projections / np.sqrt(self.dimension)
 
     def sums(self, ids: Array, clusters: Array) -> Array:
         """Return the sum of the members of each of `clusters`."""

@@ -154,11 +154,9 @@ class FedUhdMethod(Method):
 
         def predict(samples: Array) -> tuple[Array, Array]:
             features = extract(samples)
-            cosines = Hypervectors(encoder.encode(features), self.settings.dimension).cosines(
-                model["clusters"]
-            )
-            best = cosines.max(axis=1)
+            samples_as_bits = Hypervectors(encoder.encode(features), self.settings.dimension)
+            ids, best = samples_as_bits.nearest(model["clusters"])
             unknown = novelty.is_unknown(best, row_norms(self.federation.scaled(features)), model["limits"])
-            return np.where(unknown, UNKNOWN, cosines.argmax(axis=1)), best.clip(0, 1)
+            return np.where(unknown, UNKNOWN, ids), best.clip(0, 1)
 
         return predict
