@@ -33,7 +33,7 @@ def features(count: int, spread: int = 20) -> Array:
 
 def client_round() -> Iterator[str]:
     """The fewer directions the data varies in, the more steps k-means takes to settle."""
-    for spread in (3, 20):
+    for spread in (2, 20):
         with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
             yield _client_round(features(500, spread), Path(scratch))
 
