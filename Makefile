@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PIP_FLAGS ?= --quiet
 VENV := .venv
 BIN := $(VENV)/bin
 # The same packages, but with Flower 1.39 in front, the last release whose SuperNodes speak gRPC.
@@ -11,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/fedsense run --engine ray strategy=feduhd
 
 test: $(VENV)/.installed $(GRPC_VENV)/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-faults: $(VENV)/.installed $(GRPC_VENV)/.installed
 	$(GRPC_VENV)/bin/python -m pytest -m faults
@@ -30,12 +31,12 @@ bench: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install $(PIP_FLAGS) --editable '.[dev]'
 	touch $@
 
 $(GRPC_VENV)/.installed: $(VENV)/.installed
 	$(PYTHON) -m venv $(GRPC_VENV)
-	$(GRPC_VENV)/bin/pip install --quiet --editable '.[grpc]'
+	$(GRPC_VENV)/bin/pip install $(PIP_FLAGS) --editable '.[grpc]'
 	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
 		> "$$($(GRPC_VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/zz-shared.pth"
 	touch $@
