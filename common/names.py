@@ -4,10 +4,18 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+NAMED_ALIKE = 3
+
 
 def fold(name: str) -> str:
     """Return the form in which two spellings of a name are equal: no case, no stray spaces."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def id_key(name: str) -> str:
+    """Return the form in which '01', '1' and '1.0' are one id, and so are 'Day_1' and 'day-01'."""
+    digits = re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"^(\d+)[.,]0+$", r"\1", fold(name)))
+    return re.sub(r"[\W_]+", " ", digits).strip()
 
 
 def natural_key(name: str) -> tuple[list[tuple[int, str]], str]:
@@ -29,6 +37,23 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     words = [str(name) for name in names]
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
+
+
+def grouped(messages: Iterable[tuple[str, str]]) -> list[str]:
+    """Take (name, message) pairs, and word once a cause that many files or devices share."""
+    by_cause: dict[str, dict[str, str]] = {}
+    for name, message in messages:
+        cause = re.sub(r" Likewise row.*|'[^']*'|\S*\d\S*|\S+/\S+", "", message.replace(name, ""))
+        by_cause.setdefault(cause, {}).setdefault(message, name)
+    lines: list[str] = []
+    for alike in by_cause.values():
+        others = list(dict.fromkeys(alike.values()))[1:]
+        if len(others) < NAMED_ALIKE:
+            lines += alike
+        else:
+            more = f"The same in {len(others) + 1:,} altogether, also: {listing(others, NAMED_ALIKE)}."
+            lines.append(f"{next(iter(alike))} {more}")
+    return lines
 
 
 def channel_difference(own: Sequence[str], usual: Sequence[str]) -> str | None:

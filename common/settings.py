@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from common import limits
+from common.data.recordings import loggers
 from common.errors import FedsenseError, did_you_mean, not_a_choice
 
 AUTO = "auto"
@@ -32,6 +33,12 @@ def _wire_bits(bits: int) -> int:
     if bits and not 2 <= bits <= 8:
         raise ValueError("it must be from 2 to 8, or 0 for exact sums")
     return bits
+
+
+def _logger(spelling: str) -> str:
+    if name := loggers.choice_of(spelling):
+        return name
+    raise not_a_choice("logger", spelling, loggers.CHOICES[:-1])
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names), PlainSerializer(",".join)]
@@ -94,6 +101,11 @@ class Settings(BaseModel):
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     date_order: Literal["day-first", "month-first"] | None = None
     encoding: str = "utf-8-sig"
+    logger: Annotated[str, AfterValidator(_logger)] | None = None
+    skip_rows: int = Field(default=0, ge=0, le=1_000_000)
+    sensor_column: str | None = None
+    label_file: Annotated[str, BeforeValidator(str)] | None = None
+    label_columns: Names = ()
     max_gap: Positive = 0.5
     holdout_fraction: Share = 0.2
     holdout_devices: Names = ()

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from common.errors import FedsenseError
     from fedsense.api import RunResult, run
     from fedsense.model import Model, Prediction, load_model
+    from fedsense.recordings.frames import read
 
-__all__ = ["FedsenseError", "Model", "Prediction", "RunResult", "load_model", "run"]
+__all__ = ["FedsenseError", "Model", "Prediction", "RunResult", "load_model", "read", "run"]
 
 # Imported on first use: a device starts a new process for each message, and needs none of these.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "Prediction": "fedsense.model",
     "RunResult": "fedsense.api",
     "load_model": "fedsense.model",
+    "read": "fedsense.recordings.frames",
     "run": "fedsense.api",
 }
 

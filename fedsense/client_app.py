@@ -52,7 +52,7 @@ class Request:
         node, federation, envelope = self.node, self.briefing.federation, Envelope.read(self.content)
         assert federation is not None
         method = _method(self.briefing)
-        data = node.data(for_features=method.needs_features)
+        data = node.data(self.briefing.run_id, for_features=method.needs_features)
         if data.split_digest != envelope.split_digest:
             raise FedsenseError("its data has changed since the roll call.")
         self.state = DeviceState(node.state_dir, self.briefing.run_id, data.device, envelope.accepted_round)
@@ -96,7 +96,8 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
 def roll_call(request: Request) -> RecordDict:
     """Say who this device is and what it holds."""
     node, min_count = request.node, request.node.settings.min_count
-    data = node.data(for_features=method_class(node.settings.strategy).needs_features)
+    for_features = method_class(node.settings.strategy).needs_features
+    data = node.data(request.briefing.run_id, for_features=for_features, is_roll_call=True)
     if not node.simulated_nodes:
         node.cache.prune()
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,16 +17,26 @@ from common.store.model_file import StoredModel
 from fedsense.methods import method_class
 from fedsense.onnx_file import load_onnx
 
+if TYPE_CHECKING:
+    from fedsense.recordings.sources import RecordingSource
+
 UNKNOWN_LABEL = "unknown"
 
 
-class Prediction(NamedTuple):
-    """A time range of a recording, in its own times or else in seconds, and what it shows."""
-
+class _Answer(NamedTuple):
     start: float | str
     end: float | str
     label: str
     confidence: float
+
+
+class Prediction(_Answer):
+    """A time range of a recording, in its own times or else in seconds, and what it shows.
+
+    `recording` names it if the source holds several. It is not one of the tuple's four items.
+    """
+
+    recording: str | None = None
 
 
 class Model:
@@ -74,12 +84,13 @@ class Model:
         return np.array([*self.labels, UNKNOWN_LABEL])[indices], confidence
 
     def predict_recording(
-        self, source: str | PathLike[str] | BinaryIO, *, merge: bool = False, **settings: Any
+        self, source: "RecordingSource", *, merge: bool = False, **settings: Any
     ) -> Iterator[Prediction]:
-        """Yield a prediction for each window of a recording, or of a live binary stream as it arrives.
+        """Yield a prediction for each window of a file, a folder, a DataFrame, or a stream as it arrives.
 
         With `merge`, neighbouring windows with one label become one range. `settings` say how to
         read it, where that differs from the training data: `sample_rate=100`, `time_unit="ms"`.
+        Damaged rows and a strange unit each give a `UserWarning`.
         """
         from fedsense.recordings.predicting import predict_recording
 

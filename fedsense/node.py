@@ -7,19 +7,24 @@ from pathlib import Path
 from flwr.app import Context
 
 from common.data.device_data import DeviceData, DeviceLoader
+from common.data.recordings.layout.snapshot import Snapshot
 from common.data.sources import real_device, simulated_devices
 from common.errors import FedsenseError
 from common.settings import Settings
 from common.store.cache import Cache
+from common.store.device_state import file_list_path
 from common.store.model_file import MODEL_FILE
+from common.store.run_folder import RunFolder
 
 _SIMULATION_LOCK = threading.Lock()
 
 
 @lru_cache(maxsize=1)
-def _simulation(_flower_run: int, settings: Settings, for_features: bool) -> list[tuple[str, DeviceLoader]]:
+def _simulation(
+    _flower_run: int, settings: Settings, snapshot: Snapshot, for_features: bool
+) -> list[tuple[str, DeviceLoader]]:
     """Load and deal the data once for each process and launch, not for each message."""
-    return list(simulated_devices(settings, for_features=for_features).items())
+    return list(simulated_devices(settings, snapshot, for_features=for_features).items())
 
 
 def forget_simulation() -> None:
@@ -50,7 +55,7 @@ class Node:
     def state_dir(self) -> Path:
         """Simulated devices keep their state with the run, so that it moves and goes with it."""
         if self.simulated_nodes and self.settings.output_dir:
-            return self.settings.output_dir / "device-state"
+            return RunFolder(self.settings.output_dir).device_state
         return self._own_path("state-dir") or self.cache.root / "state"
 
     @property
@@ -58,19 +63,24 @@ class Node:
         """Where a real device keeps the finished model."""
         return (self._own_path("model-dir") or Path.cwd()) / MODEL_FILE
 
-    def data(self, *, for_features: bool) -> DeviceData:
-        """Return the node's samples."""
+    def data(self, run_id: str, *, for_features: bool, is_roll_call: bool = False) -> DeviceData:
+        """Return the node's samples, as they were at the run's first roll call."""
         settings, nodes = self.settings, self.simulated_nodes
+        snapshot = Snapshot(
+            file_list_path(self.state_dir, run_id, None if nodes else self.name), is_roll_call
+        )
         if not nodes:
             if not (self.name and settings.data_dir):
                 raise FedsenseError("""start it with --node-config "device-id='NAME' data-dir='FOLDER'".""")
-            return real_device(settings, self.name, for_features=for_features)
+            return real_device(settings, self.name, snapshot, for_features=for_features)
         if settings.num_clients not in (None, nodes):
             raise FedsenseError(
                 f"num-clients is {settings.num_clients}, but Flower started {nodes} nodes. "
                 f'Add --federation-config "num-supernodes={settings.num_clients}".'
             )
         with _SIMULATION_LOCK:
-            loaders = _simulation(self._context.run_id, settings.replace(num_clients=nodes), for_features)
+            loaders = _simulation(
+                self._context.run_id, settings.replace(num_clients=nodes), snapshot, for_features
+            )
         self.name, load = loaders[int(self._context.node_config["partition-id"])]
         return load()

@@ -4,6 +4,7 @@ import time
 import uuid
 from pathlib import Path
 
+from common.data.recordings.layout.files import with_label_path
 from common.data.sources import source_of
 from common.errors import FedsenseError
 from common.settings import Overrides, Settings, given, parse_settings
@@ -30,6 +31,7 @@ OPERATIONAL_KEYS = (
 def resolve_settings(overrides: Overrides) -> Settings:
     """Return the settings of a run on this machine, with its folder chosen."""
     asked = parse_settings(overrides)
+    overrides = with_label_path(given(overrides), asked.data_dir)
     settings = _resumed(asked, overrides) if asked.resume else with_defaults(overrides)
     return settings.replace(output_dir=settings.output_dir or fresh_output_dir(settings.strategy))
 

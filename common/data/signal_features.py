@@ -93,3 +93,12 @@ def balanced_variances(variances: Array, channels: int, steps: int) -> Array:
         scales.append(np.repeat(spread * blocks / weight**2, size))
         start += blocks * size
     return np.concatenate(scales)
+
+
+def channel_mean_squares(means: Array, squared_scales: Array, channels: int, *, is_balanced: bool) -> Array:
+    """Estimate each channel's mean square from the means and scales of its quantiles."""
+    count = len(QUANTILES)
+    squares = (
+        squared_scales * (WEIGHTS["quantiles"] ** 2 / (channels * count) if is_balanced else 1) + means**2
+    )
+    return np.asarray(squares[: channels * count].reshape(channels, count).mean(axis=1))

@@ -12,6 +12,7 @@ from common.data.benchmark import Benchmark
 from common.data.device_data import DeviceData, DeviceLoader, Split
 from common.data.features import with_window_features
 from common.data.partitions import group_by_owner, partition
+from common.data.recordings.layout.snapshot import Snapshot
 from common.data.recordings.source import RecordingsSource
 from common.errors import FedsenseError, not_a_choice
 from common.randomness import generator
@@ -21,16 +22,26 @@ DEFAULT_CLIENTS = 10
 
 
 class Source(Protocol):
-    """A value of `dataset`. With `for_features`, a source may offer features in place of raw samples."""
+    """A value of `dataset`. With `for_features`, a source may offer features in place of raw samples.
+
+    A source whose files may grow keeps their list in the `snapshot`, and holds the run to it.
+    """
 
     @property
     def defaults(self) -> Overrides:
         """Values for the keys left at `auto`."""
 
-    def simulate(self, settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
+    def remarks(self, settings: Settings) -> list[str]:
+        """Return what the user should know of data that belongs to no device."""
+
+    def simulate(
+        self, settings: Settings, snapshot: Snapshot | None, *, for_features: bool
+    ) -> dict[str, DeviceLoader]:
         """Return a loader for each simulated device, by its name."""
 
-    def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
+    def on_device(
+        self, settings: Settings, device: str, snapshot: Snapshot | None, *, for_features: bool
+    ) -> DeviceData:
         """Return all of `data-dir` as one real device's data."""
 
 
@@ -54,7 +65,12 @@ class BenchmarkSource:
             benchmark = benchmark.for_validation(settings.seed)
         return benchmark, data_digest
 
-    def simulate(self, settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
+    def remarks(self, settings: Settings) -> list[str]:
+        return []
+
+    def simulate(
+        self, settings: Settings, snapshot: Snapshot | None, *, for_features: bool
+    ) -> dict[str, DeviceLoader]:
         benchmark, data_digest = self._load(settings, for_features)
         train = benchmark.train
         count = settings.num_clients or DEFAULT_CLIENTS
@@ -68,7 +84,9 @@ class BenchmarkSource:
             for number, share in enumerate(zip(shares, group_by_owner(test_owners, count), strict=True))
         }
 
-    def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
+    def on_device(
+        self, settings: Settings, device: str, snapshot: Snapshot | None, *, for_features: bool
+    ) -> DeviceData:
         if settings.dataset != "arrays":
             raise FedsenseError(
                 f"dataset={settings.dataset} is for simulation. "
@@ -106,16 +124,19 @@ def source_of(settings: Settings) -> Source:
     return SOURCES[settings.dataset]
 
 
-def simulated_devices(settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
+def simulated_devices(
+    settings: Settings, snapshot: Snapshot | None = None, *, for_features: bool
+) -> dict[str, DeviceLoader]:
     """Return a loader for each simulated device, by its name. Each does its work once."""
-    loaders = source_of(settings).simulate(settings, for_features=for_features)
+    loaders = source_of(settings).simulate(settings, snapshot, for_features=for_features)
     return {device: cache(partial(_prepared, loader, for_features)) for device, loader in loaders.items()}
 
 
-def real_device(settings: Settings, device: str, *, for_features: bool) -> DeviceData:
+def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_features: bool) -> DeviceData:
     """Return a real device's data."""
     return _prepared(
-        lambda: source_of(settings).on_device(settings, device, for_features=for_features), for_features
+        lambda: source_of(settings).on_device(settings, device, snapshot, for_features=for_features),
+        for_features,
     )
 
 

@@ -9,6 +9,11 @@ from common.store import tensor_file
 KEPT_RUNS = 3
 
 
+def file_list_path(root: Path, run_id: str, device: str | None = None) -> Path:
+    """Return where a run keeps the list of a device's recordings; simulated devices share one."""
+    return root / f"files-{digest(run_id, device)[:16]}.safetensors"
+
+
 class DeviceState:
     """One device's state in one run, a file a round.
 
@@ -44,6 +49,7 @@ class DeviceState:
                 old.unlink(missing_ok=True)
         run = self._folder.parent
         run.touch()
-        others = sorted(set(self._root.iterdir()) - {run}, key=lambda other: -other.stat().st_mtime)
+        runs = {path for path in self._root.iterdir() if path.is_dir()}
+        others = sorted(runs - {run}, key=lambda other: -other.stat().st_mtime)
         for old in others[KEPT_RUNS - 1 :]:
             shutil.rmtree(old, ignore_errors=True)

@@ -34,6 +34,8 @@ class StoredModel:
         """Serialise as the content of a model file."""
         scaling, layout = self.federation.parts()
         settings = {k: v for k, v in self.settings.flat().items() if k not in LOCAL_KEYS}
+        if Path(self.settings.label_file or "").is_absolute():
+            del settings["label-file"]
         document = {"settings": settings, "layout": layout, "names": list(self.names)}
         return tensor_file.pack("model", self.arrays | scaling, document)
 

@@ -9,10 +9,11 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from common.arrays import Arrays, digest
+from common.data.recordings.loggers import FORMAT_1
 from common.errors import FedsenseError
 from common.store.atomic import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Document = dict[str, Any]
 
 
@@ -51,7 +52,14 @@ def unpack(kind: str, content: bytes, source: object) -> tuple[Arrays, Document]
             raise damaged
     except (SafetensorError, ValueError, KeyError, TypeError):
         raise damaged from None
-    return arrays, header["document"]
+    return arrays, _migrated(kind, header["format-version"], header["document"])
+
+
+def _migrated(kind: str, version: int, document: Document) -> Document:
+    # Format 2 reads recordings better, and a run must go on with the windows that it began with.
+    if version < 2 and kind == "checkpoint" and document["settings"]["dataset"] == "recordings":
+        document["settings"]["logger"] = FORMAT_1
+    return document
 
 
 def save(path: Path, kind: str, arrays: Arrays, document: Document) -> None:

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -33,10 +34,13 @@ def check(folder: Folder, assignments: Assignments = None, config: ConfigFile = 
     from rich.console import Console
     from rich.table import Table
 
+    from common.data.recordings.layout.files import with_label_path
+    from common.names import grouped
     from common.settings import parse_settings
     from fedsense.recordings.check import HEADER, check_recordings
 
-    findings = check_recordings(parse_settings({**read_overrides(config, assignments), "data-dir": folder}))
+    overrides = with_label_path(read_overrides(config, assignments), folder.absolute())
+    findings = check_recordings(parse_settings({**overrides, "data-dir": folder}))
     console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 240)
     if findings.rows:
         table = Table(*HEADER, box=None, pad_edge=False)
@@ -44,8 +48,10 @@ def check(folder: Folder, assignments: Assignments = None, config: ConfigFile = 
             table.add_row(*row)
         console.print(table)
         print(f"\nChannels: {', '.join(findings.channels)}\nA run resamples to {findings.sample_rate:g} Hz.")
+    for line in findings.understood:
+        print(line)
     for kind, problems in (("Warning", findings.warnings), ("Problem", findings.errors)):
-        for problem in dict.fromkeys(problems):
+        for problem in grouped(problems):
             print(f"{kind}: {problem}")
     if findings.errors or not findings.rows:
         raise typer.Exit(1)
@@ -61,12 +67,14 @@ def suggest(
     force: Force = False,
 ) -> None:
     """List the time ranges most worth labelling, as a CSV to fill in."""
+    from common.data.recordings.layout.files import with_label_path
     from common.store.model_file import StoredModel
     from fedsense.recordings import suggest as suggesting
     from fedsense.recordings.reading import reading_settings
 
     stored = StoredModel.load(model)
-    settings = reading_settings(stored, read_overrides(None, assignments)).replace(data_dir=folder.absolute())
+    overrides = with_label_path(read_overrides(None, assignments), folder.absolute())
+    settings = reading_settings(stored, overrides).replace(data_dir=folder.absolute())
     text = io.StringIO()
     suggesting.write_suggestions(suggesting.suggest(stored, settings, per_cluster), text)
     if output is None:
@@ -100,7 +108,9 @@ def name(
 
 def predict(
     model: ModelPath,
-    file: Annotated[str, typer.Argument(metavar="[FILE]", help="A recording; - is standard input.")] = "-",
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="A recording, or a folder of them; - is standard input.")
+    ] = "-",
     assignments: Assignments = None,
     merge: Annotated[
         bool, typer.Option("--merge", help="Join neighbouring windows that have one label.")
@@ -108,17 +118,24 @@ def predict(
 ) -> None:
     """Write start, end, label and confidence for each window of a recording or a live stream, as CSV."""
     from common.spreadsheet import write_rows
-    from fedsense.model import Prediction, load_model
+    from fedsense.model import load_model
 
     if "=" in file and not Path(file).exists():  # settings, with the file left out
         file, assignments = "-", [file, *(assignments or [])]
     settings = read_overrides(None, assignments)
     source = sys.stdin.buffer if file == "-" else file
     try:
-        for number, found in enumerate(load_model(model).predict_recording(source, merge=merge, **settings)):
-            row = (found.start, found.end, found.label, round(found.confidence, 4))
-            write_rows(sys.stdout, [row] if number else [Prediction._fields, row])
-            sys.stdout.flush()
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            warnings.showwarning = lambda message, *_: print(
+                f"Warning: {message}", file=sys.stderr, flush=True
+            )
+            for number, found in enumerate(
+                load_model(model).predict_recording(source, merge=merge, **settings)
+            ):
+                row = {**found._asdict(), "confidence": round(found.confidence, 4)}
+                row |= {"recording": found.recording} if found.recording else {}
+                write_rows(sys.stdout, [row.values()] if number else [row, row.values()])
+                sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

@@ -155,7 +155,7 @@ def _handlers(settings: Settings, stack: ExitStack) -> list[Handler]:
 
 def run_local(settings: Settings, listener: Listener, *, report: bool = True) -> Summary:
     """Run a simulation, with the server in this process."""
-    settings = prepare_simulation(settings)
+    settings = prepare_simulation(settings, listener)
     assert settings.num_clients is not None
     with _borrowed_process(), ExitStack() as stack:
         grid = LocalGrid(simulated_nodes(settings.num_clients), _handlers(settings, stack))

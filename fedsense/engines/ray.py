@@ -60,7 +60,7 @@ def _federation_config(settings: Settings) -> str:
 def run_on_ray(settings: Settings, listener: Listener) -> Summary:
     """Run a simulation on Ray: on this machine, or on the cluster that RAY_ADDRESS names."""
     require_extra("simulation", "--engine ray", "ray")
-    settings = prepare_simulation(settings)
+    settings = prepare_simulation(settings, listener)
     assert settings.output_dir is not None
     # Ray's socket paths must stay under about 100 characters, which the usual temporary folder can break.
     with tempfile.TemporaryDirectory(prefix="fedsense-", dir="/tmp" if os.name == "posix" else None) as name:

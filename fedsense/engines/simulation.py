@@ -3,21 +3,31 @@
 import os
 import sys
 
-from common.data.sources import simulated_devices
+from common.data.recordings.layout.snapshot import Snapshot
+from common.data.sources import simulated_devices, source_of
 from common.errors import FedsenseError
 from common.settings import Settings
 from common.store.cache import Cache
+from common.store.device_state import file_list_path
 from common.store.run_folder import RunFolder
 from fedsense.methods import method_class
+from strategies.loop.events import Listener, note
 
 
-def prepare_simulation(settings: Settings) -> Settings:
+def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) -> Settings:
     """Fetch and check the data, so that a mistake shows at once. Return settings with `num-clients` set."""
     assert settings.output_dir is not None
+    folder, snapshot = RunFolder(settings.output_dir), None
     if not settings.resume:
-        RunFolder(settings.output_dir).check_free()
+        folder.check_free()
+    elif checkpoint := folder.load_checkpoint():
+        path = file_list_path(folder.device_state, checkpoint.run_id)
+        snapshot = Snapshot(path, is_roll_call=False) if path.exists() else None
     Cache(settings.cache_dir).prune()
-    count = len(simulated_devices(settings, for_features=method_class(settings.strategy).needs_features))
+    for_features = method_class(settings.strategy).needs_features
+    count = len(simulated_devices(settings, snapshot, for_features=for_features))
+    for text in [] if snapshot else source_of(settings).remarks(settings):
+        note(listener, f"Warning: {text}")
     if settings.min_clients and settings.min_clients > count:
         raise FedsenseError(f"min-clients is {settings.min_clients}, but there are only {count} clients.")
     return settings.replace(num_clients=count)

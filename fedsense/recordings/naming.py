@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from common.data.recordings.dialect import SEPARATORS, split_line
-from common.data.recordings.rows import LabelBook
-from common.data.recordings.text import line_blocks, open_bytes
+from common.data.recordings.labels.book import LabelBook
+from common.data.recordings.table.dialect import SEPARATORS, split_line
+from common.data.recordings.table.text import read_lines
 from common.errors import FedsenseError
 from common.names import fold
 from common.spreadsheet import from_text
@@ -21,14 +21,7 @@ MAX_BYTES = 2**24
 
 def _read_rows(path: Path, encoding: str) -> dict[int, dict[str, str]]:
     """Return the rows under the header by their row numbers, each as cells by column name."""
-    text = ""
-    with open_bytes(path, str(path)) as source:
-        for block in line_blocks(source, str(path), encoding):
-            if len(text := text + block) > MAX_BYTES:
-                raise FedsenseError(
-                    f"{path} is over {MAX_BYTES // 2**20} MiB, the limit for a file of labels."
-                )
-    lines = text.split("\n")
+    lines = read_lines(path, str(path), encoding, MAX_BYTES)
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             names = [fold(cell) for cell in split_line(line, separator)]

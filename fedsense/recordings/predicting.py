@@ -1,19 +1,16 @@
 """Predicting over a recording or a live stream."""
 
-import io
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from os import PathLike
-from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple
 
-from common.data.recordings.rows import RowReader
-from common.data.recordings.tables import Table, TextTable, open_table
 from common.errors import FedsenseError
-from common.settings import Overrides
+from common.settings import Overrides, Settings
 from common.store.model_file import StoredModel
 from fedsense.model import Model, Prediction
 from fedsense.recordings.reading import reading_settings, stream_windows
+from fedsense.recordings.sources import Opened, RecordingSource, open_recordings
+from fedsense.recordings.unit_watch import UnitWatch
 
 
 class Span(NamedTuple):
@@ -48,43 +45,41 @@ def merged(spans: Iterable[Span]) -> Iterator[Span]:
         yield current
 
 
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=2)
+
+
 def predict_recording(
-    model: Model,
-    stored: StoredModel,
-    source: str | PathLike[str] | BinaryIO,
-    overrides: Overrides,
-    *,
-    merge: bool,
+    model: Model, stored: StoredModel, source: RecordingSource, overrides: Overrides, *, merge: bool
 ) -> Iterator[Prediction]:
-    """Yield the model's predictions in time order."""
+    """Yield the model's predictions, a recording at a time."""
     settings = reading_settings(stored, overrides)
-    opening: AbstractContextManager[Table]
-    if isinstance(source, str | PathLike):
-        opening = open_table(Path(source), str(source), settings)
-    else:
-        opening = nullcontext(
-            TextTable(cast(io.BufferedIOBase, source), "The stream", settings, is_live=True)
-        )
-    with opening as table:
-        reader = RowReader(table, settings)
-        # A model trained on arrays may not know its rate, and then takes the rows as they come.
-        rate = model.sample_rate or 1e6 / reader.step
-        length = settings.window * 1e6 / rate
-        spans: Iterator[Span] = (
-            Span(start, start + length, label, confidence)
-            for windows, starts in stream_windows(reader, rate, settings)
-            for start, label, confidence in zip(
-                *(array.tolist() for array in (starts, *model.predict_with_confidence(windows))), strict=True
-            )
-        )
-        span = None
+    short, is_answered = [], False
+    for opened in open_recordings(source, settings, model.sample_rate, _warn):
+        spans, span = _spans(model, opened, settings, UnitWatch(stored, opened.name, _warn)), None
         for span in merged(spans) if merge else spans:
-            yield Prediction(
-                reader.clock.at(span.start), reader.clock.at(span.end), span.label, span.confidence
-            )
+            clock = opened.signal.clock
+            prediction = Prediction(clock.at(span.start), clock.at(span.end), span.label, span.confidence)
+            prediction.recording = None if opened.is_alone else opened.name
+            yield prediction
+        is_answered |= span is not None
         if span is None:
-            raise FedsenseError(
-                f"{table.name} is shorter than a window: the model needs "
-                f"{settings.window} rows at {rate:g} Hz "
-                f"({length / 1e6:g} s) without a gap."
+            rate = opened.signal.rate or 1
+            short.append(
+                f"{opened.name} is shorter than a window: the model needs {settings.window} rows at {rate:g} "
+                "Hz "
+                f"({settings.window / rate:g} s) without a gap."
             )
+    if not is_answered:
+        raise FedsenseError(short[0])
+    for text in short:
+        _warn(text)
+
+
+def _spans(model: Model, opened: Opened, settings: Settings, units: UnitWatch) -> Iterator[Span]:
+    for windows, starts in stream_windows(opened, settings):
+        units.look_at(windows)
+        length = settings.window * 1e6 / opened.signal.rate
+        columns = (array.tolist() for array in (starts, *model.predict_with_confidence(windows)))
+        for start, label, confidence in zip(*columns, strict=True):
+            yield Span(start, start + length, label, confidence)

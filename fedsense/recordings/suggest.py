@@ -8,7 +8,8 @@ import numpy as np
 from common.arrays import Array, digest, unit_rows
 from common.data.device_data import in_blocks
 from common.data.recordings.device import Recordings
-from common.data.recordings.source import device_files
+from common.data.recordings.layout.files import by_device
+from common.data.recordings.source import list_folder
 from common.data.signal_features import signal_features
 from common.errors import FedsenseError
 from common.kmeans import member_sums, spherical_kmeans
@@ -63,7 +64,7 @@ def representatives(points: Array, count: int, rng: np.random.Generator) -> list
 def suggest(stored: StoredModel, settings: Settings, per_cluster: int) -> list[Suggestion]:
     """Return windows from the training side of the recordings, those of the largest clusters first."""
     model, mark = Model(stored), fingerprint(stored)
-    recordings = [Recordings(files, settings) for files in device_files(settings)[0].values()]
+    recordings = [Recordings(files, settings) for files in by_device(list_folder(settings).files).values()]
     found = [np.empty((0, 3), np.int64)]  # each candidate's device, window and cluster
     for number, device in enumerate(recordings):
         windows = np.flatnonzero(device.sides()[0])

@@ -9,7 +9,7 @@ from common.data.scaling import federation_scaling
 from common.errors import FedsenseError
 from common.federation import DeviceProfile, Federation, Layout
 from common.limits import MAX_CLASSES
-from common.names import channel_difference, distinct_names, fold, listing
+from common.names import channel_difference, distinct_names, fold, grouped, listing
 from common.payloads import RollCallAnswer
 from common.settings import Settings
 
@@ -58,7 +58,9 @@ def form_federation(answers: Sequence[RollCallAnswer], settings: Settings) -> Fe
 
 def remarks(profiles: Sequence[DeviceProfile], settings: Settings) -> list[str]:
     """Return what the user should know of the admitted devices' data."""
-    texts = [f"Device {profile.device}: {text}" for profile in profiles for text in profile.notes]
+    texts = grouped(
+        (f"device {p.device}", f"Device {p.device}: {text}") for p in profiles for text in p.notes
+    )
     by_unit: dict[str, list[str]] = {}
     for profile in profiles:
         if profile.acceleration_unit:

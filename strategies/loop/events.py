@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from common.names import listing
+from common.names import grouped, listing
 
 # {"event": "start" | "round" | "note" | "finished" | "failed", ...}
 Event = dict[str, Any]
@@ -20,5 +20,8 @@ def explain(reasons: Mapping[str, str]) -> str:
     by_reason: dict[str, list[str]] = {}
     for device, reason in reasons.items():
         by_reason.setdefault(reason, []).append(device)
-    sentences = [f"{listing(devices)}: {reason.rstrip('.')}." for reason, devices in by_reason.items()]
+    sentences = grouped(
+        (listing(devices), f"{listing(devices)}: {reason.rstrip('.')}.")
+        for reason, devices in by_reason.items()
+    )
     return " ".join(sentences[:8]) + (f" And {len(sentences) - 8} more." if len(sentences) > 8 else "")

@@ -163,9 +163,10 @@ class Roster:
         self.refused = dict(sorted(refused.items(), key=lambda item: natural_key(item[0])))
 
     def _require_quorum(self, settings: Settings) -> None:
-        reasons = set(self.refused.values())
-        if not self.nodes and len(reasons) == 1:
-            raise FedsenseError(reasons.pop())
+        if not self.nodes and self.refused:
+            (_, reason), *others = self.refused.items()
+            rest = {device: why for device, why in others if why != reason}
+            raise FedsenseError(f"{reason} No device can be used: {explain(rest)}" if rest else reason)
         # A fleet goes on without a broken device. In a simulation the user can mend it right now.
         if self.is_simulated and self.refused:
             raise FedsenseError(f"Cannot use device {explain(self.refused)}")

@@ -1,8 +1,10 @@
 """One device's recordings as windows, with their labels, places and sides."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -11,12 +13,13 @@ from common.arrays import Array, digest
 from common.data.benchmark import VALIDATION_SHARE
 from common.data.device_data import DeviceData, Split
 from common.data.recordings import units
-from common.data.recordings.files import RecordingFile
-from common.data.recordings.index import FILE, FIRST_ROW, LABEL, START_TIME, SignalIndex
+from common.data.recordings.index import FIRST_ROW, LABEL, RECORDING, START_TIME, Remark, SignalIndex
+from common.data.recordings.layout.files import RecordingFile
+from common.data.recordings.layout.snapshot import as_of_now, changed
 from common.data.windows import gather_windows, hold_out_in_time, window_starts
 from common.errors import FedsenseError
-from common.federation import Layout
-from common.names import distinct_names, fold, listing
+from common.federation import MAX_NOTES, Layout
+from common.names import distinct_names, fold, grouped, listing
 from common.settings import Settings
 from common.store.atomic import replacing
 from common.store.cache import Cache, Entry, mark_used
@@ -33,6 +36,11 @@ READING_KEYS = (
     "encoding",
     "max-gap",
     "sample-rate",
+    "logger",
+    "skip-rows",
+    "sensor-column",
+    "label-file",
+    "label-columns",
 )
 
 
@@ -55,28 +63,41 @@ class Windows:
         return gather_windows(self.signal, self.starts[index], self.window)
 
 
-def _cache_key(files: Sequence[RecordingFile], content: str, settings: Settings) -> object:
+class UnreadableError(FedsenseError):
+    """Some of a device's files cannot be read. `index` has the rest, and every problem."""
+
+    def __init__(self, index: SignalIndex) -> None:
+        super().__init__(grouped(index.findings.problems)[0])
+        self.index = index
+
+
+def _cache_key(files: Sequence[RecordingFile], settings: Settings) -> object:
     flat = settings.flat()
-    return content, [(file.name, file.label) for file in files], [flat[name] for name in READING_KEYS]
+    fields = [(f.digest, f.name, f.device, f.label, f.sensor, f.recording, f.role) for f in files]
+    return fields, [flat[name] for name in READING_KEYS]
 
 
-def _cached_signal(
-    files: Sequence[RecordingFile], content: str, settings: Settings
-) -> tuple[SignalIndex, RowFile]:
+def cached_signal(files: Sequence[RecordingFile], settings: Settings) -> tuple[SignalIndex, RowFile]:
+    """Return the signal of files that have their digests, parsing them if it is not in the cache."""
     cache, at_own_rate = Cache(settings.cache_dir), settings.replace(sample_rate=None)
     # The roll call reads the files at their own rate, and then usually fixes the run's at that.
-    if settings.sample_rate and cache.path("signal", _cache_key(files, content, at_own_rate)).exists():
-        index, signal = _cached_signal(files, content, at_own_rate)
+    if settings.sample_rate and cache.path("signal", _cache_key(files, at_own_rate)).exists():
+        index, signal = cached_signal(files, at_own_rate)
         if index.rate == settings.sample_rate:
             return index, signal
-    key = _cache_key(files, content, settings)
+    key = _cache_key(files, settings)
     path = cache.path("signal", key, ".rows")
 
     def parse() -> Entry:
         from common.data.recordings.parsing import parse_device
 
+        if file := changed(files):
+            raise FedsenseError(f"{file.name} has changed since the roll call, and not only at its end.")
         with replacing(path) as output:
-            return parse_device(files, settings, output).to_entry()
+            index = parse_device(files, settings, output)
+            if index.findings.problems:
+                raise UnreadableError(index)
+        return index.to_entry()
 
     index = SignalIndex.from_entry(cache.fetch("signal", key, parse))
     signal = RowFile(path, (index.row_count, len(index.channels)), "float32")
@@ -87,12 +108,21 @@ def _cached_signal(
 
 
 class Recordings:
-    """All windows of some files, in file and time order."""
+    """All windows of some files, in file and time order.
 
-    def __init__(self, files: Sequence[RecordingFile], settings: Settings) -> None:
-        self.files, self._settings = files, settings
-        self._content = Cache(settings.cache_dir).content_digest([file.path for file in files])
-        self.index, signal = _cached_signal(files, self._content, settings)
+    With `index`, that of an `UnreadableError`, they can be counted but not read.
+    """
+
+    def __init__(
+        self, files: Sequence[RecordingFile], settings: Settings, index: SignalIndex | None = None
+    ) -> None:
+        self.files, self._settings = as_of_now(files, Cache(settings.cache_dir)), settings
+        self._content = digest([file.digest for file in self.files])
+        if index is None:
+            self.index, signal = cached_signal(self.files, settings)
+        else:
+            self.index, signal = index, RowFile(Path(os.devnull), (0, len(index.channels)), "float32")
+        self.facts = self.index.findings.recordings
         stretches = self.index.stretches
         starts = window_starts(stretches[:, FIRST_ROW], self.index.row_count, settings.window, settings.hop)
         if len(starts) > limits.MAX_SAMPLES:
@@ -101,29 +131,26 @@ class Recordings:
             )
         self.windows = Windows(signal, starts, settings.window)
         self._stretches = stretches[np.searchsorted(stretches[:, FIRST_ROW], starts, side="right") - 1]
-        self.labels, self.file_numbers = self._stretches[:, LABEL], self._stretches[:, FILE]
+        self.labels, self._numbers = self._stretches[:, LABEL], self._stretches[:, RECORDING]
 
     def place(self, window: int) -> tuple[RecordingFile, float | str, float | str]:
         """Return a window's file, and its start and end in that file's own times."""
         stretch, step = self._stretches[window], 1e6 / self.index.rate
         start = stretch[START_TIME] + (self.windows.starts[window] - stretch[FIRST_ROW]) * step
-        clock = self.index.files[stretch[FILE]].clock
-        return (
-            self.files[stretch[FILE]],
-            clock.at(float(start)),
-            clock.at(float(start + self._settings.window * step)),
-        )
+        facts = self.facts[stretch[RECORDING]]
+        end = start + self._settings.window * step
+        return self.files[facts.files[0]], facts.clock.at(float(start)), facts.clock.at(float(end))
 
     def sides(self) -> tuple[Array, Array]:
         """Mark the training windows and the held-out ones. A window that straddles the split is neither."""
         settings, starts = self._settings, self.windows.starts
-        devices, owners = np.unique([fold(file.device) for file in self.files], return_inverse=True)
-        groups = owners[self.file_numbers] * (limits.MAX_CLASSES + 1) + self.labels
+        devices, owners = np.unique(
+            [fold(self.files[f.files[0]].device) for f in self.facts], return_inverse=True
+        )
+        groups = owners[self._numbers] * (limits.MAX_CLASSES + 1) + self.labels
         is_labelled = self.labels >= 0
         if settings.holdout_devices:
-            test = np.isin(devices, [fold(name) for name in settings.holdout_devices])[
-                owners[self.file_numbers]
-            ]
+            test = np.isin(devices, [fold(name) for name in settings.holdout_devices])[owners[self._numbers]]
             train = ~test
         else:
             # Unlabelled windows cannot be scored, so holding them out would only waste them.
@@ -139,25 +166,37 @@ class Recordings:
             )
         return train, test & is_labelled
 
-    def unused_files(self) -> list[str]:
-        """Say which files gave no window, and why."""
+    def unused(self) -> list[Remark]:
+        """Say which recordings gave no window, and why."""
         window, notes = self._settings.window, []
-        for number in np.setdiff1d(np.arange(len(self.files)), self.file_numbers):
-            facts = self.index.files[number]
+        for number in np.setdiff1d(np.arange(len(self.facts)), self._numbers):
+            facts = self.facts[number]
             if facts.rows >= window:
                 why = f"gaps or label changes leave no {window} rows in a row"
             else:
                 why = f"it is shorter than a window, with {facts.rows} of {window} rows"
             if facts.empty_cells:
-                why += f" (empty cells in {listing(facts.empty_cells)})"
-            notes.append(f"{facts.name} gives no window: {why}.")
+                why += f" (empty cells in {listing(facts.empty_cells)}; channels can leave a column out)"
+            notes.append((facts.name, f"{facts.name} gives no window: {why}."))
         return notes
+
+    def flat_channels(self) -> list[str]:
+        """Return the channels that vary in none of the recordings."""
+        measured = [facts for facts in self.facts if facts.rows > 1]
+        return [name for name in self.index.channels if measured and all(name in f.flat for f in measured)]
 
     def as_device(self, device: str) -> DeviceData:
         """Return the windows as one device's data."""
-        index, settings, notes = self.index, self._settings, self.unused_files()
+        index, settings = self.index, self._settings
         if not len(self.windows):
-            raise FedsenseError(f"{' '.join(notes[:3])} Record for longer, or lower window.")
+            raise FedsenseError(f"{' '.join(grouped(self.unused())[:3])} Record for longer, or lower window.")
+        notes = grouped([*index.findings.warnings, *self.unused()])
+        if flat := self.flat_channels():
+            notes.insert(0, f"These channels never vary: {listing(flat)}.")
+        if len(notes) > MAX_NOTES:
+            notes[MAX_NOTES - 1 :] = [
+                f"And {len(notes) - MAX_NOTES + 1} more warnings, which `fedsense check` lists."
+            ]
         sides = self.sides()
         train, test = [
             Split(Windows(self.windows.signal, self.windows.starts[side], settings.window), self.labels[side])
@@ -171,7 +210,7 @@ class Recordings:
         )
         members = (array for side in sides for array in (self.windows.starts[side], self.labels[side]))
         split_digest = digest(self._content, layout.model_dump(), index.stretches, *members)
-        found = Counter(units.acceleration_unit(facts.magnitudes) for facts in index.files)
+        found = Counter(units.acceleration_unit(facts.magnitudes) for facts in self.facts)
         unit = next((unit for unit, _ in found.most_common() if unit), None)
         data = DeviceData(device, layout, train, test, self._content, split_digest, tuple(notes), unit)
         # A label that no whole window carries could be neither learnt nor scored.

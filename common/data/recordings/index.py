@@ -5,50 +5,63 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from common.arrays import Array
-from common.data.recordings.clock import Clock
+from common.data.recordings.clocks.clock import Clock
 from common.store.cache import Entry
 
 # The columns of `SignalIndex.stretches`.
-FIRST_ROW, LABEL, FILE, START_TIME = range(4)
+FIRST_ROW, LABEL, RECORDING, START_TIME = range(4)
+# The name of a file or a recording, and what the user should know of it.
+Remark = tuple[str, str]
 
 
-class FileFacts(BaseModel):
-    """What reading one file showed. `rows` counts the resampled rows."""
+class RecordingFacts(BaseModel):
+    """What reading one recording showed. `rows` counts the resampled rows."""
 
     name: str
+    files: list[int]  # among the device's
     clock: Clock = Clock()
     own_rate: float | None = None
     rows: int = 0
     gaps: int = 0
     empty_cells: dict[str, int] = {}
     rising: list[str] = []  # channels that only ever go up, as a counter does
+    flat: list[str] = []  # channels that never vary
     magnitudes: dict[str, float] = {}  # each sensor's mean
+
+
+class Findings(BaseModel):
+    """What a device's files showed. `forms` say how each was understood, and `problems` why it was not."""
+
+    recordings: list[RecordingFacts] = []
+    forms: list[Remark] = []
+    warnings: list[Remark] = []
+    problems: list[Remark] = []
 
 
 @dataclass(frozen=True)
 class SignalIndex:
-    """A stretch is a run of rows with one file, one label and no gap. No window leaves its stretch."""
+    """A stretch is a run of rows with one recording, one label and no gap. No window leaves its stretch."""
 
     channels: tuple[str, ...]
     classes: tuple[str, ...]
     rate: float
     row_count: int
-    files: list[FileFacts]
+    findings: Findings
     stretches: Array
 
     def to_entry(self) -> Entry:
-        files = [facts.model_dump(mode="json") for facts in self.files]
         document = {
             "channels": self.channels,
             "classes": self.classes,
             "rate": self.rate,
             "rows": self.row_count,
+            "findings": self.findings.model_dump(mode="json"),
         }
-        return {"stretches": self.stretches}, document | {"files": files}
+        return {"stretches": self.stretches}, document
 
     @classmethod
     def from_entry(cls, entry: Entry) -> "SignalIndex":
         arrays, document = entry
-        files = [FileFacts.model_validate(facts) for facts in document["files"]]
         names = (tuple(document["channels"]), tuple(document["classes"]))
-        return cls(*names, document["rate"], document["rows"], files, arrays["stretches"])
+        findings = Findings.model_validate(document["findings"])
+        return cls(*names, document["rate"], document["rows"], findings, arrays["stretches"])

@@ -3,67 +3,25 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
 
 from common.arrays import Array
 from common.data.recordings import units
-from common.data.recordings.files import RecordingFile
-from common.data.recordings.index import FileFacts, SignalIndex
-from common.data.recordings.resampling import resampled
-from common.data.recordings.rows import LabelBook, RowReader, Rows, typical_step
-from common.data.recordings.tables import EmptyTableError, open_table
+from common.data.recordings.index import Findings, RecordingFacts, SignalIndex
+from common.data.recordings.labels.book import LabelBook
+from common.data.recordings.labels.matching import share_out
+from common.data.recordings.labels.ranges import RangeTable, read_ranges
+from common.data.recordings.layout.files import RecordingFile
+from common.data.recordings.overlaps import overlaps
+from common.data.recordings.planning import Planned, plan_device
+from common.data.recordings.reading import RecordingReader
 from common.errors import FedsenseError
-from common.names import fold, listing
+from common.names import channel_difference, fold, listing
 from common.settings import Settings
 
-COMMON_RATES = (
-    10,
-    12.5,
-    20,
-    25,
-    30,
-    32,
-    40,
-    50,
-    52,
-    60,
-    64,
-    80,
-    100,
-    104,
-    120,
-    125,
-    128,
-    200,
-    250,
-    256,
-    400,
-    500,
-    1000,
-)
-RATE_TOLERANCE = 0.03
-RATE_ROWS = 2000
-
-
-def nominal_rate(step: float) -> float:
-    """Return the rate that a sensor with this many microseconds between rows was probably set to."""
-    rate = 1e6 / step
-    nearest = min(COMMON_RATES, key=lambda common: abs(common - rate))
-    return float(nearest if abs(nearest / rate - 1) <= RATE_TOLERANCE else f"{rate:.3g}")
-
-
-def probe(file: RecordingFile, settings: Settings) -> tuple[tuple[str, ...], float]:
-    """Return a file's channels and its own rate, from its first rows."""
-    with open_table(file.path, file.name, settings) as table:
-        reader = RowReader(table, settings)
-        times = np.empty(0)
-        for rows in reader.rows() if reader.columns.time else ():
-            if len(times := np.append(times, rows.times)) >= RATE_ROWS:
-                break
-        return tuple(reader.columns.channels), nominal_rate(typical_step(times) or reader.step)
+MIN_RISING_ROWS = 100
 
 
 def commonest_channels(channel_lists: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
@@ -73,81 +31,120 @@ def commonest_channels(channel_lists: Sequence[tuple[str, ...]]) -> tuple[str, .
 
 
 def parse_device(files: Sequence[RecordingFile], settings: Settings, output: BinaryIO) -> SignalIndex:
-    """Write the files' signal to `output` as float32 rows, at `sample-rate` or else at their median rate."""
-    probes = {}
-    for file in files:
-        with suppress(EmptyTableError):
-            probes[file] = probe(file, settings)
-    if not probes:
-        raise FedsenseError(f"{listing(file.name for file in files)}: there are no rows of numbers.")
-    channels = commonest_channels([found for found, _ in probes.values()])
-    for file, (found, _) in probes.items():
-        if extra := [name for name in found if fold(name) not in map(fold, channels)]:
-            raise FedsenseError(
-                f"{file.name} has channels that the device's other files lack: {listing(extra)}. "
-                f"To leave them out, set channels={','.join(channels)}"
+    """Write the files' signal to `output` as float32 rows, at `sample-rate` or else at their median rate.
+
+    One recording's problem does not hide another's: all are in the index's findings.
+    """
+    findings = Findings()
+    plan = plan_device(files, settings, findings)
+    tables = _label_tables(plan.label_files, settings, findings)
+    usable = [planned for planned in plan.recordings if planned.rate]
+    if not usable:
+        if not findings.problems:
+            names = listing(file.name for file in files)
+            findings.problems.append(
+                (names, f"{names}: there are no rows of numbers, so nothing is readable.")
             )
-    rate = settings.sample_rate or statistics.median_low(rate for _, rate in probes.values())
-    writer = _SignalWriter(output, settings.replace(channels=channels), rate)
-    facts = [
-        writer.add(number, file, probes[file][1]) if file in probes else FileFacts(name=file.name)
-        for number, file in enumerate(files)
-    ]
+        return SignalIndex((), (), 1.0, 0, findings, np.empty((0, 4), np.int64))
+    channels = commonest_channels([planned.channels for planned in usable])
+    rate = settings.sample_rate or statistics.median_low(planned.rate or 0 for planned in usable)
+    shares, strays = share_out(tables, [planned.recording for planned in plan.recordings])
+    findings.warnings += strays
+    writer, numbers = _SignalWriter(output, channels), {file.name: at for at, file in enumerate(files)}
+    for planned, own in zip(plan.recordings, shares, strict=True):
+        name = planned.recording.name
+        files_of = planned.recording.files
+        facts = RecordingFacts(name=name, files=[numbers[f.name] for f in files_of], own_rate=planned.rate)
+        try:
+            if planned.rate:
+                _require_channels(planned, channels)
+                reader = RecordingReader(
+                    planned.recording, settings.replace(channels=channels), rate, writer.book, own
+                )
+                writer.add(len(findings.recordings), reader, facts)
+                findings.warnings += reader.warnings()
+                findings.forms += reader.forms
+            findings.recordings.append(facts)
+        except FedsenseError as error:
+            findings.problems.append((name, str(error)))
     stretches = np.concatenate([np.empty((0, 4), np.int64), *writer.stretches])
-    return SignalIndex(channels, tuple(writer.book.names), rate, writer.row_count, facts, stretches)
+    if len(findings.recordings) > 1:
+        warnings, forms = overlaps(findings.recordings, files, stretches, writer.row_count, rate)
+        findings.warnings += warnings
+        findings.forms += forms
+    return SignalIndex(channels, tuple(writer.book.names), rate, writer.row_count, findings, stretches)
+
+
+def _label_tables(files: list[RecordingFile], settings: Settings, findings: Findings) -> list[RangeTable]:
+    tables = []
+    for file in files:
+        try:
+            if fold(settings.label_file or "") == "none" or (settings.label_file and file.role != "labels"):
+                findings.forms.append((file.name, "ranges that label-file does not name, not read"))
+            else:
+                tables.append(read_ranges(file, settings))
+        except FedsenseError as error:
+            (findings.warnings if file.role == "candidate" else findings.problems).append(
+                (file.name, str(error))
+            )
+    return tables
+
+
+def _require_channels(planned: Planned, channels: tuple[str, ...]) -> None:
+    if difference := channel_difference(planned.channels, channels):
+        shared = [name for name in channels if fold(name) in map(fold, planned.channels)]
+        advice = (
+            f"To use those that all have, set channels={','.join(shared)}"
+            if shared
+            else "If the files are sensors of one recording, mark what differs with {sensor} in file-pattern."
+        )
+        raise FedsenseError(f"{planned.recording.name}: {difference}. {advice}")
 
 
 class _SignalWriter:
-    def __init__(self, output: BinaryIO, settings: Settings, rate: float) -> None:
-        self._output, self._settings, self._rate = output, settings, rate
-        self._sensors = units.sensors(settings.channels)
+    def __init__(self, output: BinaryIO, channels: tuple[str, ...]) -> None:
+        self._output, self._channels = output, channels
+        self._sensors = units.sensors(channels)
         self.book = LabelBook()
         self.stretches: list[Array] = []
         self.row_count = 0
 
-    def add(self, number: int, file: RecordingFile, own_rate: float) -> FileFacts:
-        settings, first_row = self._settings, self.row_count
-        segments, label = 0, None
-        magnitudes, empty_cells = np.zeros(len(self._sensors)), np.zeros(len(settings.channels), np.int64)
-        rises = np.ones(len(settings.channels), bool)
-
-        def tally(rows: Rows) -> Rows:
-            empty_cells[:] += np.isnan(rows.values).sum(axis=0)
-            rises[:] &= (np.diff(rows.values, axis=0) > 0).all(axis=0)
-            return rows
-
-        try:
-            default_label = self.book.number(file.label)
-        except FedsenseError as error:
-            raise FedsenseError(f"{file.name}: {error}") from None
-        with open_table(file.path, file.name, settings) as table:
-            reader = RowReader(table, settings)
-            for piece in resampled(
-                reader, map(tally, reader.rows(self.book, default_label)), self._rate, settings.max_gap
-            ):
-                rows = piece.rows
-                begins = np.append(piece.follows_gap or rows.labels[0] != label, np.diff(rows.labels) != 0)
-                at = np.flatnonzero(begins)
-                columns = (self.row_count + at, rows.labels[at], np.full(len(at), number), rows.times[at])
-                self.stretches.append(np.stack(columns, axis=1).astype(np.int64))
-                self._output.write(rows.values.tobytes())
-                magnitudes += units.magnitude_sums(rows.values, self._sensors)
-                self.row_count += len(rows)
-                segments, label = segments + piece.follows_gap, rows.labels[-1]
-        row_count = self.row_count - first_row
-        return FileFacts(
-            name=file.name,
-            clock=reader.clock,
-            own_rate=own_rate,
-            rows=row_count,
-            gaps=max(segments - 1, 0),
-            empty_cells={
-                name: int(count) for name, count in zip(settings.channels, empty_cells, strict=True) if count
-            },
-            rising=[
-                name for name, flag in zip(settings.channels, rises, strict=True) if flag and row_count > 100
-            ],
-            magnitudes=dict(zip(self._sensors, (magnitudes / row_count).tolist(), strict=True))
-            if row_count
-            else {},
+    def add(self, number: int, reader: RecordingReader, facts: RecordingFacts) -> None:
+        """Write a recording, and fill in its facts. One that fails midway leaves no stretch."""
+        stretches, label = [], None
+        magnitudes, first = np.zeros(len(self._sensors)), None
+        rises, is_flat = np.ones(len(self._channels), bool), np.ones(len(self._channels), bool)
+        for piece in reader.pieces():
+            rows = piece.rows
+            begins = np.append(piece.follows_gap or rows.labels[0] != label, np.diff(rows.labels) != 0)
+            at = np.flatnonzero(begins)
+            columns = (
+                self.row_count + facts.rows + at,
+                rows.labels[at],
+                np.full(len(at), number),
+                rows.times[at],
+            )
+            stretches.append(np.stack(columns, axis=1).astype(np.int64))
+            self._output.write(rows.values.tobytes())
+            magnitudes += [
+                units.magnitudes(rows.values, g).sum(dtype=np.float64) for g in self._sensors.values()
+            ]
+            first = rows.values[0].copy() if first is None else first
+            rises[rises] = (np.diff(rows.values[:, rises], axis=0) > 0).all(axis=0)
+            is_flat[is_flat] = np.isclose(rows.values[:, is_flat], first[is_flat], rtol=1e-6, atol=0).all(
+                axis=0
+            )
+            facts.rows += len(rows)
+            label = rows.labels[-1]
+        self.stretches += stretches
+        self.row_count += facts.rows
+        facts.clock, facts.gaps, facts.empty_cells = (
+            reader.signal.clock,
+            reader.signal.gaps,
+            reader.signal.empty_cells,
         )
+        if facts.rows:
+            names = np.array(self._channels)
+            facts.rising = names[rises].tolist() if facts.rows > MIN_RISING_ROWS else []
+            facts.flat = names[is_flat].tolist()
+            facts.magnitudes = dict(zip(self._sensors, (magnitudes / facts.rows).tolist(), strict=True))

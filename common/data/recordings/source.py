@@ -1,21 +1,25 @@
 """Recordings as a source of devices."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 from common.data.archive import existing
 from common.data.device_data import DeviceData, DeviceLoader
 from common.data.recordings.device import Recordings
-from common.data.recordings.files import RecordingFile, by_device, find_recordings
+from common.data.recordings.layout.files import Listing, RecordingFile, by_device, find_recordings
+from common.data.recordings.layout.snapshot import Snapshot, listed_once
 from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Overrides, Settings
+from common.store.cache import Cache
 
 
-def device_files(settings: Settings) -> tuple[dict[str, list[RecordingFile]], list[str]]:
-    """Return each device's files under `data-dir`, and the names of the tables that were passed over."""
-    files, passed_over = find_recordings(existing(settings.data_dir, "recordings"), settings.file_pattern)
-    return by_device(files), passed_over
+def list_folder(settings: Settings, device: str | None = None) -> Listing:
+    """Return the files under `data-dir`, which with `device` is that device's own."""
+    return find_recordings(existing(settings.data_dir, "recordings"), settings, device)
 
 
 def check_holdout(devices: list[str], settings: Settings) -> None:
@@ -24,6 +28,18 @@ def check_holdout(devices: list[str], settings: Settings) -> None:
         raise FedsenseError(
             f"holdout-devices names {listing(strangers)}, but the devices are: {listing(devices, 20)}."
         )
+
+
+@contextmanager
+def _files(
+    settings: Settings, snapshot: Snapshot | None, device: str | None = None
+) -> Iterator[list[RecordingFile]]:
+    if snapshot is None:
+        yield list_folder(settings, device).files
+        return
+    folder, cache = existing(settings.data_dir, "recordings"), Cache(settings.cache_dir)
+    with listed_once(snapshot, folder, cache, lambda: list_folder(settings, device).files) as files:
+        yield files
 
 
 def _load(files: list[RecordingFile], device: str, settings: Settings) -> DeviceData:
@@ -36,11 +52,17 @@ class RecordingsSource:
     # Several clusters for each activity: people move differently, and a cluster takes one name.
     defaults: ClassVar[Overrides] = {"num-clusters": 24, "anchor": 0.75, "device-prior": 0}
 
-    def simulate(self, settings: Settings, *, for_features: bool) -> dict[str, DeviceLoader]:
-        devices, _ = device_files(settings)
+    def remarks(self, settings: Settings) -> list[str]:
+        return list_folder(settings).remarks
+
+    def simulate(
+        self, settings: Settings, snapshot: Snapshot | None, *, for_features: bool
+    ) -> dict[str, DeviceLoader]:
+        with _files(settings, snapshot) as files:
+            devices = by_device(files)
         check_holdout(list(devices), settings)
         if settings.num_clients == 1 and len(devices) > 1:
-            devices = {"all": [file for files in devices.values() for file in files]}
+            devices = {"all": files}
         if settings.num_clients not in (None, len(devices)):
             raise FedsenseError(
                 f"{settings.data_dir} holds {len(devices)} devices, "
@@ -48,8 +70,13 @@ class RecordingsSource:
                 "were asked for. Leave num-clients at auto; give flwr run "
                 f'--federation-config "num-supernodes={len(devices)}".'
             )
-        return {device: partial(_load, files, device, settings) for device, files in devices.items()}
+        return {device: partial(_load, own, device, settings) for device, own in devices.items()}
 
-    def on_device(self, settings: Settings, device: str, *, for_features: bool) -> DeviceData:
-        files, _ = find_recordings(existing(settings.data_dir, "recordings"), settings.file_pattern, device)
-        return _load(files, device, settings)
+    def on_device(
+        self, settings: Settings, device: str, snapshot: Snapshot | None, *, for_features: bool
+    ) -> DeviceData:
+        # The server's settings must not make a device read outside its own folder.
+        if settings.label_file and Path(settings.label_file).expanduser().is_absolute():
+            raise FedsenseError("on a real device, label-file must name a file within its data-dir.")
+        with _files(settings, snapshot, device) as files:
+            return _load(files, device, settings)

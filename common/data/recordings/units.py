@@ -1,4 +1,4 @@
-"""Noticing a recording in other units."""
+"""What channels' names and sizes say of their sensors and units."""
 
 import re
 from collections.abc import Sequence
@@ -11,28 +11,34 @@ from common.names import fold
 STANDARD_GRAVITY = 9.81
 # An accelerometer's mean magnitude, in g, from lying still to running.
 USUAL_MAGNITUDE = (0.8, 2.0)
+UNNAMED = "x, y, z"
 
 
 def sensors(channels: Sequence[str]) -> dict[str, list[int]]:
     """Group channels such as acc_x, acc_y and acc_z into one sensor, by their names without the axis."""
     groups: dict[str, list[int]] = {}
     for number, name in enumerate(channels):
-        stem = re.sub(r"[\W_]*[xyz](?=$|[\W_])|^[xyz][\W_]+", "", fold(name), count=1)
-        groups.setdefault(stem or "x, y, z", []).append(number)
+        stem = re.sub(r"^column\d+$|[\W_]*[xyz](?=$|[\W_])|^[xyz][\W_]+", "", fold(name), count=1)
+        groups.setdefault(stem or UNNAMED, []).append(number)
     return groups
 
 
-def magnitude_sums(values: Array, groups: dict[str, list[int]]) -> Array:
-    """Return the sum over rows of each sensor's magnitude."""
-    return np.array(
-        [np.linalg.norm(values[:, group], axis=1).sum(dtype=np.float64) for group in groups.values()]
-    )
+def magnitudes(values: Array, group: list[int]) -> Array:
+    """Return one sensor's magnitude in each row."""
+    own = values[:, group]
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", own, own)))
 
 
-def acceleration_unit(magnitudes: dict[str, float]) -> str | None:
+def may_feel_gravity(sensor: str) -> bool:
+    """Return whether a sensor's name allows that it is an accelerometer with gravity left in."""
+    is_accelerometer = re.search(rf"acc|grav|^a\b|^gf\b|[(\[]m?g[)\]]|^{UNNAMED}$", sensor)
+    return bool(is_accelerometer and not re.search(r"user|lin|body|free", sensor))
+
+
+def acceleration_unit(sizes: dict[str, float]) -> str | None:
     """Return 'g' or 'm/s²' if an accelerometer's mean magnitude shows gravity in that unit."""
-    for stem, magnitude in magnitudes.items():
-        if re.search(r"acc|grav|^a\b|^x, y, z$", stem) and not re.search(r"user|lin|body", stem):
+    for sensor, magnitude in sizes.items():
+        if may_feel_gravity(sensor):
             for unit, size in (("g", 1), ("m/s²", STANDARD_GRAVITY)):
                 if USUAL_MAGNITUDE[0] <= magnitude / size <= USUAL_MAGNITUDE[1]:
                     return unit

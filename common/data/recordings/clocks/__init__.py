@@ -1,0 +1,1 @@
+"""From the stamps that a logger wrote to the times at which it sampled."""

@@ -1,0 +1,1 @@
+"""Labels: their spellings, and tables that give them as ranges."""

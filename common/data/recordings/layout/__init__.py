@@ -1,0 +1,1 @@
+"""Which files there are, whose they are, and which of them form one recording."""
