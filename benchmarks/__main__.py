@@ -11,6 +11,8 @@ BENCHMARKS = {
     "feduhd-federation": feduhd.large_federation,
     "feduhd-device": feduhd.large_device,
     "recordings": recordings.reading,
+    "recordings-live": recordings.live,
+    "recordings-limits": recordings.limits,
     "training": training.rounds,
     "device-message": device_message.beside_idle_client,
     "ray": ray_scaling.many_clients,

@@ -1,14 +1,32 @@
-"""Reading recordings: time against rows, and memory."""
+"""Reading recordings: beside the release with format 1, a line at a time, and at the limits."""
 
+import gzip
+import os
+import re
+import resource
+import statistics
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import in_new_process
-from common.settings import parse_settings
+import fedsense
+from fedsense.fleet.synthetic import SAMPLE_RATE, write_recording
 
+RELEASE = "715c584"
+ROOT = Path(__file__).parent.parent
+REPEATS = 5
+LIVE_SECONDS = 30
+MEMORY_CAP = 2 * 2**30
+# The system's own figure for a child's memory is never below its parent's.
+COMMAND = (
+    "import atexit, sys; from fedsense.cli import main; "
+    "atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr)); main()"
+)
 BLOCK_ROWS = 10_000
 
 
@@ -25,17 +43,99 @@ def write_rows_of_signal(path: Path, rows: int) -> None:
         )
 
 
-def _check(folder: str) -> None:
-    from fedsense.recordings.check import check_recordings
+def _start(*arguments: object, code: Path = ROOT, is_capped: bool = False) -> subprocess.Popen[bytes]:
+    """Start the command, from the source in `code`."""
+    return subprocess.Popen(
+        [sys.executable, "-c", COMMAND, *map(str, arguments)],
+        cwd=code,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        preexec_fn=(lambda: resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP)))
+        if is_capped
+        else None,
+    )
 
-    assert check_recordings(
-        parse_settings({"data-dir": f"{folder}/data", "cache-dir": f"{folder}/cache"})
-    ).rows
+
+def _cost(process: subprocess.Popen[bytes], code: int = 0) -> tuple[float, float]:
+    """Return a command's CPU seconds and peak megabytes, once it has ended with that code."""
+    assert process.stdin is not None and process.stderr is not None
+    process.stdin.close()
+    (kilobytes,) = re.findall(rb"VmHWM:\s*(\d+)", process.stderr.read())
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == code, process.args
+    return usage.ru_utime + usage.ru_stime, int(kilobytes) * 1024 / 1e6
+
+
+def _check(
+    folder: Path, code: Path = ROOT, *, exit_code: int = 0, is_capped: bool = False
+) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as cache:
+        return _cost(_start("check", folder, f"cache-dir={cache}", code=code, is_capped=is_capped), exit_code)
 
 
 def reading() -> Iterator[str]:
-    for rows in (1_000_000, 3_000_000, 10_000_000):
-        with tempfile.TemporaryDirectory() as scratch:
-            write_rows_of_signal(Path(scratch, "data/device/a.csv"), rows)
-            _, seconds, megabytes = in_new_process(_check, scratch)
-        yield f"{rows:,} rows: {seconds:.1f} s, {megabytes:.0f} MB"
+    with tempfile.TemporaryDirectory() as release:
+        archive = subprocess.run(
+            ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True
+        ).stdout
+        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+        for rows, files in ((1_000_000, 1), (10_000_000, 1), (1000, 200)):
+            with tempfile.TemporaryDirectory() as scratch:
+                for number in range(files):
+                    write_rows_of_signal(Path(scratch, f"device/{number}/a.csv"), rows)
+                # They take turns, so that a drifting machine slows both alike.
+                pairs = [
+                    [_check(Path(scratch), code) for code in (ROOT, Path(release))] for _ in range(REPEATS)
+                ]
+            (seconds, megabytes), (then, memory) = np.median(pairs, axis=0)
+            yield (
+                f"{files} x {rows:,} rows: {seconds:.1f} CPU s and {megabytes:.0f} MB; "
+                f"{seconds / then:.2f} times the time of {RELEASE}, which needs {memory:.0f} MB"
+            )
+
+
+def live() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        path, run = Path(scratch, "data/a.csv"), Path(scratch, "run")
+        write_recording(path, 0)
+        fedsense.run(
+            strategy="feduhd",
+            dataset="recordings",
+            data_dir=path.parent,
+            output_dir=run,
+            cache_dir=Path(scratch, "cache"),
+        )
+        lines = path.read_bytes().splitlines(keepends=True)[: 1 + LIVE_SECONDS * SAMPLE_RATE]
+
+        def cpu_seconds(parts: list[bytes]) -> float:
+            process, started = _start("predict", run, "-"), time.monotonic()
+            assert process.stdin is not None
+            for number, part in enumerate(parts):
+                time.sleep(max(started + number / SAMPLE_RATE - time.monotonic(), 0))
+                process.stdin.write(part)
+                process.stdin.flush()
+            return _cost(process)[0]
+
+        pairs = [(cpu_seconds(lines), cpu_seconds([b"".join(lines)])) for _ in range(3)]
+    by_line, at_once = map(statistics.median, zip(*pairs, strict=True))
+    yield f"{LIVE_SECONDS} s by line: {by_line:.2f} CPU s, {by_line / at_once:.2f} times the rows at once"
+
+
+def limits() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_rows_of_signal(sound := Path(scratch, "sound/a.csv"), 1000)
+        content = sound.read_bytes()
+        cases = {
+            "8 million blank lines": ("a.csv.gz", gzip.compress(content + b"\n" * 8_000_000), None, 0),
+            "a line of 2 MiB": ("a.csv", content + b"1" * 2**21 + b"\n", None, 1),
+            "a file of 5 GiB": ("a.csv", content, 5 * 2**30, 1),
+        }
+        for title, (name, start, size, exit_code) in cases.items():
+            (folder := Path(scratch, title)).mkdir()
+            (folder / name).write_bytes(start)
+            os.truncate(folder / name, size or len(start))
+            seconds, megabytes = _check(folder, exit_code=exit_code, is_capped=True)
+            end = "refused" if exit_code else "read"
+            yield f"{title}: {end} in {seconds:.1f} CPU s and {megabytes:.0f} MB"

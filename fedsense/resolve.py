@@ -4,7 +4,7 @@ import time
 import uuid
 from pathlib import Path
 
-from common.data.recordings.layout.files import with_label_path
+from common.data.recordings.layout.label_files import with_label_path
 from common.data.sources import source_of
 from common.errors import FedsenseError
 from common.settings import Overrides, Settings, given, parse_settings

@@ -34,7 +34,7 @@ def check(folder: Folder, assignments: Assignments = None, config: ConfigFile = 
     from rich.console import Console
     from rich.table import Table
 
-    from common.data.recordings.layout.files import with_label_path
+    from common.data.recordings.layout.label_files import with_label_path
     from common.names import grouped
     from common.settings import parse_settings
     from fedsense.recordings.check import HEADER, check_recordings
@@ -67,7 +67,7 @@ def suggest(
     force: Force = False,
 ) -> None:
     """List the time ranges most worth labelling, as a CSV to fill in."""
-    from common.data.recordings.layout.files import with_label_path
+    from common.data.recordings.layout.label_files import with_label_path
     from common.store.model_file import StoredModel
     from fedsense.recordings import suggest as suggesting
     from fedsense.recordings.reading import reading_settings

@@ -165,9 +165,8 @@ def _check_units(read: dict[str, Recordings], findings: Findings) -> None:
             odd.setdefault((device, unit), []).append(name)
     for (device, unit), names in odd.items():
         text = (
-            f"Device {device} seems to record acceleration in {unit} ({listing(names, 3)}), "
-            f"and the rest in {usual}. "
-            f"Convert to one unit: 1 g is {units.STANDARD_GRAVITY} m/s²."
+            f"Device {device} seems to record acceleration in {unit} ({listing(names, 3)}), and the rest in "
+            f"{usual}. Convert to one unit: 1 g is {units.STANDARD_GRAVITY} m/s²."
         )
         findings.errors.append((device, text))
     # Other sensors have no constant to check against, so compare each device's liveliest file.
@@ -181,8 +180,7 @@ def _check_units(read: dict[str, Recordings], findings: Findings) -> None:
             is_far = middle > 0 and not 1 / SUSPICIOUS_RATIO < peak / middle < SUSPICIOUS_RATIO
             if is_far and not any(device == flagged for flagged, _ in odd):
                 text = (
-                    f"Device {device}: '{sensor}' is {peak / middle:.3g} times "
-                    "as large as is usual on the others. "
-                    "Is it in other units, such as m/s² for g, or degrees for radians?"
+                    f"Device {device}: '{sensor}' is {peak / middle:.3g} times as large as is usual on the "
+                    "others. Is it in other units, such as m/s² for g, or degrees for radians?"
                 )
                 findings.warnings.append((device, text))

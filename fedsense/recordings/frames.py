@@ -11,13 +11,9 @@ import pandas as pd
 
 from common.data.recordings.device import Recordings
 from common.data.recordings.index import FIRST_ROW, LABEL, RECORDING, START_TIME
-from common.data.recordings.layout.files import (
-    Listing,
-    by_device,
-    find_recordings,
-    single_file,
-    with_label_path,
-)
+from common.data.recordings.layout.files import by_device
+from common.data.recordings.layout.label_files import with_label_path
+from common.data.recordings.layout.listing import Listing, find_recordings, single_file
 from common.data.recordings.parsing import commonest_channels
 from common.errors import FedsenseError
 from common.names import channel_difference, distinct_names, fold, grouped

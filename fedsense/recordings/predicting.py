@@ -67,8 +67,7 @@ def predict_recording(
             rate = opened.signal.rate or 1
             short.append(
                 f"{opened.name} is shorter than a window: the model needs {settings.window} rows at {rate:g} "
-                "Hz "
-                f"({settings.window / rate:g} s) without a gap."
+                f"Hz ({settings.window / rate:g} s) without a gap."
             )
     if not is_answered:
         raise FedsenseError(short[0])

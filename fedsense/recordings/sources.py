@@ -9,8 +9,9 @@ from typing import IO, Any
 import pandas as pd
 
 from common.data.recordings.index import Findings
-from common.data.recordings.layout.files import RecordingFile, by_device, find_recordings
+from common.data.recordings.layout.files import RecordingFile, by_device
 from common.data.recordings.layout.grouping import Recording
+from common.data.recordings.layout.listing import find_recordings
 from common.data.recordings.notes import Log
 from common.data.recordings.planning import plan_device
 from common.data.recordings.reading import RecordingReader
@@ -71,11 +72,7 @@ def _plan(path: Path, name: str, settings: Settings, warn: Warn) -> list[Recordi
     if not path.is_dir():
         return [Recording((RecordingFile(path, name, ""),))]
     findings, planned = Findings(), list[Recording]()
-    # The model's table of labels need not be here, but if it is, it is no recording.
-    has_labels = settings.label_file and (path / settings.label_file).is_file()
-    listed = find_recordings(
-        path, settings if has_labels else settings.replace(label_file=None), is_part=True
-    )
+    listed = find_recordings(path, settings, is_part=True)
     for files in by_device(listed.files).values():
         plan = plan_device([file for file in files if file.role == "table"], settings, findings)
         planned += [each.recording for each in plan.recordings if each.rate]

@@ -74,11 +74,16 @@ def test_check_lists_every_problem_at_once(labelled):
         folder / "dee/sitting.csv",
         lambda f: f.assign(acc_z=f["acc_z"].astype(object).where(f.index != 700, "oops")),
     )
+    edit(
+        folder / "cy/day-1.csv",
+        lambda f: f.assign(acc_z=f["acc_z"].astype(object).where(f.index < 700, "?!")),
+    )
     edit(folder / "dee/walking.csv", lambda f: f[:50])
     output = command("check", folder, code=1)
     assert "Problem: Device ann seems to record acceleration in m/s²" in output
     assert "Problem: bob/day-1.csv: its channels differ from the others': it lacks acc_y" in output
-    assert "Problem: dee/sitting.csv, row 702, column 'acc_z': 'oops' is not a number." in output
+    assert "Warning: dee/sitting.csv, row 702, column 'acc_z': 'oops' is not a number." in output
+    assert "Problem: cy/day-1.csv, row 702, column 'acc_z': '?!' is not a number." in output
     assert "Warning: dee/walking.csv gives no window: it is shorter than a window" in output
 
 

@@ -99,7 +99,7 @@ def summary():
 def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_devices():
     settings = FEDUHD | {"num-rounds": 2}
     fleet = Fleet("ann", "bob", "broken")
-    fleet.recording("broken").write_text(fleet.recording("ann").read_text().replace("\n0.04,", "\nsoon,"))
+    fleet.recording("broken").write_text(fleet.recording("ann").read_text().replace("acc_y", "acc_x"))
     with fleet:
         assert "ann: registered already" in cli("fleet", "register", fleet.server).stdout
         add_devices(fleet.folder, ["unregistered", "wrong-ca"])
@@ -120,7 +120,7 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
             wait_for(lambda: "Refused" in said() or "Error" in said())
             started = psutil.Process().children(recursive=True)
     assert not any(map(is_alive, started))
-    assert "Refused broken: day-1.csv, row 4, column 'time'" in said()
+    assert "Refused broken: day-1.csv has two columns named 'acc_x'" in said()
     assert summary()["installed_on"] == ["ann", "bob"] and "broken" in summary()["missed_rounds"]
     assert_same_model("run", fleet.local_twin(settings, "ann", "bob"))
     assert_same_model("run", fleet.device_folder("bob"))

@@ -62,13 +62,24 @@ EXPORTS = {
     "sensor-logger": (
         {
             "Accelerometer.csv": ["time,seconds_elapsed,x,y,z", *lines("{ns},{t:.4f},{xyz}", 100)],
-            "Gyroscope.csv": ["time,seconds_elapsed,x,y,z", *lines("{ns},{t:.4f},{xyz}", 100, 10, turning, 0.004)],
-            "AccelerometerUncalibrated.csv": ["time,seconds_elapsed,x,y,z", *lines("{ns},{t:.4f},{xyz}", 100)],
+            "Gyroscope.csv": [
+                "time,seconds_elapsed,x,y,z",
+                *lines("{ns},{t:.4f},{xyz}", 100, 10, turning, 0.004),
+            ],
+            "AccelerometerUncalibrated.csv": [
+                "time,seconds_elapsed,x,y,z",
+                *lines("{ns},{t:.4f},{xyz}", 100),
+            ],
             "Location.csv": ["time,seconds_elapsed,latitude,longitude", *lines("{ns},{t},51.5,0.1", 1)],
-            "Metadata.csv": ["version,device name,recording epoch time,platform", "3,Phone,1710406800000,android"],
+            "Metadata.csv": [
+                "version,device name,recording epoch time,platform",
+                "3,Phone,1710406800000,android",
+            ],
             "Annotation.csv": "",
         },
-        100, axes("Accelerometer_{x}"), 6,
+        100,
+        axes("Accelerometer_{x}"),
+        6,
     ),
     "phyphox": (
         {
@@ -76,49 +87,99 @@ EXPORTS = {
                 '"Time (s)",' + ",".join(axes('"Linear Acceleration {x} (m/s^2)"')),
                 *lines("{t:.9E},{xyz}", 100),
             ],
-            "Gyroscope.csv": ['"Time (s)",' + ",".join(axes('"Gyroscope {x} (rad/s)"')), *lines("{t:.9E},{xyz}", 50, 10, turning)],
+            "Gyroscope.csv": [
+                '"Time (s)",' + ",".join(axes('"Gyroscope {x} (rad/s)"')),
+                *lines("{t:.9E},{xyz}", 50, 10, turning),
+            ],
             "meta/device.csv": ['"property","value"', '"version","1.1.16"', '"build","1011601"'],
-            "meta/time.csv": ['"event","experiment time","system time"', '"START",0.0E0,1.7104068E9', '"PAUSE",1.0E1,1.71040681E9'],
+            "meta/time.csv": [
+                '"event","experiment time","system time"',
+                '"START",0.0E0,1.7104068E9',
+                '"PAUSE",1.0E1,1.71040681E9',
+            ],
         },
-        100, axes("Linear Acceleration {x} (m/s^2)"), 6,
+        100,
+        axes("Linear Acceleration {x} (m/s^2)"),
+        6,
     ),
     "physics-toolbox": (
-        {"sensor.csv": ["", "time;gFx;gFy;gFz;Latitude;Longitude;", *(row.replace(".", ",") for row in lines("{date:%H:%M:%S}:{mmm};{xyz};0;0;", 100, separator=";"))]},
-        100, axes("gF{x}"), 3,
+        {
+            "sensor.csv": [
+                "",
+                "time;gFx;gFy;gFz;Latitude;Longitude;",
+                *(
+                    row.replace(".", ",")
+                    for row in lines("{date:%H:%M:%S}:{mmm};{xyz};0;0;", 100, separator=";")
+                ),
+            ]
+        },
+        100,
+        axes("gF{x}"),
+        3,
     ),
     "androsensor": (
         {
             "record.csv": [
                 "sep=;",
-                ";".join([*axes("ACCELEROMETER {X} (m/s²)"), "LOCATION Latitude : ", "Satellites in range", "Level (%)", "Time since start in ms ", "YYYY-MO-DD HH-MI-SS_SSS"]),
+                ";".join(
+                    [
+                        *axes("ACCELEROMETER {X} (m/s²)"),
+                        "LOCATION Latitude : ",
+                        "Satellites in range",
+                        "Level (%)",
+                        "Time since start in ms ",
+                        "YYYY-MO-DD HH-MI-SS_SSS",
+                    ]
+                ),
                 *lines("{xyz};51.5;3 / 19;80;{us};" + DATE + ":{mmm}", separator=";"),
             ]
         },
-        50, axes("ACCELEROMETER {X} (m/s²)"), 3,
+        50,
+        axes("ACCELEROMETER {X} (m/s²)"),
+        3,
     ),
     "sensorlog": (
         {
             "log.csv": [
-                ",".join(["loggingTime(txt)", "loggingSample(N)", "identifierForVendor(txt)", "locationLatitude(WGS84)", "accelerometerTimestamp_sinceReboot(s)", *axes("accelerometerAcceleration{X}(G)"), "batteryLevel(Z)", "activity(txt)"]),
+                ",".join(
+                    [
+                        "loggingTime(txt)",
+                        "loggingSample(N)",
+                        "identifierForVendor(txt)",
+                        "locationLatitude(WGS84)",
+                        "accelerometerTimestamp_sinceReboot(s)",
+                        *axes("accelerometerAcceleration{X}(G)"),
+                        "batteryLevel(Z)",
+                        "activity(txt)",
+                    ]
+                ),
                 *lines(DATE + ".{mmm} +0100,{n},A-B,51.5,{t:.6f},{xyz},0.8,stationary"),
             ]
         },
-        50, axes("accelerometerAcceleration{X}(G)"), 3,
+        50,
+        axes("accelerometerAcceleration{X}(G)"),
+        3,
     ),
     "actigraph": (
         {"raw.csv": [*actigraph(80), ",".join(axes("Accelerometer {X}")), *lines("{xyz}", 80)]},
-        80, axes("Accelerometer {X}"), 3,
+        80,
+        axes("Accelerometer {X}"),
+        3,
     ),
     "geneactiv": (
         {
             "raw.csv": [
-                "Device Type,GENEActiv", "Calibration Date,2020-01-01 00:00:00:000", "", "Measurement "
-                "Frequency,50.0 Hz",
+                "Device Type,GENEActiv",
+                "Calibration Date,2020-01-01 00:00:00:000",
+                "",
+                "Measurement Frequency,50.0 Hz",
                 *["Sensor type,MEMS accelerometer", "Range,-8 to 8", "Resolution,0.0039", ""] * 24,
                 *lines(DATE + ":{mmm},{xyz},120,0,24.5"),
             ]
         },
-        50, XYZ, 3,
+        50,
+        XYZ,
+        3,
     ),
     "axivity": ({"1234.csv": lines(DATE + ".{mmm},{xyz}", 100)}, 100, XYZ, 3),
     "metawear": (
@@ -127,14 +188,24 @@ EXPORTS = {
                 "epoc (ms),timestamp (+0100),elapsed (s)," + ",".join(axes(f"{{x}}-axis ({unit})")),
                 *lines("{ms:.0f},{date:%Y-%m-%dT%H.%M.%S}.{mmm},{t:.3f},{xyz}", rate, 10, *signal),
             ]
-            for sensor, unit, rate, signal in (("Accelerometer", "g", 50, ()), ("Gyroscope", "deg/s", 25, (turning,)))
+            for sensor, unit, rate, signal in (
+                ("Accelerometer", "g", 50, ()),
+                ("Gyroscope", "deg/s", 25, (turning,)),
+            )
         },
-        50, axes("Accelerometer_{x}-axis (g)"), 6,
+        50,
+        axes("Accelerometer_{x}-axis (g)"),
+        6,
     ),
     "shimmer": ({"Session1_Calibrated_SD.csv": shimmer("89C7")}, 51.2, axes("Accel_LN_{X}_CAL"), 3),
     "movella-dot": (
-        {"thigh_20240314_090000.csv": movella("thigh", 2**32 - 10**6), "shin_20240314_090001.csv": movella("shin", 2**32 - 10**6)},
-        60, axes("thigh_Acc_{X}"), 6,
+        {
+            "thigh_20240314_090000.csv": movella("thigh", 2**32 - 10**6),
+            "shin_20240314_090001.csv": movella("shin", 2**32 - 10**6),
+        },
+        60,
+        axes("thigh_Acc_{X}"),
+        6,
     ),
     "empatica-e4": (
         {
@@ -146,7 +217,9 @@ EXPORTS = {
             "tags.csv": [f"{EPOCH + 3}.25"],
             "info.txt": "The first row of each file is its start, as a unix timestamp. ACC is in 1/64 g.",
         },
-        32, axes("ACC_{x}"), 5,
+        32,
+        axes("ACC_{x}"),
+        5,
     ),
     "polar-sensor-logger": (
         {
@@ -154,24 +227,53 @@ EXPORTS = {
                 "Phone timestamp;sensor timestamp [ns];X [mg];Y [mg];Z [mg]",
                 *lines("{date:%Y-%m-%dT%H:%M:%S}.{mmm};5996160{us:08}000;{xyz}", separator=";"),
             ],
-            "Polar_H10_1A2B_20240314_090002_HR.txt": ["Phone timestamp;HR [bpm]", *lines("{date:%Y-%m-%dT%H:%M:%S}.000;70", 1)],
+            "Polar_H10_1A2B_20240314_090002_HR.txt": [
+                "Phone timestamp;HR [bpm]",
+                *lines("{date:%Y-%m-%dT%H:%M:%S}.000;70", 1),
+            ],
         },
-        50, axes("{X} [mg]"), 3,
+        50,
+        axes("{X} [mg]"),
+        3,
     ),
     "witmotion": (
         {
             "data.txt": [
-                "\t".join(["time", "DeviceName", *axes("Acc{X}(g)"), *axes("As{X}(°/s)"), "Version()", "Battery level(%)"]),
-                *(row.replace(":020", ":20") for row in lines("2024-3-14 9:0:{date.second}:{mmm}\tWT901(aa:f1)\t{xyz}\t{xyz}\t1.2.3\t80", separator="\t")),
+                "\t".join(
+                    [
+                        "time",
+                        "DeviceName",
+                        *axes("Acc{X}(g)"),
+                        *axes("As{X}(°/s)"),
+                        "Version()",
+                        "Battery level(%)",
+                    ]
+                ),
+                *(
+                    row.replace(":020", ":20")
+                    for row in lines(
+                        "2024-3-14 9:0:{date.second}:{mmm}\tWT901(aa:f1)\t{xyz}\t{xyz}\t1.2.3\t80",
+                        separator="\t",
+                    )
+                ),
             ]
         },
-        50, axes("Acc{X}(g)"), 6,
+        50,
+        axes("Acc{X}(g)"),
+        6,
     ),
     "edge-impulse": (
-        {"wave.01.csv": ["timestamp,accX,accY,accZ", *(f"{16 * n},{xyz}" for n, xyz in enumerate(lines("{xyz}", 62.5)))]},
-        62.5, axes("acc{X}"), 3,
+        {
+            "wave.01.csv": [
+                "timestamp,accX,accY,accZ",
+                *(f"{16 * n},{xyz}" for n, xyz in enumerate(lines("{xyz}", 62.5))),
+            ]
+        },
+        62.5,
+        axes("acc{X}"),
+        3,
     ),
-}  # fmt: skip
+}
 
 
 def test_every_logger_is_tested_and_documented():
@@ -206,6 +308,16 @@ def test_a_stated_date_order_serves_the_time_column():
     rows = lines("01/02/2024 {date:%H:%M:%S}.{mmm},{xyz}")
     write("a.csv", [*actigraph(50, "M/d/yyyy", "1/2/2024"), "Timestamp,x,y,z", *rows])
     assert read()[0]["time"][0] == EPOCH - 72 * 86_400
+
+
+@pytest.mark.parametrize("logger", ["actigraph", "geneactiv", "movella-dot", "empatica-e4"])
+def test_a_preamble_that_went_through_a_spreadsheet(logger):
+    name, rows = next(iter(EXPORTS[logger][0].items()))
+    quoted = [";".join(f'"{cell.strip()}"' for cell in row.split(",")) for row in rows if row != "sep=,"]
+    write(name, "\r\n".join(["sep=;", quoted[0], ";;", *quoted[1:]]))
+    frame, told = read()
+    assert (frame.attrs["sample_rate"], told) == (EXPORTS[logger][1], "")
+    assert_signal(frame, channels(frame), tolerance=3e-3)
 
 
 def test_counts_for_each_epoch_are_no_signal():

@@ -115,6 +115,13 @@ def test_a_table_named_after_a_recording_or_a_device_labels_only_that():
     assert labels() == [""] * 500 + ["sitting"] * 500 + ["walking"] * 500
 
 
+def test_a_table_that_fits_the_pattern_is_no_device():
+    recording("ann.csv")
+    recording("bob.csv")
+    write("labels.csv", "subject,start,end,label\nBob,0,10,walking\n")
+    assert labels(file_pattern="{device}.csv") == [""] * 500 + ["walking"] * 500
+
+
 def test_label_file_names_a_table_anywhere_or_none():
     recording()
     write("pi/labels.csv", "start,end,label\n0,10,old\n")
@@ -140,6 +147,7 @@ def test_ranges_correct_a_column_of_labels():
         ),
         (["0,6,walking", "9,7,sitting"], "row 3: the range ends before it starts"),
         (["0,6,walking", "6,soon,sitting"], "row 3: 'soon' is not a number"),
+        (["0,6,walking", "#N/A,9,sitting"], "row 3: '#N/A' is not a number"),
         (["0,6,walking,fast"], "row 2: 4 cells"),
         (["2024-03-14 09:00:00,2024-03-14 09:00:05,walking"], "the recording's clock has none"),
     ],

@@ -88,6 +88,18 @@ def test_folders_of_sensors_are_no_devices():
     assert_both(frame)
 
 
+@pytest.mark.parametrize("pattern", [None, "*/data_{device}_*"])
+def test_the_pattern_that_is_advised_finds_the_wearers(pattern):
+    for wearer in (1601, 1604):
+        write(f"accel/data_{wearer}_accel_watch.txt", plain())
+        write(f"gyro/data_{wearer}_gyro_watch.txt", gyro())
+    advised = "{sensor}/data_{device}_{sensor}_watch.txt"
+    assert f"set file-pattern='{advised}'" in read(file_pattern=pattern)[1]
+    for better in (advised, "{sensor}/data_{device}_*"):
+        frame, told = read(file_pattern=better)
+        assert (frame.shape, set(frame["device"]), told) == ((1000, 10), {"1601", "1604"}, "")
+
+
 def test_files_without_times_are_joined_on_row_if_they_are_as_long():
     write("acc.txt", lines("{xyz}", separator=" "))
     write("gyro.txt", lines("{xyz}", signal=turning, separator=" "))
@@ -223,6 +235,11 @@ def test_no_clock_counter_status_or_battery_is_a_channel_unless_named(name, form
     assert channels(read()[0]) == ["temperature", *XYZ] and f"ignored {name}" in check()
     if form != "ok":
         assert channels(read(channels=f"x,{name}")[0]) == ["x", name]
+
+
+def test_a_column_that_is_never_filled_is_no_channel():
+    write("a.csv", ["time,x,y,z,pressure", *lines("{t:.2f},{xyz},null")])
+    assert read()[0].shape == (500, 7) and "empty pressure" in check()
 
 
 def test_an_axis_is_a_channel_whatever_else_it_looks_like():

@@ -11,7 +11,7 @@ import pytest
 
 from common import limits
 from common.data.recordings.device import Recordings
-from common.data.recordings.layout.files import find_recordings
+from common.data.recordings.layout.listing import find_recordings
 from common.data.recordings.table import text
 from common.data.sources import simulated_devices
 from common.errors import FedsenseError

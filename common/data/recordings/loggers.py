@@ -12,8 +12,8 @@ FORMAT_1 = "format-1"
 class Logger:
     """A logger's form. Patterns ignore letter case, and give their value in their groups.
 
-    These are searched for in a file's first lines: `mark`, `rate`, `start`, `day_first`, `month_first`,
-    `prefix`, `unit` and `unusable`. These must match a whole column name: `time`, `wall_time` and `ignored`.
+    `time`, `wall_time`, `ignored` and `side_files` must match a whole name. The others are searched for in
+    a file's first lines, from which quotation marks and empty rows have been removed.
     """
 
     name: str
@@ -46,7 +46,7 @@ def fits(pattern: str | None, name: str) -> bool:
 
 
 _XYZ = ("x", "y", "z")
-_SEP = r"[\"' ]*[,;\t][\"' ]*"
+_SEP = r" *[,;\t] *"
 _STAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 _GPS = r"(gps|location).*|latitude.*|longitude.*|altitude.*|speed.*"
 
@@ -62,10 +62,10 @@ LOGGERS = (
     ),
     Logger(
         "phyphox",
-        mark=rf"^\"?time \(s\){_SEP}[\w ]*x \(",
+        mark=rf"^time \(s\){_SEP}[\w ]*x \(",
         side_files=r"meta/.*|(location|light|proximity)\.csv",
     ),
-    Logger("physics-toolbox", mark=rf"^\"?time{_SEP}(gFx|wx|Bx|ax \(m)", time_unit="s", ignored=_GPS),
+    Logger("physics-toolbox", mark=rf"^time{_SEP}(gFx|wx|Bx|ax \(m)", time_unit="s", ignored=_GPS),
     Logger(
         "androsensor",
         mark=r"YYYY-MO-DD HH-MI-SS_SSS",
@@ -117,8 +117,8 @@ LOGGERS = (
     Logger(
         "movella-dot",
         # Other Xsens units, whose files begin with //, count SampleTimeFine in another unit.
-        mark=rf"\A(?!\W*//)[\s\S]*PacketCounter{_SEP}SampleTimeFine",
-        preamble=r"(?!\W*PacketCounter)",
+        mark=r"\A(?!\W*//)[\s\S]*SampleTimeFine",
+        preamble=r"(?!.*SampleTimeFine)",
         rate=r"^\W*OutputRate\W+(\d+) ?Hz",
         time="SampleTimeFine",
         time_unit="us",

@@ -51,19 +51,27 @@ class Plan:
 
 
 def probe(file: RecordingFile, settings: Settings) -> Probe:
-    """Read a file until its sensors have shown their pace: to its end, if it has a column of them."""
+    """Read a file until its sensors have shown their pace: to its end, if more may appear later."""
     with open_table(file, settings, Log(file.name)) as table:
         source = Source(table, settings, with_usual_sensor(file).sensor)
         for _ in source.blocks():
-            if source.tracks and not source.is_interleaved:
+            if source.tracks and not (source.is_interleaved or source.tracks[0].never_filled):
                 break
         sensors = [source.sensor_of(track) for track in source.tracks]
+        may_drop = sensors and not (settings.channels or source.is_interleaved or settings.logger == FORMAT_1)
+        empty = source.tracks[0].never_filled if may_drop else []
+        if empty and (columns := tuple(name for name in sensors[0].columns if name not in empty)):
+            sensors = [replace(sensors[0], columns=columns)]
         return Probe(
-            table.logger, sensors, source.is_interleaved, table.stated(table.logger.unit), _form(source)
+            table.logger,
+            sensors,
+            source.is_interleaved,
+            table.stated(table.logger.unit),
+            _form(source, empty),
         )
 
 
-def _form(source: Source) -> str:
+def _form(source: Source, empty: list[str]) -> str:
     columns, table = source.columns, source.table
     if not source.tracks:
         return "not read, as it has none of the channels"
@@ -81,8 +89,11 @@ def _form(source: Source) -> str:
         "bursts": "spread out evenly" if any(pace.burst for _, pace in paces) else "",
         "sensors": f"in '{columns.names[columns.sensor]}'" if columns.sensor is not None else "",
         "rate": rates + (" as stated" if table.stated(table.logger.rate) else ""),
-        "channels": listing((columns.names[column] for column in columns.channels), 12),
+        "channels": listing(
+            (name for at in columns.channels if (name := columns.names[at]) not in empty), 12
+        ),
         "labels": f"in '{columns.names[columns.label]}'" if columns.label is not None else "",
+        "empty": listing(empty, 12),
         "ignored": listing(columns.ignored, 12),
     }
     return "; ".join(f"{title} {text}" for title, text in parts.items() if text)

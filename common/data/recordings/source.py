@@ -9,7 +9,8 @@ from typing import ClassVar
 from common.data.archive import existing
 from common.data.device_data import DeviceData, DeviceLoader
 from common.data.recordings.device import Recordings
-from common.data.recordings.layout.files import Listing, RecordingFile, by_device, find_recordings
+from common.data.recordings.layout.files import RecordingFile, by_device
+from common.data.recordings.layout.listing import Listing, find_recordings
 from common.data.recordings.layout.snapshot import Snapshot, listed_once
 from common.errors import FedsenseError
 from common.names import fold, listing
@@ -65,9 +66,8 @@ class RecordingsSource:
             devices = {"all": files}
         if settings.num_clients not in (None, len(devices)):
             raise FedsenseError(
-                f"{settings.data_dir} holds {len(devices)} devices, "
-                f"and each is a client, but {settings.num_clients} "
-                "were asked for. Leave num-clients at auto; give flwr run "
+                f"{settings.data_dir} holds {len(devices)} devices, and each is a client, but "
+                f"{settings.num_clients} were asked for. Leave num-clients at auto; give flwr run "
                 f'--federation-config "num-supernodes={len(devices)}".'
             )
         return {device: partial(_load, own, device, settings) for device, own in devices.items()}

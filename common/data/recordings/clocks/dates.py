@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from common.arrays import Array
+from common.data.recordings.table.cells import as_words
 from common.errors import FedsenseError
 
 DAY_AND_MONTH = r"^(\d{1,2})([./-])(\d{1,2})[./-](\d{4}|\d{2})\b"
@@ -52,6 +53,11 @@ class DateReader:
                 samples = changed
                 self._usual.append(rule)
 
+    @property
+    def is_iso(self) -> bool:
+        """Whether the samples needed no respelling."""
+        return not self._usual
+
     def read(self, words: pd.Series) -> Array:
         """Return nanoseconds since 1970; NOT_A_DATE for a cell that is empty, or no date."""
         dates = np.full(len(words), NOT_A_DATE)
@@ -60,9 +66,10 @@ class DateReader:
         for rules, form in ((self._usual, "ISO8601"), (self._rules, "ISO8601"), (self._rules, "mixed")):
             if not is_open.any():
                 break
-            spelt = _respelled(words[is_open], rules)
+            spelt = words if is_open.all() else words[is_open]
+            spelt = _respelled(as_words(spelt), rules) if rules is self._rules else _respelled(spelt, rules)
             if form == "mixed":
-                spelt = spelt.where(spelt.str.contains(r"\d{4}") & spelt.str.contains(":"))
+                spelt = spelt.where(spelt.str.contains(r"\d{4}.*:|:.*\d{4}", na=False))
             with warnings.catch_warnings(action="ignore"):
                 dates[is_open] = nanoseconds(pd.to_datetime(spelt, format=form, utc=True, errors="coerce"))
             is_open &= dates == NOT_A_DATE
@@ -78,7 +85,7 @@ class DateReader:
 
 def nanoseconds(dates: pd.Series) -> Array:
     """Return a column of dates in UTC as nanoseconds since 1970, or NOT_A_DATE."""
-    moments = dates.dt.tz_localize(None).to_numpy()
+    moments = dates.to_numpy(f"datetime64[{dates.dt.unit}]")
     is_sound = (moments >= np.datetime64("1678")) & (moments < np.datetime64("2262"))
     return np.where(is_sound, moments.astype("datetime64[ns]").view(np.int64), NOT_A_DATE)
 

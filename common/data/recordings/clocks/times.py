@@ -56,7 +56,7 @@ class TimeReader:
         self.is_settled = True
         if self.is_text:
             self._dates = DateReader(samples, date_order(table, settings), place, as_format_1=as_format_1)
-            dates = self._read_dates(table.head.loc[words.index], words)
+            dates = self._dates.read(words)
             if (dates == NOT_A_DATE).all():
                 raise FedsenseError(f"{place}, column '{self.name}': {self.problem(samples[0])}")
             first = int((dates != NOT_A_DATE).argmax())
@@ -76,14 +76,12 @@ class TimeReader:
         if not self.is_text:
             numbers, is_garbled = as_numbers(frame[self._columns[0]], self._table.decimal)
             return numbers - self._origin, is_garbled
-        if frame[self._columns[0]].dtype.kind == "M" and len(self._columns) == 1:
-            dates, is_given = self._read_dates(frame, None), frame[self._columns[0]].notna()
-        else:
-            words = self._words(frame)
-            dates, is_given = self._read_dates(frame, words), words.notna()
+        dates = self._read_dates(frame)
         is_unread = dates == NOT_A_DATE
         stamps = np.where(is_unread, np.nan, (np.where(is_unread, self._first, dates) - self._first) / 1000)
-        return stamps, is_unread & is_given.to_numpy()
+        if is_unread.any():
+            is_unread[is_unread] = self._words(frame[is_unread]).notna().to_numpy()
+        return stamps, is_unread
 
     def problem(self, cell: object) -> str:
         """Say what is wrong with a garbled stamp."""
@@ -158,10 +156,12 @@ class TimeReader:
         first, *rest = (as_words(frame[column]) for column in self._columns)
         return first.str.cat(rest[0], sep=" ") if rest else first
 
-    def _read_dates(self, frame: pd.DataFrame, words: pd.Series | None) -> Array:
-        if words is None:
-            return nanoseconds(pd.to_datetime(frame[self._columns[0]], utc=True))
-        return self._dates.read(words)
+    def _read_dates(self, frame: pd.DataFrame) -> Array:
+        cells = frame[self._columns[0]]
+        if len(self._columns) == 1 and cells.dtype.kind == "M":
+            return nanoseconds(pd.to_datetime(cells, utc=True))
+        is_plain = len(self._columns) == 1 and cells.dtype == object and self._dates.is_iso
+        return self._dates.read(cells if is_plain else self._words(frame))
 
 
 def _iso(date: int, zone: object) -> str:

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from common.data.recordings.index import Remark
 from common.data.recordings.labels.ranges import Range, RangeTable
-from common.data.recordings.layout.files import reach_of
 from common.data.recordings.layout.grouping import Recording
+from common.data.recordings.layout.label_files import reach_of
 from common.names import fold, id_key, listing
 
 

@@ -156,10 +156,11 @@ def read_ranges(file: RecordingFile, settings: Settings) -> RangeTable:
                 f"label-columns={','.join(given)} must name a label, and start and end, or first-row and "
                 f"last-row. Its names can be: {listing(ROLES, len(ROLES))}."
             )
-    ranges = []
+    ranges: list[Range] = []
     for row, line in enumerate(lines[above:], above + 1):
         cells = split_line(line, separator)
-        if not any(cells) or line.startswith(("\\", "#")) or cells == names:
+        is_units = not ranges and not re.search(r"\d", line) and all(len(cell) <= 4 for cell in cells)
+        if not re.search(r"\w", line) or line.startswith(("\\", "# ")) or cells == names or is_units:
             continue
         if separator == " " and roles[-1] == "label" and not any(map(NUMBER.fullmatch, cells[len(roles) :])):
             cells[len(roles) - 1 :] = [" ".join(cells[len(roles) - 1 :])]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from common.data.recordings.layout.files import RecordingFile
+from common.data.recordings.layout.patterns import WORDS
 from common.data.recordings.layout.sensor_names import SENSOR_NAME
 from common.data.recordings.table.column_names import name_words
 from common.names import fold
@@ -34,7 +35,7 @@ class Recording:
         masked = {_masked(file, "*") for file in self.files}
         if len(masked) == 1 and "*" in min(masked):
             return min(masked)
-        words = [re.findall(r"[^\W_]+|[\W_]", name) for name in names]
+        words = [WORDS.findall(name) for name in names]
         if len(set(map(len, words))) > 1:
             return " + ".join(names)
         return "".join(each[0] if len(set(each)) == 1 else "*" for each in zip(*words, strict=True))

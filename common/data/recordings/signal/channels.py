@@ -50,8 +50,7 @@ def default_channels(sensors: Sequence[Sensor], owner: str) -> tuple[str, ...]:
     if len(names) > limits.MAX_CHANNELS:
         raise FedsenseError(
             f"{owner} has {len(names)} channels, and the limit is {limits.MAX_CHANNELS}. List the ones to "
-            "use, "
-            "as in channels=x,y,z"
+            "use, as in channels=x,y,z"
         )
     if any(len(name) > limits.MAX_NAME_LENGTH for name in names):
         raise FedsenseError(

@@ -144,8 +144,7 @@ class EvenSignal:
         if self.rate > MAX_UPSAMPLING * 1e6 / lead.pace.step:
             raise FedsenseError(
                 f"{self._name} has {1e6 / lead.pace.step:.3g} rows a second, too few to give {self.rate:g} "
-                "Hz. "
-                "Check time-unit and sample-rate."
+                "Hz. Check time-unit and sample-rate."
             )
 
     def _joined_so_far(self, ready: list[tuple[Track, Rows]], *, is_last: bool) -> Iterator[Piece]:

@@ -55,7 +55,7 @@ class Track:
         self._as_format_1 = settings.logger == FORMAT_1
         self._unwrapper = Unwrapper([] if self._as_format_1 else timing.wraps, timing.clock.position)
         self._first = Rows.none(len(channels))
-        self._head_rows = self._live_rows = 0
+        self._head_rows = self._live_rows = self._row_count = 0
 
     def push(self, rows: Rows, *, is_last: bool = False, is_shared: bool = False) -> list[Rows]:
         """Return the rows that are ready. Each block is in order, but may begin before the last ended.
@@ -76,10 +76,20 @@ class Track:
             self._first = Rows.none(0)
         if len(self.kept) < rows.values.shape[1]:
             rows = replace(rows, values=rows.values[:, self.kept])
+        self._row_count += len(rows)
         if (is_empty := np.isnan(rows.values)).any():
             self.empty_cells += is_empty.sum(axis=0)
         blocks = [self._filler.push(rows)] if self._as_format_1 else self._mended(rows, is_last)
         return [block for block in blocks if len(block)]
+
+    @property
+    def never_filled(self) -> list[str]:
+        """The channels that have had no value so far."""
+        return [
+            name
+            for name, count in zip(self.channels, self.empty_cells, strict=True)
+            if count == self._row_count
+        ]
 
     @property
     def max_gap(self) -> float:

@@ -161,8 +161,7 @@ class _Assignment:
                 kinds = listing(sorted(set(cells.words)), 4)
                 raise FedsenseError(
                     f"{self._table.name}, column '{self._names[column]}': the rows take turns between "
-                    f"{kinds}. "
-                    f"If these are sensors, set sensor-column='{self._names[column]}'; if not, "
+                    f"{kinds}. If these are sensors, set sensor-column='{self._names[column]}'; if not, "
                     "sensor-column=none"
                 )
         return []

@@ -19,6 +19,7 @@ from common.settings import Settings
 
 MAX_HEAD_LINES = 2000
 MARK_LENGTH = 2**14  # of the first lines, in which loggers are recognised
+FILLER = re.compile(r"[\s,;\"]*(sep=.[\s,;\"]*)?")  # what a spreadsheet adds
 MAX_BLOCK_CELLS = 2**21
 # pandas takes the width from the first row, and would drop a longer row's end in silence. So the first row
 # is ours: this many cells wider, which leaves room for trailing separators.
@@ -91,14 +92,16 @@ class TextTable(Table):
         source = self._source
         above = sum(1 for _ in itertools.islice(source, settings.skip_rows))
         lines = _head_of(source)
-        self.first_lines = "".join(lines).strip()[:MARK_LENGTH]
+        self.first_lines = "".join(line for line in lines if not FILLER.fullmatch(line))[
+            :MARK_LENGTH
+        ].replace('"', "")
         self.logger = logger = logger_of(self.first_lines, settings.logger)
         if logger.unusable and self.stated(logger.unusable[0]):
             raise FedsenseError(f"{self.name} {logger.unusable[1]}")
         if (logger.preamble or logger.preamble_rows) and self.stated(logger.mark):
             rest, count = itertools.chain(lines, source), logger.preamble_rows
             for line in itertools.islice(rest, MAX_HEAD_LINES):
-                is_blank = not re.search(r"\w|--", line)
+                is_blank = bool(FILLER.fullmatch(line))
                 if not (is_blank or count or (logger.preamble and re.match(logger.preamble, line, re.I))):
                     rest = itertools.chain([line], rest)
                     break
@@ -185,7 +188,7 @@ class TextTable(Table):
             )
         except pd.errors.ParserError:
             return None
-        fits = isinstance(frame.index, pd.RangeIndex) and frame.iloc[:, width:].isna().to_numpy().all()
+        fits = isinstance(frame.index, pd.RangeIndex) and pd.isna(frame.iloc[:, width:].to_numpy()).all()
         if not fits or ('"' in text and len(frame) != text.count("\n")):
             return None
         return frame.iloc[:, :width].set_axis(range(width), axis=1)

@@ -200,8 +200,7 @@ class RowReader:
         if len(self._sensors) > 4 * MAX_SENSORS and not self._table.is_stream:
             raise FedsenseError(
                 f"{self._table.name}, column '{name}' names too many sensors: "
-                f"{listing(self._sensors.values(), 4)}. "
-                "Check sensor-column."
+                f"{listing(self._sensors.values(), 4)}. Check sensor-column."
             )
         return {
             sensor: rows[np.isin(codes, [code for code, each in enumerate(sensors) if each == sensor])]
@@ -215,6 +214,5 @@ class RowReader:
         if damaged >= MIN_REFUSED_ROWS and damaged > share * total and not self._table.is_stream:
             raise FedsenseError(
                 f"{self._log.first_damage} {damaged:,} of {'its' if is_last else 'the first'} {total:,} rows "
-                "are "
-                f"damaged, and a file with over {limits.MAX_DAMAGED_SHARE:.0%} is refused."
+                f"are damaged, and a file with over {limits.MAX_DAMAGED_SHARE:.0%} is refused."
             )

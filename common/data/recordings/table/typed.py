@@ -11,7 +11,7 @@ from common.data.recordings.notes import Log
 from common.data.recordings.table.base import HEAD_ROWS, Block, EmptyTableError, Table
 from common.errors import FedsenseError, require_extra
 
-BLOCK_ROWS = 2**16
+BLOCK_ROWS = 2**15
 
 
 def _numbered(frames: Iterable[pd.DataFrame]) -> Iterator[Block]:
