@@ -94,12 +94,17 @@ def swapped(times, rng):
 
 def sent_again(times, rng):
     at = rng.integers(60, 300)
-    again = np.concatenate([times[:at], times[at - rng.integers(2, 8) :]])
+    again = np.concatenate([times[:at], times[at - rng.integers(2, 55) :]])
     return again, again
 
 
 CLOCKS = {
     "jitter": lambda times, rng: (times + rng.uniform(-0.002, 0.002, len(times)), times),
+    "noisy stamps": lambda times, rng: (times + rng.normal(0, 0.004, len(times)), times),
+    "stalls": lambda times, rng: (
+        np.where(times % 3 > rng.uniform(2, 2.7), 3 * np.ceil(times / 3), times),
+        times,
+    ),
     "one stamp for a packet": in_packets,
     "a packet's first stamp": lambda times, rng: in_packets(times, rng, first=True),
     "whole seconds": lambda times, rng: (np.floor(times + rng.random()), times),

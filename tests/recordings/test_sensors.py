@@ -110,13 +110,13 @@ def test_files_without_times_are_joined_on_row_if_they_are_as_long():
 
 
 def test_blocks_in_any_order_and_a_clock_that_restarts_are_joined():
-    first, second = ({"seconds": 5, "offset": offset} for offset in (100, 0))
+    first, second = ({"seconds": 6, "offset": offset} for offset in (100, 0))
     write("acc.csv", plain(**first) + plain(**second)[1:] + plain(**second)[1:])
     write("gyro.csv", gyro(**second) + gyro(**first)[1:] + gyro(**second)[1:])
     frame, _ = read()
-    assert len(frame) == 750
+    assert len(frame) == 900
     for block, offset in enumerate((100, 0, 0)):
-        assert_both(frame[250 * block :][:250], offset)
+        assert_both(frame[300 * block :][:300], offset)
 
 
 def test_one_sensors_gap_is_the_recordings():
@@ -138,6 +138,14 @@ def test_sensors_that_share_no_time_are_refused_with_advice_that_works():
     with pytest.raises(FedsenseError, match=r"share no time.*time-column=none and sample-rate"):
         read()
     assert_both(read(time_column="none", sample_rate=50)[0])
+
+
+def test_a_recording_that_lacks_a_sensor_is_refused_with_advice_that_works():
+    for name in ("acc_1.csv", "gyro_1.csv", "acc_2.csv"):
+        write(name, plain())
+    with pytest.raises(FedsenseError, match=r"acc_2\.csv.*lacks gyro_x.*set channels=acc_x,acc_y,acc_z$"):
+        read()
+    assert read(channels="acc_x,acc_y,acc_z")[0].shape == (1000, 7)
 
 
 def test_a_far_slower_sensor_is_left_out_unless_it_is_asked_for():

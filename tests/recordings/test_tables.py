@@ -81,6 +81,7 @@ SAME = {
     "title": ("Export of 2024-03-14\nRate,50\n\n" + CLEAN,),
     "padded title": ("Trial 3,,,\n,,,\n" + CLEAN,),
     "row of units": (f"{HEADER}\ns,g,g,\n{BODY}".replace("s,g,g,", "[s],[g],[g],"),),
+    "units that all differ": (f"{HEADER}\ns,g,m/s2,text\n{BODY}",),
     "blank rows": (CLEAN.replace("\n", "\n\n,,,\n", 90) + "\n  \n",),
     "trailing separators": (as_text(clean_rows(), end=",,\n"),),
     "reordered": (as_text([row[::-1] for row in clean_rows()]),),

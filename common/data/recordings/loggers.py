@@ -58,7 +58,8 @@ LOGGERS = (
         time="time",
         time_unit="ns",
         side_files=r"(metadata|studymetadata|annotation|tags|\w*location|battery\w*|network|wifi|bluetooth.*"
-        r"|pedometer|activity|brightness|light|microphone|heartrate|\w+uncalibrated)\.csv",
+        r"|pedometer|activity|brightness|light|microphone|camera|heartrate|watch(baro|magnet|compass).*"
+        r"|\w+uncalibrated)\.csv",
     ),
     Logger(
         "phyphox",

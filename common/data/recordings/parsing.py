@@ -91,8 +91,11 @@ def _label_tables(files: list[RecordingFile], settings: Settings, findings: Find
 
 
 def _require_channels(planned: Planned, channels: tuple[str, ...]) -> None:
-    if difference := channel_difference(planned.channels, channels):
-        shared = [name for name in channels if fold(name) in map(fold, planned.channels)]
+    own, sensor = planned.channels, planned.recording.files[0].sensor
+    if fold(f"{sensor}_{own[0]}") in map(fold, channels):  # the files of its other sensors are missing
+        own = tuple(f"{sensor}_{name}" for name in own)
+    if difference := channel_difference(own, channels):
+        shared = [name for name in channels if fold(name) in map(fold, own)]
         advice = (
             f"To use those that all have, set channels={','.join(shared)}"
             if shared

@@ -10,8 +10,8 @@ from common.data.recordings.rows import Rows
 
 MEMORY_ROWS = 128  # over which the share of crowded rows is taken
 # Bursts are spread from this share on: in a file that begins with bursts, and in one that does not.
-SHARE_TO_GO_ON, SHARE_TO_BEGIN = 0.2, 0.45
-STALL = 0.25e6  # a burst that holds this many microseconds of samples is spread even if it is the only one
+SHARE_TO_GO_ON, SHARE_TO_BEGIN = 0.2, 0.47
+STALL = 0.2e6  # a burst that holds this many microseconds of samples is spread even if it is the only one
 LOOKAHEAD = 2e6  # late rows catch up within this time; lost ones never do
 MAX_STRETCH = 0.05  # of a step, while the times follow a clock that drifts
 
@@ -25,7 +25,7 @@ class Spreader:
 
     def __init__(self, pace: Pace, lead: float, channels: int, log: Log) -> None:
         self._pace, self._step, self._lead, self._log = pace, pace.step, lead, log
-        self._share = SHARE_TO_GO_ON if pace.burst else SHARE_TO_BEGIN
+        self._share = 0 if pace.is_noisy else SHARE_TO_GO_ON if pace.burst else SHARE_TO_BEGIN
         self._ahead = max(int(LOOKAHEAD / pace.step), int(2.5 * pace.burst))
         self._longest = int(1.2 * MAX_PACKET_PERIOD / pace.step)
         self._held = Rows.none(channels)
@@ -39,7 +39,7 @@ class Spreader:
         steps = np.diff(rows.times, prepend=self._last_stamp)
         is_crowded = steps < crowded_below(self._step)
         history = np.concatenate([self._was_crowded, is_crowded])
-        if history.any():
+        if history.any() or self._pace.is_noisy:
             times, ready = self._spread(rows, steps, history, is_last=is_last)
         else:
             times, ready = rows.times, len(rows) - int(not is_last and steps[-1] > LONG_STEP * self._step)

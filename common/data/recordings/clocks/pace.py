@@ -18,6 +18,7 @@ LONG_STEP = 20  # times the median; such a step is a pause and says nothing of t
 # A row that follows the last within this share of a step, and this many microseconds, arrived with it.
 CROWDED_SHARE, CROWDED_STEP = 1 / 3, 5000
 BURSTY_SHARE = 0.4  # of the rows; packets of two give a half, and a phone's jitter up to a quarter
+NOISY_SHARE = 0.01  # of the steps, that go a little back
 # Longer or rarer bursts are a fast sensor that sleeps in between, unless their rows share a stamp.
 MAX_BURST_ROWS, MAX_BURST_PERIOD, MAX_PACKET_PERIOD = 256, 2.5e6, 10e6
 
@@ -29,6 +30,7 @@ class Pace:
     step: float
     rate: float  # that the sensor was probably set to
     burst: float = 0
+    is_noisy: bool = False  # its stamps scatter by more than a step
 
 
 def typical_step(times: Array) -> float | None:
@@ -49,13 +51,19 @@ def pace_of(times: Array, values: Array | None = None, *, may_burst: bool = True
     steps = np.diff(times)
     if may_burst and (pace := _bursty_pace(steps, values)):
         return pace
-    if (step := typical_step(times)) is None:
+    if not (steps > 0).any():
         return None
+    middle = np.median(steps[steps > 0])
+    last_long = np.maximum.accumulate(np.where(steps >= crowded_below(middle), np.arange(len(steps)), 0))
+    is_stall = steps[last_long] > LONG_STEP * middle  # a pause, or a row that catches up after one
+    step = float(steps[~is_stall & (steps >= 0)].mean())
     if (steps < 0).any():  # most steps back come with a long step, which alone would make the mean too long
-        middle = np.median(steps[steps > 0])
         is_usual = abs(steps - middle) <= middle / 4
         is_kept = is_usual if is_usual.mean() >= 0.8 else abs(steps - middle) <= 4 * middle
         step = max(float(steps[is_kept].mean()), float(middle) / 2)
+    small_backs = np.count_nonzero((steps < 0) & (steps > -3 * step))
+    if small_backs >= max(NOISY_SHARE * len(steps), 3):
+        return Pace(step, nominal_rate(step, is_steady=True), 1, is_noisy=True)
     is_steady = (abs(steps - step) <= step / 4).mean() >= 0.9
     return Pace(step, nominal_rate(step, is_steady=bool(is_steady)))
 
@@ -80,7 +88,8 @@ def _bursty_pace(steps: Array, values: Array | None) -> Pace | None:
     is_near = (steps >= 0) & (steps <= (MAX_PACKET_PERIOD if shares_stamps else MAX_BURST_PERIOD))
     if not (steps[is_near] > 0).any():
         return None
-    is_crowded = abs(steps) < crowded_below(steps[is_near].mean())
+    mean = steps[is_near].mean()
+    is_crowded = (steps < crowded_below(mean)) & (steps > -mean)
     ends = np.flatnonzero(~is_crowded)
     if is_crowded.mean() < BURSTY_SHARE or len(ends) < (2 if shares_stamps else 4):
         return None

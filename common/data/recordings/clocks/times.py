@@ -118,7 +118,7 @@ class TimeReader:
         # Units are 1,000 apart, so at most one gives a rate between 1 and 1,000 Hz.
         fitting = [unit for unit, length in seconds.items() if 1.001e-3 < length < 0.999]
         # Long runs of even steps are a sensor that sleeps in between, and no bursts in a smaller unit.
-        is_even = fitting and (steps > 0).mean() > 0.6 and (abs(steps) > 8 * step).mean() < 1 / 16
+        is_even = fitting and (steps > 0).mean() > 0.6 and (steps > 8 * step).mean() < 1 / 64
         bursty = [
             unit
             for unit in dict.fromkeys([*dated, *MICROSECONDS])

@@ -9,8 +9,9 @@ from common.data.recordings import units
 from common.data.recordings.notes import Log
 from common.data.recordings.rows import Rows
 
-# A spike is this many times its sensor's peak so far. A lone channel may be a pulse train, so it needs more.
-SPIKE_RATIO, LONE_SPIKE_RATIO = 30, 1000
+# A spike is this many times its sensor's peak so far. Gravity sets an accelerometer's scale, but a gyroscope
+# may have been at rest, and a lone channel may be a train of pulses.
+WITH_GRAVITY, WITH_AXES, ALONE = 20, 100, 1000
 MAX_SPIKE_ROWS = 3
 FIRST_ROWS = 16
 
@@ -45,19 +46,23 @@ class Doubles:
         return rows.without(is_double)
 
 
+def accelerometers_of(first: Rows, channels: Sequence[str]) -> list[list[int]]:
+    """Return the groups of channels that feel gravity, by their names and their first rows."""
+    groups = [
+        group
+        for sensor, group in units.sensors(channels).items()
+        if len(group) >= 3 and units.may_feel_gravity(sensor) and _feels_gravity(first.values[:, group])
+    ]
+    if not groups and len(channels) >= 3 and first.values.any() and _feels_gravity(first.values):
+        return [list(range(len(channels)))]
+    return groups
+
+
 class IdleZeros:
     """Drops the zeros that a sleeping logger writes. A worn accelerometer always feels gravity."""
 
-    def __init__(self, first: Rows, channels: Sequence[str], log: Log) -> None:
-        self._log = log
-        self._groups = [
-            group
-            for sensor, group in units.sensors(channels).items()
-            if len(group) >= 3 and units.may_feel_gravity(sensor) and _feels_gravity(first.values[:, group])
-        ]
-        everything = list(range(len(channels)))
-        if not self._groups and len(channels) >= 3 and first.values.any() and _feels_gravity(first.values):
-            self._groups = [everything]
+    def __init__(self, accelerometers: list[list[int]], log: Log) -> None:
+        self._groups, self._log = accelerometers, log
 
     def push(self, rows: Rows) -> Rows:
         is_idle = np.zeros(len(rows), bool)
@@ -80,11 +85,16 @@ def _feels_gravity(values: Array) -> bool:
 class Spikes:
     """Drops a row or two that are far beyond anything before them and after them. An impact is not."""
 
-    def __init__(self, first: Rows, channels: Sequence[str], log: Log) -> None:
+    def __init__(
+        self, first: Rows, channels: Sequence[str], accelerometers: list[list[int]], log: Log
+    ) -> None:
         self._channels, self._log = channels, log
         self._groups = list(units.sensors(channels).values())
         self._ratios = np.array(
-            [SPIKE_RATIO if len(group) >= 3 else LONE_SPIKE_RATIO for group in self._groups]
+            [
+                WITH_GRAVITY if group in accelerometers else WITH_AXES if len(group) >= 3 else ALONE
+                for group in self._groups
+            ]
         )
         sizes = np.sort(self._sizes(first.values[:FIRST_ROWS]), axis=0)
         # In any usual unit, 1 is no violent motion, however still the sensor has been.

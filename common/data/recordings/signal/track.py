@@ -11,7 +11,14 @@ from common.data.recordings.clocks.pace import RATE_TOLERANCE, Pace, crowded_bel
 from common.data.recordings.loggers import FORMAT_1
 from common.data.recordings.notes import Log
 from common.data.recordings.rows import Rows
-from common.data.recordings.signal.faults import Doubles, IdleZeros, Spikes, repeats, repeats_by_chance
+from common.data.recordings.signal.faults import (
+    Doubles,
+    IdleZeros,
+    Spikes,
+    accelerometers_of,
+    repeats,
+    repeats_by_chance,
+)
 from common.data.recordings.signal.holes import HoleFiller
 from common.data.recordings.signal.resampling import MAX_UPSAMPLING
 from common.errors import FedsenseError
@@ -125,9 +132,11 @@ class Track:
         count, step, log = len(self.channels), self.pace.step, self._log
         names = [f"{self.sensor}_{name}" if self.sensor else name for name in self.channels]
         self._doubles = Doubles(count, log) if drops_doubles else None
-        self._sorter = Sorter(step, self.max_gap, count, log)
+        self._sorter = Sorter(self.pace, self.max_gap, count, log)
         self._stretches = Stretches(step, self.max_gap, log)
-        self._idle, self._spikes = IdleZeros(first, names, log), Spikes(first, self.channels, log)
+        accelerometers = accelerometers_of(first, names)
+        self._idle = IdleZeros(accelerometers, log)
+        self._spikes = Spikes(first, self.channels, accelerometers, log)
         # A clock of whole seconds rounds down, so it stamps a burst's first row. Others stamp its last.
         is_coarse = not ((first.times + self.timing.clock.position) % 1e6).any()
         self._lead = (

@@ -31,7 +31,8 @@ CLOCK = re.compile(
     r"\w*(timestamp|time|stamp)s?|time\w+|ts|epoch?|unix|utc|clock|elapsed|millis|micros|nanos"
 )
 BOOKKEEPING = re.compile(
-    r"ticks?|date|rtc|counter|count|cnt|ctr|packets?|pkt|seq\w*|frame|index|idx|id|no|nr|num|number"
+    r"ticks?|date|rtc|\w*(counter|count|cnt)|ctr|(packet|pkt|sample|frame)(id|idx|no|nr|num|number)|packets?|pkt"
+    r"|seq\w*|frame|index|idx|id|no|nr|num|number"
     r"|status|state|stat|flags?|mode|error|err|valid|accuracy|quality|crc|checksum|version|firmware|rssi"
     r"|button|marker|event|recording|session|trial|mac|address|\w*batt\w*|v?bat|soc|vcc|vdd|charg(e|ing)"
 )

@@ -61,6 +61,10 @@ class Cells:
         steps = np.diff(self.numbers)
         if len(steps) < ENOUGH_ROWS or (self.numbers % 1).any():
             return False
+        # A packet's number goes up by one every few rows.
+        changes = np.flatnonzero(steps)
+        if len(changes) >= 4 and (steps[changes] == 1).all() and len(set(np.diff(changes))) == 1:
+            return True
         step = np.median(steps)
         return bool(step > 0 and (steps == step).mean() >= MOST)
 

@@ -111,7 +111,7 @@ class TextTable(Table):
 
     def _sniff(self, lines: list[str]) -> Dialect:
         bare = [line.removesuffix("\n") for line in lines]
-        dialect = sniff(bare, self.name, may_be_terminated=not self._as_format_1)
+        dialect = sniff(bare, self.name, as_format_1=self._as_format_1)
         if any(NO_TEXT in text for text in (dialect.names if dialect else lines[:-1])):
             raise not_text(self.name, self._encoding)
         if dialect is None and len(lines) == MAX_HEAD_LINES:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from common.data.recordings.table.column_names import UNIT_WORDS, name_key, time_rank
 from common.errors import FedsenseError
 from common.names import fold
 
@@ -59,10 +60,10 @@ def _words(row: list[str]) -> set[int]:
     return {column for column, cell in enumerate(row) if cell.casefold() not in MISSING} - _numbers(row)
 
 
-def sniff(lines: list[str], name: str, *, may_be_terminated: bool = True) -> Dialect | None:
+def sniff(lines: list[str], name: str, *, as_format_1: bool = False) -> Dialect | None:
     """Return the dialect, or None if the lines hold no numbers."""
     tail = [line for line in lines if re.search(r"\d", line)][-TAIL_ROWS:]
-    is_terminated = may_be_terminated and 2 * sum(bool(TERMINATOR.search(line)) for line in tail) > len(tail)
+    is_terminated = not as_format_1 and 2 * sum(bool(TERMINATOR.search(line)) for line in tail) > len(tail)
     if is_terminated:
         tail = [TERMINATOR.sub("", line) for line in tail]
     separator = max(SEPARATORS, key=lambda mark: sum(len(_numbers(split_line(line, mark))) for line in tail))
@@ -91,10 +92,16 @@ def sniff(lines: list[str], name: str, *, may_be_terminated: bool = True) -> Dia
         # A row of units under the header repeats itself, or is in brackets.
         named = [number for number in headers if not _is_units(rows[number])] or headers
         names, first_row = rows[named[-1]], headers[-1] + 1
+        if not as_format_1 and named[-1] - 1 in named and _has_time(rows[named[-1] - 1]) > _has_time(names):
+            names = rows[named[-1] - 1]  # and the words below it are units, or a sensor's complaint
     else:
         names, first_row = [], next((number for number in filled if _numbers(rows[number])), 0)
     decimal = _decimal_mark(rows[first_row:], separator, name)
     return Dialect(separator, decimal, names, first_row, width, is_terminated)
+
+
+def _has_time(names: list[str]) -> bool:
+    return any(time_rank(name) is not None and name_key(name) not in UNIT_WORDS for name in names)
 
 
 def _is_units(row: list[str]) -> bool:
