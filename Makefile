@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The same packages, but with Flower 1.39 in front, the last release whose SuperNodes speak gRPC.
 GRPC_VENV := .venv-grpc
 
-.PHONY: demo test test-faults test-slow lint bench
+.PHONY: demo test test-faults test-slow lint bench keys
 
 demo: $(VENV)/.installed
 	$(BIN)/fedsense run --engine ray strategy=fedrepa num-rounds=10
@@ -28,6 +28,9 @@ lint: $(VENV)/.installed
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+keys: $(VENV)/.installed
+	$(BIN)/python -m tools.key_lists
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import device_message, feduhd, ray_scaling, recordings, training
+from benchmarks import device_message, feduhd, ray_scaling, recordings, server_memory, training
 from fedsense.engines.processes import QUIET_SWITCHES
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "recordings-limits": recordings.limits,
     "training": training.rounds,
     "device-message": device_message.beside_idle_client,
+    "server-memory": server_memory.many_devices,
     "ray": ray_scaling.many_clients,
 }
 

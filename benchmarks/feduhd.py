@@ -13,13 +13,13 @@ from benchmarks.recordings import write_rows_of_signal
 from common.arrays import Array
 from common.data.device_data import DeviceData, Split
 from common.federation import Federation, Layout
-from common.method import Task
+from common.steps import Task
 from common.store.cache import Cache
 from common.store.device_state import DeviceState
-from fedsense.resolve import with_defaults
+from fedsense.resolve import settle, with_defaults
+from fedsense.runtime.events import Event
 from feduhd_app.encoded import EncodedSplit
 from feduhd_app.method import FedUhdMethod
-from strategies.loop.events import Event
 
 LARGE = {"strategy": "feduhd", "dimension": 10_000, "num-clusters": 64}
 
@@ -42,20 +42,24 @@ def _client_round(samples: Array, scratch: Path) -> str:
     from sklearn.cluster import KMeans
 
     settings, layout = with_defaults(LARGE | {"preset": "paper", "removal": "off"}), Layout(shape=(512,))
-    federation = Federation(layout, np.zeros(512, "f"), np.ones(512, "f"))
+    settings, federation = settle(settings, layout, 0), Federation.unscaled(layout)
     split = Split(samples, np.full(len(samples), -1))
     data, state = DeviceData("0", layout, split, split, "", ""), DeviceState(scratch, "run", "0", 0)
     task, method = (
         Task(settings, federation, data, 1, state, Cache(scratch)),
         FedUhdMethod(settings, federation),
     )
-    start, digest = method.initial_arrays().values()
-    signs = EncodedSplit(task, split, digest).samples.signs().astype("f")
+    start, digest = method.init().values()
+    (step,) = method.steps(1)
+    signs = EncodedSplit(method.options, task, split, digest).samples.signs().astype("f")
     reference = KMeans(64, init=start.astype("f"), n_init=1, max_iter=10, tol=0)
     # After round 1, `paper` sends wide integers, which are slower to multiply. Cosine ignores the factor.
     wide = 100 * start.astype(np.int16)
     ours, theirs = cpu_milliseconds(
-        [lambda: method.client(task).fit([wide, digest], {}), lambda: reference.fit(signs)]
+        [
+            lambda: step.local({"clusters": wide, "projection-digest": digest}, task),
+            lambda: reference.fit(signs),
+        ]
     )
     return (
         f"ours {ours:.1f} ms, scikit-learn {theirs:.1f} ms ({reference.n_iter_} steps): "

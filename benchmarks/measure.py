@@ -13,7 +13,7 @@ from typing import Any
 from common.store.run_folder import RunFolder
 from fedsense.engines.local import run_local
 from fedsense.resolve import resolve_settings
-from strategies.loop.events import Listener
+from fedsense.runtime.events import Listener
 
 Report = Callable[[float], None]  # takes a round's seconds, and returns when it is time for the next
 

@@ -12,7 +12,7 @@ from benchmarks.measure import Report, round_seconds, taking_turns
 from common.data.sources import simulated_devices
 from common.federation import Federation
 from fedsense.resolve import with_defaults
-from strategies.loop.events import Event
+from fedsense.runtime.events import Event
 
 HAR = {"dataset": "uci-har", "data-dir": os.environ.get("FEDSENSE_HAR"), "preset": "paper", "alpha": 0.1}
 WARM_UP_ROUNDS = 3
@@ -29,7 +29,7 @@ def _bare_loop(report: Report) -> None:
     settings = with_defaults(HAR)
     devices = [load() for load in simulated_devices(settings, for_features=False).values()]
     data = [(torch.tensor(device.train.x[:]), torch.tensor(device.train.y)) for device in devices]
-    network = build_network(settings, Federation(devices[0].layout, np.zeros(9, "f"), np.ones(9, "f")), 6)
+    network = build_network("sensor-cnn", Federation(devices[0].layout, np.zeros(9, "f"), np.ones(9, "f")), 6)
     shared, total = {k: v.clone() for k, v in network.state_dict().items()}, sum(len(y) for _, y in data)
     while True:
         started, mean = time.perf_counter(), {name: torch.zeros_like(value) for name, value in shared.items()}

@@ -84,6 +84,13 @@ class Federation:
     mean: Array
     scale: Array
 
+    @classmethod
+    def unscaled(cls, layout: Layout) -> "Federation":
+        """Return the federation before its scaling is known."""
+        return cls(
+            layout, np.zeros(layout.scaled_count, np.float32), np.ones(layout.scaled_count, np.float32)
+        )
+
     def scaled(self, features: Array) -> Array:
         """Centre and scale (n, features) rows, in float64."""
         return np.asarray((features.astype(np.float64) - self.mean) / self.scale)

@@ -1,38 +1,15 @@
-"""Every setting of a run, typed, under flat kebab-case keys."""
+"""The settings that every run has. A method's own keys travel with them, for its `Options` to read."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    ValidationError,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict
 
 from common import limits
 from common.data.recordings import loggers
-from common.errors import FedsenseError, did_you_mean, not_a_choice
-
-AUTO = "auto"
-Scalar = bool | int | float | str
-Overrides = Mapping[str, Any]
-
-
-def _split_names(value: object) -> object:
-    parts = value if isinstance(value, list | tuple) else str(value).split(",")
-    return tuple(name for part in parts if (name := str(part).strip()))
-
-
-def _wire_bits(bits: int) -> int:
-    if bits and not 2 <= bits <= 8:
-        raise ValueError("it must be from 2 to 8, or 0 for exact sums")
-    return bits
+from common.errors import FedsenseError, not_a_choice
+from common.options import Count, Location, Names, Options, Positive, Share, Weight, option
 
 
 def _logger(spelling: str) -> str:
@@ -41,197 +18,206 @@ def _logger(spelling: str) -> str:
     raise not_a_choice("logger", spelling, loggers.CHOICES[:-1])
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_names), PlainSerializer(",".join)]
-Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-Positive = Annotated[float, Field(gt=0)]
-Weight = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-Count = Annotated[int, Field(ge=1)]
+class RunOptions(Options):
+    """The run"""
 
-
-class Settings(BaseModel):
-    """A run's settings. A method, preset or data set may replace the defaults given here.
-
-    `None` means that the value is still `auto`: the data or the devices decide it.
-    """
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        alias_generator=lambda name: name.replace("_", "-"),
+    strategy: str = option(
+        "fedrepa",
+        "`fedrepa`, `feduhd`, a [rival](methods.md#rivals) such as `fedavg`, or a [plug-in](plugins.md)",
+    )
+    preset: Literal["best", "paper"] = option(
+        "best", "`paper` is the method as described; `best` is [what measures best](methods.md#presets)"
+    )
+    seed: int = option(0, "Decides the split, the start, sampling and batches", ge=0, lt=2**63)
+    num_rounds: int = option(20, "Rounds of training", ge=1, le=100_000)
+    fraction_train: float = option(1.0, "The share of devices that train in a round", gt=0, le=1)
+    min_clients: Count | None = option(
+        None,
+        "The sound replies that a round needs. With fewer, the run stops and can be resumed",
+        shown="half of those",
+    )
+    round_timeout: float = option(
+        600.0,
+        "Seconds to wait for a reply. The first roll call and the scaling wait at least 300",
+        gt=0,
+        le=86_400,
+    )
+    join_timeout: float = option(
+        60.0, "Seconds to wait for nodes to connect: at the start, and when too few are left", ge=0, le=86_400
+    )
+    evaluate_every: Count = option(
+        5, "Rounds between evaluations. The rounds that the protocol scores are always evaluated"
+    )
+    evaluate_on: Literal["test", "validation"] = option(
+        "test",
+        "`validation` drops the test side, and holds out a quarter of the training side: whole people if "
+        "known, else the end of each class",
+    )
+    min_count: Count = option(1, "Statistics of fewer samples [stay on the device](privacy.md)")
+    resume: bool = option(False, "[Continue](reference.md#resuming) the run in `output-dir`")
+    output_dir: Location | None = option(
+        None, "The run's folder. It is never overwritten", shown="a new one in `runs/`"
+    )
+    cache_dir: Location | None = option(
+        None, "Downloads, parsed files and encodings", shown="the user's cache folder"
+    )
+    threads: int = option(1, "Threads for each client. Another count may round differently", ge=1, le=256)
+    workers: int | None = option(
+        None,
+        "Simulated clients that work at once. It does not change the result. With a network on the CPU, "
+        "each is a process with its own copy of the data",
+        shown="cores / `threads`",
+        ge=1,
+        le=1024,
+    )
+    accelerator: Literal["cpu", "cuda"] | None = option(None, "`cpu` or `cuda`", shown="CUDA if present")
+    link_noise: Weight = option(
+        0.0, "Simulated Gaussian noise on an upload's model arrays, as a multiple of each array's RMS"
+    )
+    packet_loss: float = option(
+        0.0,
+        "The simulated chance that each 256 of their values, 1,024 bytes of float32, arrive as zeros",
+        ge=0,
+        le=1,
     )
 
-    # The run
-    strategy: str = "fedrepa"
-    preset: Literal["best", "paper"] = "best"
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    num_rounds: int = Field(default=20, ge=1, le=100_000)
-    fraction_train: float = Field(default=1.0, gt=0, le=1)
-    min_clients: Count | None = None
-    round_timeout: float = Field(default=600.0, gt=0, le=86_400)
-    join_timeout: float = Field(default=60.0, ge=0, le=86_400)
-    evaluate_every: Count = 5
-    evaluate_on: Literal["test", "validation"] = "test"
-    min_count: Count = 1
-    resume: bool = False
-    output_dir: Location | None = None
-    cache_dir: Location | None = None
-    threads: int = Field(default=1, ge=1, le=256)
-    workers: int | None = Field(default=None, ge=1, le=1024)
-    accelerator: Literal["cpu", "cuda"] | None = None
 
-    # Data
-    dataset: str = "watch"
-    data_dir: Location | None = None
-    partition: Literal["dirichlet", "balanced-dirichlet", "iid", "subject"] = "dirichlet"
-    alpha: float = Field(default=0.3, ge=1e-3, le=1e6)
-    num_clients: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
-    window: int = Field(default=128, ge=8, le=limits.MAX_WINDOW)
-    stride: Count | None = None
-    sample_rate: float | None = Field(default=None, gt=0, le=100_000)
+class DataOptions(Options):
+    """Data"""
 
-    # Recordings
-    file_pattern: str | None = None
-    channels: Names = ()
-    columns: Names = ()
-    time_column: str | None = None
-    label_column: str | None = None
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    date_order: Literal["day-first", "month-first"] | None = None
-    encoding: str = "utf-8-sig"
-    logger: Annotated[str, AfterValidator(_logger)] | None = None
-    skip_rows: int = Field(default=0, ge=0, le=1_000_000)
-    sensor_column: str | None = None
-    label_file: Annotated[str, BeforeValidator(str)] | None = None
-    label_columns: Names = ()
-    max_gap: Positive = 0.5
-    holdout_fraction: Share = 0.2
-    holdout_devices: Names = ()
+    dataset: str = option(
+        "watch",
+        "One of the [data sets](#data-sets), or a [plug-in](plugins.md)",
+        shown="`watch`; `recordings` with `--superlink`",
+    )
+    data_dir: Location | None = option(
+        None, "Where the data is. A real device uses its own", shown="the download"
+    )
+    partition: Literal["dirichlet", "balanced-dirichlet", "iid", "subject"] = option(
+        "dirichlet",
+        "Also `iid` and `subject`. `recordings` ignores it",
+        shown="`dirichlet`; `balanced-dirichlet` for clustering",
+    )
+    alpha: float = option(
+        0.3,
+        "The Dirichlet's concentration; smaller is more skewed. A client that draws nothing gets one sample",
+        ge=1e-3,
+        le=1e6,
+    )
+    num_clients: int | None = option(
+        None,
+        "Or the number of subjects, of devices in the folder, or of Flower's nodes. With `recordings`, 1 "
+        "pools all devices",
+        shown="10",
+        ge=1,
+        le=limits.MAX_DEVICES,
+    )
+    window: int = option(
+        128,
+        "Samples in a window. `uci-har` and `arrays` come already cut",
+        shown="128; 256 for `pamap2`",
+        ge=8,
+        le=limits.MAX_WINDOW,
+    )
+    stride: Count | None = option(None, "Samples from one window's start to the next", shown="half a window")
+    sample_rate: float | None = option(
+        None,
+        "Hz to resample `recordings` to, and the rate of `arrays` and of files that give neither times nor "
+        "a rate",
+        shown="the devices' median",
+        gt=0,
+        le=100_000,
+    )
+    features: Literal["provided", "computed"] = option(
+        "provided", "For clustering: `computed` uses our features of UCI HAR's windows in place of its 561"
+    )
+    scaling: Literal["none", "centre", "standardise", "balanced"] | None = option(
+        None,
+        "`balanced` for our window features, `centre` for features in one unit, else `standardise`; or "
+        "`none`",
+        shown="by the features",
+    )
+    image_encoder: Literal["resnet18", "dinov2-small"] = option(
+        "resnet18",
+        "For clustering images. Or `dinov2-small`, with the `dinov2` extra. Fetched from huggingface.co",
+    )
+    image_size: int | None = option(
+        None,
+        "Pixels that images are resized to for that encoder",
+        shown="128; 224 for DINOv2",
+        ge=28,
+        le=1024,
+    )
+    encoder_weights: Location | None = option(None, "Your own weights file for that encoder")
 
-    # Local training, for every method with a network
-    network: Literal["sensor-cnn", "sensor-views", "mlp", "simple-cnn", "resnet18"] | None = None
-    local_epochs: Count = 1
-    batch_size: Count = 32
-    learning_rate: Positive = 0.01
-    momentum: Share = 0.9
-    weight_decay: Weight = 0.0
-    clip_norm: Weight = 10.0
-    pooled_head: bool = False
-    head_shrinkage: float = Field(default=0.05, gt=0, le=1)
-    logit_adjustment: bool = False
-    prototype_samples: Count = 64
-    augment: Weight = 0.0
 
-    # FedREPA
-    relation_loss: bool = True
-    contrast_loss: bool = True
-    trust: bool = True
-    trust_aggregation: bool = True
-    sam: Literal["off", "head", "encoder"] = "head"
-    sam_rho: Weight = 0.05
-    lambda_rel: Weight = 1.0
-    lambda_proto: Weight = 1.0
-    relation_temperature: Positive = 0.5
-    contrast_temperature: Positive = 0.2
-    cache_momentum: Share = 0.9
-    trust_floor: float = Field(default=0.2, gt=0, le=1)
-    trust_support: Weight = 10.0
-    trust_coverage: Weight = 0.0
-    beta: Weight = 1.0
-    deviation_scale: Weight = 1.0
+class RecordingOptions(Options):
+    """Recordings"""
 
-    # FedUHD
-    num_clusters: Annotated[int, Field(ge=1, le=limits.MAX_CLUSTERS)] | Literal["adaptive"] = 12
-    start_factor: int = Field(default=4, ge=1, le=16)
-    cluster_price: float | None = Field(default=None, gt=0, lt=1)
-    revive: bool = False
-    wire_bits: Annotated[int, AfterValidator(_wire_bits)] = 0
-    dimension: int = Field(default=1000, ge=8, le=limits.MAX_DIMENSION)
-    features: Literal["provided", "computed"] = "provided"
-    scaling: Literal["none", "centre", "standardise", "balanced"] | None = None
-    anchor: Weight = 0.0
-    device_prior: Weight | None = None
-    local_steps: Count = 10
-    removal: Literal["off", "last-assignment", "nearest-global"] = "last-assignment"
-    neighbours: Count = 16
-    neighbours_growth: Weight = 0.0
-    min_neighbours: Count = 1
-    unknown_quantile: Share = 0.001
-    image_encoder: Literal["resnet18", "dinov2-small"] = "resnet18"
-    image_size: int | None = Field(default=None, ge=28, le=1024)
-    encoder_weights: Location | None = None
+    file_pattern: str | None = option(
+        None,
+        "Takes `{device}`, `{label}`, `{sensor}` and `{recording}` from a path. Other `{names}`, `*`, `?` "
+        "and `**` are wildcards",
+        shown="`{device}/**`",
+    )
+    logger: Annotated[str, AfterValidator(_logger)] | None = option(
+        None,
+        "One of the [loggers](recordings.md#loggers), or `none`. A resumed run of format 1 has `format-1`, "
+        "which mends and joins nothing",
+        shown="recognised",
+    )
+    skip_rows: int = option(0, "Lines above the table to pass over", ge=0, le=1_000_000)
+    channels: Names = option(
+        (),
+        "The columns to use. With several sensors, `acc_x` means one's and `x` each one's",
+        shown="all sensor columns",
+    )
+    columns: Names = option((), "The names of the columns, in order, for files with no header")
+    time_column: str | None = option(None, "A column's name, or `none`", shown="found by name")
+    label_column: str | None = option(None, "A column's name, or `none`", shown="found by name")
+    sensor_column: str | None = option(
+        None, "The column that names each row's sensor, or `none`", shown="found by name"
+    )
+    label_file: Annotated[str, BeforeValidator(str)] | None = option(
+        None,
+        "A table of [ranges](recordings.md#labels-as-ranges), a pattern for several, or `none`. It is "
+        "looked for in `data-dir`, then from here; on a real device, only in its own folder",
+        shown="found by content",
+    )
+    label_columns: Names = option(
+        (),
+        "The columns, in order, of such a table with no header. Also `duration`, `first-row`, `last-row`, "
+        "`device` and `recording`; any other name skips a column",
+        shown="`start,end,label`",
+    )
+    time_unit: Literal["s", "ms", "us", "ns"] | None = option(
+        None, "`s`, `ms`, `us` or `ns`", shown="found from the name or the steps"
+    )
+    date_order: Literal["day-first", "month-first"] | None = option(
+        None, "`day-first` or `month-first`, for dates such as 01/02/2024"
+    )
+    encoding: str = option("utf-8-sig", "Such as `cp1252` or `utf-16`", shown="UTF-8")
+    max_gap: Positive = option(
+        0.5, "Seconds. Holes up to this, or to 2.5 steps, are filled; longer ones are gaps"
+    )
+    holdout_fraction: Share = option(0.2, "The end of each device's time with each label that is held out")
+    holdout_devices: Names = option((), "Hold out these whole devices instead")
 
-    # Rivals
-    proximal_mu: Weight = 0.01
-    server_learning_rate: Positive = 0.01
-    dyn_alpha: Positive = 0.01
-    moon_mu: Weight = 1.0
-    prototype_weight: Weight = 1.0
-    calibration_tau: Weight = 1.0
-    gps_rho: Weight = 0.5
-    num_malicious: int = Field(default=0, ge=0)
-    corruption: Share = 0.5
 
-    # The simulated noisy link
-    link_noise: Weight = 0.0
-    packet_loss: float = Field(default=0.0, ge=0, le=1)
+class Settings(RecordingOptions, DataOptions, RunOptions):
+    """A run's settings. Any other key is kept as it is: `fedsense.resolve` checks it with its owner."""
 
-    @property
-    def cluster_count(self) -> int:
-        """The number of clusters, or the most that there may be if it adapts."""
-        return limits.MAX_ADAPTIVE_CLUSTERS if self.num_clusters == "adaptive" else self.num_clusters
+    model_config = ConfigDict(extra="allow")
 
     @property
     def hop(self) -> int:
         """Samples from one window's start to the next: `stride`, or half a window."""
         return self.stride or self.window // 2
 
-    def flat(self) -> dict[str, Scalar]:
-        """Return the settings as scalars under their kebab-case keys."""
-        values = self.model_dump(mode="json", by_alias=True)
-        return {key: AUTO if value is None else value for key, value in values.items()}
-
     def replace(self, **changes: object) -> "Settings":
-        """Return a copy with some fields changed."""
-        return self.model_copy(update=changes)
-
-
-KEYS = tuple(name.replace("_", "-") for name in Settings.model_fields)
-
-
-def given(overrides: Overrides) -> dict[str, Any]:
-    """Return the overrides that are not `auto`, under kebab-case keys. Refuse unknown keys."""
-    chosen = {}
-    for spelling, value in overrides.items():
-        key = str(spelling).replace("_", "-")
-        if key not in KEYS:
-            raise FedsenseError(f"'{spelling}' is not a setting.{did_you_mean(key, KEYS)}")
-        if value is not None and not (isinstance(value, str) and value in (AUTO, "")):
-            chosen[key] = value
-    return chosen
-
-
-def parse_settings(overrides: Overrides) -> Settings:
-    """Check `overrides` and lay them over the defaults."""
-    try:
-        return Settings.model_validate(given(overrides))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key, value = str(problem["loc"][0]), problem["input"]
-        if problem["type"] == "literal_error":
-            raise not_a_choice(key, value, _choices(key)) from None
-        raise FedsenseError(
-            f"{key}={value} is not valid: {problem['msg'].lower().removeprefix('value error, ')}."
-        ) from None
-
-
-def _choices(key: str) -> list[str]:
-    options = get_args(Settings.model_fields[key.replace("-", "_")].annotation)
-    return [
-        word for option in options for word in ([option] if isinstance(option, str) else get_args(option))
-    ]
+        """Return a checked copy with some values changed."""
+        values = self.model_dump(by_alias=True)
+        return self.parse(values | {key.replace("_", "-"): value for key, value in changes.items()})
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from common.arrays import Array, Arrays
+from common.arrays import Array, Arrays, peak
 from common.errors import FedsenseError
 from common.names import listing
+
+COUNT = "count"
 
 
 class BadPayloadError(FedsenseError):
@@ -17,19 +19,27 @@ class BadPayloadError(FedsenseError):
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """An array's shape, type and range.
+    """An array's shape, type and range. An integer array may arrive in any signed width.
 
-    An integer array may arrive in any signed width. The default range keeps sums over many
-    devices far from overflow. `is_model` marks what the simulated noisy link damages.
-    With `may_end_early`, the sender may leave off last rows that hold only zeros.
+    Floats are added as whole multiples of `step`, a power of two. With `may_end_early`, the sender may
+    leave off last rows that hold only zeros. `is_model` marks what the simulated noisy link damages. Such an
+    array may be a change `since` an array that was sent, and `weighted_by` the count or by another array.
     """
 
     shape: tuple[int, ...]
     dtype: str = "float32"
     low: float = -1e9
     high: float = 1e9
-    is_model: bool = False
+    step: float = 2**-32
     may_end_early: bool = False
+    is_model: bool = False
+    since: str | None = None
+    weighted_by: str | None = None
+
+    def weight_in(self, arrays: Arrays, count: int) -> Array:
+        """Return what an upload's array has been multiplied by: one number, or one for each row."""
+        weight = np.asarray({**arrays, COUNT: count}[self.weighted_by] if self.weighted_by else 1, np.float64)
+        return weight.reshape(weight.shape + (1,) * (len(self.shape) - weight.ndim))
 
     @property
     def max_bytes(self) -> int:
@@ -83,3 +93,18 @@ def checked(arrays: Arrays, spec: Spec) -> Arrays:
     for name, array_spec in spec.items():
         array_spec.check(name, arrays[name])
     return {name: arrays[name] for name in spec}
+
+
+def as_declared(arrays: Arrays, spec: Spec) -> Arrays:
+    """Return arrays to send, each in its declared type, and integers at their narrowest."""
+    check_names(arrays, spec)
+    return {name: _as_type(np.asarray(arrays[name]), each.dtype) for name, each in spec.items()}
+
+
+def _as_type(array: Array, dtype: str) -> Array:
+    if dtype != "int":
+        with np.errstate(over="ignore"):  # infinity is refused where it arrives
+            return array.astype(dtype, copy=False)
+    if array.dtype.kind not in "biu" or array.dtype == np.int8:
+        return array
+    return array.astype(np.min_scalar_type(-peak(array) - 1), copy=False)

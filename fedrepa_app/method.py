@@ -1,42 +1,50 @@
-"""FedREPA's row in the table of methods."""
+"""FedREPA as a method: what goes down, what comes back, and who answers."""
 
-from typing import ClassVar
+import math
+from dataclasses import replace
 
-from common.nn.supervised_method import SHARED_HELP, SupervisedMethod
-from common.settings import Overrides
 from common.specs import ArraySpec, CountSpec, Spec
 from fedrepa_app.client import FedRepaClient
+from fedrepa_app.options import FedRepaOptions
+from fedrepa_app.prototypes import MAX_EXPONENT
 from strategies.fedrepa import FedRepa
+from strategies.networks.supervised import SupervisedMethod
+
+MAX_FLOAT32_EXPONENT = 30
 
 
 class FedRepaMethod(SupervisedMethod):
     """Relation-preserving prototype alignment, for labelled data under label skew."""
 
-    presets: ClassVar[dict[str, Overrides]] = {"paper": {}, "best": SHARED_HELP}
+    Options = FedRepaOptions
+    options: FedRepaOptions
     client_class = FedRepaClient
 
-    def _prototypes_spec(self) -> ArraySpec:
-        return ArraySpec((self.output_count, self.feature_size), low=-1.001, high=1.001, is_model=True)
-
-    def _shares_spec(self) -> ArraySpec:
-        return ArraySpec((self.output_count,), low=0, high=1.001)
-
-    def download_spec(self) -> Spec:
-        return {
-            "weights": self.weights_spec,
-            "prototypes": self._prototypes_spec(),
-            "trust": self._shares_spec(),
+    def sent(self) -> Spec:
+        return super().sent() | {
+            "prototypes": ArraySpec((self.output_count, self.feature_size), low=-1.001, high=1.001),
+            "trust": ArraySpec((self.output_count,), low=0, high=1.001),
         }
 
-    def upload_spec(self, count: int) -> Spec:
+    def returned(self, count: int) -> Spec:
+        classes, most, change = self.output_count, 1.001 * count, self.change_spec(count)
+        # a_k / n_k lies between exp(-fall) and exp(rise), and the fixed point must serve both ends.
+        rise, fall = (
+            min(self.options.strength * scale, MAX_EXPONENT) for scale in (1, self.options.deviation_scale)
+        )
+        dtype = "float32" if max(rise, fall) <= MAX_FLOAT32_EXPONENT else "float64"
+        step, high = change.step * 2.0 ** -math.ceil(fall / math.log(2)), change.high * math.exp(rise)
         return {
-            "weights": self.weights_spec,
-            "prototypes": self._prototypes_spec(),
-            "counts": CountSpec((self.output_count,), high=count),
-            "dispersion": self._shares_spec(),
-            "trust": self._shares_spec(),
+            "change": replace(change, dtype=dtype, low=-high, high=high, step=step, weighted_by="weight"),
+            "weight": ArraySpec((1,), dtype, 0, most * math.exp(rise), step),
+            "prototypes": ArraySpec(
+                (classes, self.feature_size), low=-most, high=most, is_model=True, weighted_by="trust"
+            ),
+            "trust": ArraySpec((classes,), low=0, high=most),
+            "counts": CountSpec((classes,), high=count),
+            "dispersion": ArraySpec((1,), low=0, high=most),
             "deviation": ArraySpec((1,), low=0, high=1),
         }
 
     def strategy(self) -> FedRepa:
-        return FedRepa(self.settings)
+        return FedRepa()

@@ -1,8 +1,12 @@
 """A device's class prototypes, and how far each is to be trusted (step 6)."""
 
+import math
+
 import numpy as np
 
 from common.arrays import Array, unit_rows
+
+MAX_EXPONENT = 300  # of a_k, which must stay within float64
 
 
 def dispersion(mean_z: Array, counts: Array) -> Array:
@@ -25,3 +29,9 @@ def coverage(counts: Array) -> float:
     """Return the effective number of classes held, exp(entropy), as a share of all classes."""
     shares = counts[counts > 0] / counts.sum()
     return min(float(np.exp(-(shares * np.log(shares)).sum())) / len(counts), 1.0)
+
+
+def model_weight(size: int, counts: Array, trust: Array, deviation: float, beta: float) -> float:
+    """Step 7: a_k = n_k exp(beta (t_k - dev_k)), t_k being the count-weighted mean trust."""
+    exponent = beta * (float(counts @ trust) / max(int(counts.sum()), 1) - deviation)
+    return size * math.exp(min(max(exponent, -MAX_EXPONENT), MAX_EXPONENT))

@@ -1,5 +1,6 @@
 """Starting a run from Python."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from common.errors import FedsenseError, not_a_choice
 from common.settings import read_yaml
 from fedsense.progress import progress_bar
-from fedsense.resolve import resolve_settings
+from fedsense.resolve import ignored_keys_warning, resolve_settings
 
 ENGINES = ("local", "ray")
 
@@ -57,6 +58,8 @@ def run(
         raise FedsenseError("A run has an engine or a SuperLink, not both.")
     with progress_bar("Rounds") if progress else nullcontext() as bar:
         listener = bar.listen if bar else lambda _: None
+        if warning := ignored_keys_warning(overrides):
+            bar.say(f"Warning: {warning}") if bar else warnings.warn(warning, stacklevel=2)
         if superlink:
             from fedsense.engines.superlink import run_on_fleet
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from common.errors import FedsenseError
+from common.errors import FedsenseError, out_of_memory
 from fedsense.commands import fleet, recordings, studies, training
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -48,3 +48,5 @@ def main() -> None:
         app()
     except (FedsenseError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except MemoryError as error:
+        sys.exit(f"Error: {out_of_memory(error)}")

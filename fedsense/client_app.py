@@ -1,8 +1,9 @@
-"""Flower's ClientApp: thin handlers that check a request and call the method's NumPyClient."""
+"""Flower's ClientApp: thin handlers that check a request and take the device's side of its step."""
 
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,29 +11,27 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from common.data.device_data import count_classes
-from common.data.scaling import scaling_sums
-from common.errors import FedsenseError
+from common.errors import FedsenseError, is_out_of_memory, out_of_memory
 from common.federation import MAX_NOTE_LENGTH, MAX_NOTES, DeviceProfile
-from common.method import Method, Task
-from common.payloads import (
+from common.method import Method
+from common.privacy import withhold_small
+from common.specs import BadPayloadError, as_declared
+from common.steps import Task
+from common.store.device_state import DeviceState
+from common.store.model_file import install_model
+from fedsense.node import Node
+from fedsense.registry import method_class
+from fedsense.runtime.phases import steps_of
+from fedsense.runtime.threads import limit_threads
+from fedsense.runtime.wire import (
     Briefing,
     Envelope,
     Receipt,
     Refusal,
-    RollCallAnswer,
-    Upload,
-    as_scalar,
-    from_scalar,
+    profile_content,
     read_arrays,
+    upload_content,
 )
-from common.privacy import withhold_small, withhold_small_classes
-from common.specs import BadPayloadError
-from common.store.cache import Entry
-from common.store.device_state import DeviceState
-from common.store.model_file import install_model
-from common.threads import limit_threads
-from fedsense.methods import method_class
-from fedsense.node import Node
 
 app = ClientApp()
 logger = logging.getLogger("fedsense")
@@ -42,14 +41,14 @@ class Request:
     """A message, with the node that it reached."""
 
     def __init__(self, message: Message, context: Context) -> None:
-        self.content = message.content
+        self.content, self.phase = message.content, message.metadata.message_type
         self.briefing = Briefing.read(self.content)
         self.node = Node(context, self.briefing.settings)
         self.state: DeviceState | None = None
 
-    def task(self) -> tuple[Method, Task]:
+    def task(self, envelope: Envelope) -> tuple[Method, Task]:
         """Return the run's method, and this device's part in the round."""
-        node, federation, envelope = self.node, self.briefing.federation, Envelope.read(self.content)
+        node, federation = self.node, self.briefing.federation
         assert federation is not None
         method = _method(self.briefing)
         data = node.data(self.briefing.run_id, for_features=method.needs_features)
@@ -80,8 +79,9 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
         except (FedsenseError, OSError) as error:
             reason = str(error)
         except Exception as error:
-            logger.exception("A fedsense handler failed")
-            reason = f"{type(error).__name__}: {error}"
+            reason = out_of_memory(error) if is_out_of_memory(error) else f"{type(error).__name__}: {error}"
+            if not is_out_of_memory(error):
+                logger.exception("A fedsense handler failed")
         else:
             was_lost = request.state is not None and request.state.was_lost
             content["receipt"] = Receipt(time.thread_time() - started, was_lost).to_record()
@@ -100,11 +100,6 @@ def roll_call(request: Request) -> RecordDict:
     data = node.data(request.briefing.run_id, for_features=for_features, is_roll_call=True)
     if not node.simulated_nodes:
         node.cache.prune()
-
-    def compute() -> Entry:
-        return dict(zip(("sums", "squares"), scaling_sums(data.train.x, data.layout), strict=True)), {}
-
-    sums = node.cache.fetch("scaling", (data.split_digest, data.layout.model_dump()), compute)[0]
     train_count, test_count = withhold_small(np.array([len(data.train), len(data.test)]), min_count).tolist()
     profile = DeviceProfile(
         device=data.device,
@@ -120,41 +115,24 @@ def roll_call(request: Request) -> RecordDict:
         acceleration_unit=data.acceleration_unit,
         simulated_nodes=node.simulated_nodes,
     )
-    return RollCallAnswer(
-        profile, **{name: total * bool(train_count) for name, total in sums.items()}
-    ).to_content()
+    return profile_content(profile)
 
 
-@app.train()
 @handler
-def train(request: Request) -> RecordDict:
-    """Run one round of local training."""
-    method, task = request.task()
-    download = read_arrays(request.content, method.download_spec())
-    arrays, count, metrics = method.client(task).fit(list(download.values()), {})
-    named = dict(zip(method.upload_spec(count), arrays, strict=True))
-    return Upload(named, count, {name: float(value) for name, value in metrics.items()}).to_content()
+def take_step(request: Request) -> RecordDict:
+    """Answer the step that the message names."""
+    envelope = Envelope.read(request.content)
+    method, task = request.task(envelope)
+    step = steps_of(method, request.phase, envelope.server_round, is_last=envelope.is_last)[envelope.index]
+    upload = step.local(read_arrays(request.content, step.down(), is_shared=True), task)
+    try:
+        return upload_content(replace(upload, arrays=as_declared(upload.arrays, step.up(upload.count))))
+    except BadPayloadError as error:
+        raise FedsenseError(f"its upload is not what {type(step).__name__} declares: {error}") from None
 
 
-@app.query("calibrate")
-@handler
-def calibrate(request: Request) -> RecordDict:
-    """Return the sums that the method needs to turn the global arrays into a model."""
-    method, task = request.task()
-    download = read_arrays(request.content, method.download_spec())
-    properties = method.client(task).get_properties({"arrays": as_scalar(download)})
-    return Upload(from_scalar(properties["arrays"]), len(task.data.train), {}).to_content()
-
-
-@app.evaluate()
-@handler
-def evaluate(request: Request) -> RecordDict:
-    """Count the model's answers on the held-out samples."""
-    method, task = request.task()
-    model = read_arrays(request.content, method.evaluation_spec())
-    loss, count, extras = method.client(task).evaluate(list(model.values()), {})
-    counts = withhold_small_classes(from_scalar(extras["arrays"]), task.settings.min_count)
-    return Upload(counts, count, {"loss": loss}).to_content()
+for register in (app.query("scale"), app.train(), app.query("calibrate"), app.evaluate()):
+    register(take_step)
 
 
 @app.query("install")

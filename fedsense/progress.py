@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from common.names import listing
 from common.store.run_folder import Summary
-from strategies.loop.events import Event, explain
+from fedsense.runtime.events import Event, explain
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -1,15 +1,19 @@
-"""From what the user typed to a run's settings: `auto` filled in, and a resume held to its run."""
+"""From what the user typed to a run's settings. No other file checks a key, or fills in `auto`."""
 
 import time
 import uuid
+from itertools import chain
 from pathlib import Path
 
 from common.data.recordings.layout.label_files import with_label_path
-from common.data.sources import source_of
-from common.errors import FedsenseError
-from common.settings import Overrides, Settings, given, parse_settings
+from common.data.sources import source_named
+from common.errors import FedsenseError, did_you_mean
+from common.federation import Layout
+from common.names import listing
+from common.options import AUTO, Options, Overrides, Scalar, given
+from common.settings import DataOptions, Settings
 from common.store.run_folder import RunFolder
-from fedsense.methods import method_class
+from fedsense.registry import all_options, method_class, own_options
 
 # These may differ when a run is resumed: none changes what a finished round did.
 OPERATIONAL_KEYS = (
@@ -28,6 +32,41 @@ OPERATIONAL_KEYS = (
 )
 
 
+def parse_settings(overrides: Overrides) -> Settings:
+    """Check every key and value. Another method's key is checked by its owner, and kept."""
+    asked = Settings.parse(overrides)
+    own, values = own_options(asked), given(overrides)
+    for key in (str(key).replace("_", "-") for key in overrides):
+        if key not in Settings.own_keys():
+            owner = _owner(key, own)
+            values[key] = owner.parse({key: values.get(key)}).flat()[key] if key in values else AUTO
+    return Settings.parse(values)
+
+
+def _owner(key: str, own: list[type[Options]]) -> type[Options]:
+    known = list(Settings.own_keys())
+    for owner in chain(own, all_options()):
+        if key in owner.own_keys():
+            return owner
+        known += owner.own_keys()
+    raise FedsenseError(f"'{key}' is not a setting.{did_you_mean(key, known)}")
+
+
+def with_defaults(overrides: Overrides) -> Settings:
+    """Fill each `auto` key from the preset, else from the data set, else from the defaults."""
+    asked = parse_settings(overrides)
+    method, source = method_class(asked.strategy), source_named(asked.dataset)
+    layered = {**source.defaults, **method.presets.get(asked.preset, {}), **given(overrides), **method.fixed}
+    return _completed(parse_settings(layered))
+
+
+def _completed(settings: Settings) -> Settings:
+    values = settings.flat()
+    for owner in own_options(settings):
+        values |= owner.parse(values).flat()
+    return Settings.parse(values)
+
+
 def resolve_settings(overrides: Overrides) -> Settings:
     """Return the settings of a run on this machine, with its folder chosen."""
     asked = parse_settings(overrides)
@@ -36,13 +75,37 @@ def resolve_settings(overrides: Overrides) -> Settings:
     return settings.replace(output_dir=settings.output_dir or fresh_output_dir(settings.strategy))
 
 
-def with_defaults(overrides: Overrides) -> Settings:
-    """Fill each `auto` key from the preset, else from the data set, else from the defaults."""
-    asked = parse_settings(overrides)
-    method = method_class(asked.strategy)
-    return parse_settings(
-        {**source_of(asked).defaults, **method.presets[asked.preset], **given(overrides), **method.fixed}
+def settle(settings: Settings, layout: Layout, simulated_nodes: int) -> Settings:
+    """Fill in what only the roll call can tell."""
+    settings = settings.replace(
+        sample_rate=settings.sample_rate or layout.sample_rate,
+        num_clients=simulated_nodes or settings.num_clients,
     )
+    return Settings.parse(
+        settings.flat()
+        | given(method_class(settings.strategy).auto(settings, layout))
+        | given(settings.flat())
+    )
+
+
+def ignored_keys_warning(overrides: Overrides) -> str | None:
+    """Word which of the given keys mean nothing to the chosen method, if any."""
+    asked, values = parse_settings(overrides), given(overrides)
+    if asked.resume and "strategy" not in values:
+        return None
+    own = own_options(asked)
+    ignored = {k: v for k, v in (asked.model_extra or {}).items() if not any(k in o.own_keys() for o in own)}
+    # A run's config.yaml also lists keys that nobody chose.
+    if given(DataOptions().flat()).keys() <= values.keys():
+        from_data = source_named(asked.dataset).defaults
+        ignored = {k: v for k, v in ignored.items() if v not in (default_of(k, asked), from_data.get(k))}
+    return f"strategy={asked.strategy} ignores {listing(ignored)}." if ignored else None
+
+
+def default_of(key: str, settings: Settings) -> Scalar:
+    """Return the default of a key of a method or a data set."""
+    owner = _owner(key, own_options(settings))
+    return owner.model_construct().flat().get(key, AUTO)
 
 
 def fresh_output_dir(strategy: str) -> Path:
@@ -54,13 +117,14 @@ def _resumed(asked: Settings, overrides: Overrides) -> Settings:
     if asked.output_dir is None:
         raise FedsenseError("resume=true needs output-dir, the folder of the run to continue.")
     folder = RunFolder(asked.output_dir)
-    stored = folder.stored_settings().flat()
-    fixed = method_class(str(stored["strategy"])).fixed
-    settings = parse_settings({**stored, **given(overrides), **fixed})
+    stored = _completed(folder.stored_settings())
+    settings = parse_settings({**stored.flat(), **given(overrides), **method_class(stored.strategy).fixed})
+    before, after = stored.flat(), settings.flat()
+    keys = chain(Settings.own_keys(), *(owner.own_keys() for owner in own_options(stored)))
     changed = [
-        f"{key}={value} (it was {stored[key]})"
-        for key, value in settings.flat().items()
-        if key not in OPERATIONAL_KEYS and value != stored[key]
+        f"{key}={after[key]} (it was {before.get(key, AUTO)})"
+        for key in keys
+        if key not in OPERATIONAL_KEYS and after.get(key) != before.get(key)
     ]
     if changed and folder.checkpoint.exists():
         raise FedsenseError(

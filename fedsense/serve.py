@@ -2,21 +2,24 @@
 
 from flwr.serverapp import Grid
 
+from common.errors import ResumableError
 from common.settings import Settings
 from common.store.run_folder import Summary
-from common.threads import limit_threads
-from fedsense.methods import method_class
-from fedsense.study.run_report import write_report
-from strategies.loop.events import Listener
-from strategies.loop.run import Run
+from fedsense.report.run_page import write_report
+from fedsense.runtime.events import Listener, note
+from fedsense.runtime.run import Run
+from fedsense.runtime.threads import limit_threads
 
 
 def serve(grid: Grid, settings: Settings, listener: Listener, *, report: bool = True) -> Summary:
     """Run to the end over `grid`, and return the summary. A run that stops gets a report too."""
     limit_threads(settings.threads)
-    run = Run(grid, settings, method_class(settings.strategy), listener)
+    run = Run(grid, settings, listener)
     try:
         return run.execute() | {"output_dir": str(run.folder.path)}
     finally:
         if report and run.has_begun:
-            write_report(run.folder)
+            try:
+                write_report(run.folder)
+            except (ResumableError, MemoryError) as error:  # it must not hide why the run stopped
+                note(listener, f"Warning: no report was written. {error}")

@@ -9,9 +9,9 @@ from flwr.serverapp import Grid, ServerApp
 
 from common.errors import FedsenseError
 from fedsense.progress import describe
-from fedsense.resolve import resolve_settings
+from fedsense.resolve import ignored_keys_warning, resolve_settings
+from fedsense.runtime.events import Event, note
 from fedsense.serve import serve
-from strategies.loop.events import Event
 
 # `fedsense run` adds this key to the app that it stages, and reads the marked lines of the log.
 LAUNCHER_KEY = "launcher-events"
@@ -41,6 +41,8 @@ def main(grid: Grid, context: Context) -> None:
         print(f"{line}\n", end="", flush=True)  # one write, so that no other thread's line lands inside it
 
     try:
+        if not is_launched and (warning := ignored_keys_warning(overrides)):
+            note(tell, f"Warning: {warning}")
         tell({"event": "finished", "summary": serve(grid, resolve_settings(overrides), tell)})
     except (FedsenseError, OSError) as error:
         tell({"event": "failed", "text": str(error)})

@@ -3,7 +3,7 @@
 import numpy as np
 
 from common.arrays import Array, blocks, exact_float, peak
-from common.kmeans import row_norms
+from common.models.clusters import row_norms
 
 # A tile of this many samples by this many bytes of each stays in the processor's cache as floats.
 TILE_SAMPLES = 512

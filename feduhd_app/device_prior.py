@@ -7,7 +7,7 @@ needs no label. Where devices differ by wearer, or not at all, the hint misleads
 import numpy as np
 
 from common.arrays import Array
-from common.kmeans import projections
+from common.models.clusters import projections
 
 PASSES = 2
 FLOOR = 0.1  # of an even share, so that a cluster without members can still win some

@@ -7,10 +7,11 @@ import numpy as np
 from common.arrays import Array, blocks, digest
 from common.data.device_data import Split, in_blocks
 from common.errors import FedsenseError
-from common.kmeans import row_norms
-from common.method import Task
+from common.models.clusters import row_norms
+from common.steps import Task
 from feduhd_app.encoder import Encoder, projection_digest, run_projection
 from feduhd_app.hypervectors import Hypervectors
+from feduhd_app.options import FedUhdOptions
 
 ENCODING_BLOCK_BITS = 2**22
 
@@ -18,9 +19,9 @@ ENCODING_BLOCK_BITS = 2**22
 class EncodedSplit:
     """The training or held-out samples of a task, under the projection that the server expects."""
 
-    def __init__(self, task: Task, split: Split, expected_digest: Array) -> None:
+    def __init__(self, options: FedUhdOptions, task: Task, split: Split, expected_digest: Array) -> None:
         self._task, self._split, self._expected_digest = task, split, expected_digest
-        federation, dimension = task.federation, task.settings.dimension
+        self._options, federation, dimension = options, task.federation, options.dimension
         is_training = split is task.data.train
         self._key = digest(
             task.data.split_digest,
@@ -28,22 +29,22 @@ class EncodedSplit:
             federation.mean,
             federation.scale,
             expected_digest,
-            task.settings.anchor,
+            options.anchor,
         )
         shape = (len(split), -(-dimension // 8))
         packed = task.cache.fetch_rows("hypervectors", self._key, shape, "uint8", self._encode)
         self.samples = Hypervectors(packed, dimension)
 
     def _encode(self) -> Iterator[Array]:
-        settings, federation = self._task.settings, self._task.federation
-        projection = run_projection(settings, federation)
+        options, federation = self._options, self._task.federation
+        projection = run_projection(self._task.settings.seed, options, federation)
         if not np.array_equal(projection_digest(projection), self._expected_digest):
             raise FedsenseError(
                 "its random projection differs from the server's. Install the same NumPy on both."
             )
-        encoder = Encoder(projection, federation, settings.anchor)
+        encoder = Encoder(projection, federation, options.anchor)
         for features in in_blocks(self._split.x):
-            for block in blocks(len(features), ENCODING_BLOCK_BITS // settings.dimension):
+            for block in blocks(len(features), ENCODING_BLOCK_BITS // options.dimension):
                 yield encoder.encode(features[block])
 
     def gram(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from common.arrays import FLOAT32_EXACT, Array, digest
 from common.federation import Federation
 from common.randomness import bit_stream
-from common.settings import Settings
+from feduhd_app.options import FedUhdOptions
 
 PROJECTION_LIMIT = 32
 
@@ -39,10 +39,10 @@ def starting_clusters(seed: int, count: int, dimension: int) -> Array:
     return (2 * bits.astype(np.int8) - 1).reshape(count, dimension)
 
 
-def run_projection(settings: Settings, federation: Federation) -> Array:
+def run_projection(seed: int, options: FedUhdOptions, federation: Federation) -> Array:
     """Return a run's projection: a row for each feature, and one for the anchor if there is one."""
-    rows = federation.layout.scaled_count + bool(settings.anchor)
-    return make_projection(settings.seed, rows, settings.dimension)
+    rows = federation.layout.scaled_count + bool(options.anchor)
+    return make_projection(seed, rows, options.dimension)
 
 
 class Encoder:

@@ -6,7 +6,7 @@ import numpy as np
 
 from common.arrays import Array, blocks, exact_float
 from common.data.device_data import Samples
-from common.kmeans import best_matches
+from common.models.clusters import best_matches
 from feduhd_app.bit_product import bit_product
 
 READ_BITS = 2**24

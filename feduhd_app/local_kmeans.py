@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from common.arrays import Array, exact_float
-from common.kmeans import nearest
+from common.models.clusters import nearest
 from feduhd_app.hypervectors import Hypervectors
 
 MAX_GRAM_SAMPLES = 2048

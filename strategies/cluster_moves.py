@@ -1,4 +1,4 @@
-"""Merging, splitting and reviving clusters on the server, from the devices' sums alone.
+"""Merging, splitting and reviving clusters on the server, from the sum of all devices' uploads alone.
 
 A cluster is the sum of its members, so its length is the total cosine of those members with it,
 up to a constant. Joining two sums loses |a| + |b| - |a + b| of that fit; a split gains as much.
@@ -6,10 +6,11 @@ up to a constant. Joining two sums loses |a| + |b| - |a + b| of that fit; a spli
 
 import numpy as np
 
-from common.arrays import Array
-from common.kmeans import member_sums, row_norms, spherical_kmeans
+from common.arrays import Array, Arrays
+from common.models.clusters import row_norms
+from common.steps import State, Step, Wrapper
 
-SPLIT_STARTS = 2
+NUDGED = 0.1  # the share of a vector's values that a split moves
 MIN_PRICE = 0.001  # of the whole fit
 
 
@@ -47,20 +48,36 @@ def cluster_price(sums: Array, share: float) -> float:
     return max(share * (fit - float(row_norms(merge_cheapest(sums, 2)).sum())), MIN_PRICE * fit)
 
 
-def best_split(parts: Array, rng: np.random.Generator) -> tuple[float, Array]:
-    """Return the gain of splitting a cluster between the devices' parts of it, and the two halves."""
-    parts = parts.astype(np.float64)
-    halves = member_sums(parts, spherical_kmeans(parts, 2, rng, SPLIT_STARTS), 2)[0]
-    return float(row_norms(halves).sum() - row_norms(halves.sum(axis=0, keepdims=True))[0]), halves
+def loosest_first(sums: Array, sizes: Array) -> Array:
+    """Order the clusters that can be split by how far their total cosine falls short of their size."""
+    shortfalls = sizes * np.sqrt(sums.shape[1]) - row_norms(sums)
+    order = np.argsort(-shortfalls, kind="stable")
+    return np.asarray(order[(sizes[order] > 1) & (shortfalls[order] > 0)])
 
 
-def split_into(
-    clusters: Array, parts: dict[int, Array], free: list[int], min_gain: float, rng: np.random.Generator
-) -> Array:
-    """Fill `free` rows with halves of the clusters that gain most, and more than `min_gain`, by a split."""
-    splits = [(*best_split(own, rng), cluster) for cluster, own in parts.items() if len(own) > 1]
-    clusters = clusters.copy()
-    for row, (gain, halves, cluster) in zip(free, sorted(splits, key=lambda split: -split[0]), strict=False):
-        if gain > min_gain:
-            clusters[[cluster, row]] = halves
-    return clusters
+def split_in_two(cluster: Array, rng: np.random.Generator) -> Array:
+    """Return two vectors a little to either side of a cluster, along a random direction.
+
+    Members spread most along a few directions, and a cut by a random one tends to follow those.
+    """
+    wide = cluster.astype(np.int64)
+    nudge = max(round(float(np.abs(wide).max()) / 3), 1) * rng.choice(
+        [-1, 0, 1], len(wide), p=[NUDGED / 2, 1 - NUDGED, NUDGED / 2]
+    )
+    return np.asarray(np.stack([wide + nudge, wide - nudge]).clip(wide.min(), wide.max()))
+
+
+class TrialSplits(Wrapper):
+    """Sends `count` clusters as halves. The round's merging rejoins those that do not pay their price."""
+
+    def __init__(self, inner: Step, count: int, rng: np.random.Generator) -> None:
+        super().__init__(inner)
+        self._count, self._rng = count, rng
+
+    def broadcast(self, state: State) -> Arrays:
+        clusters = state["clusters"].copy()
+        exists = clusters.any(axis=1)
+        tried = self._rng.permutation(np.flatnonzero(exists))[: self._count]
+        for row, free in zip(tried, np.flatnonzero(~exists), strict=False):
+            clusters[[row, free]] = split_in_two(clusters[row], self._rng)
+        return super().broadcast(state | {"clusters": clusters})

@@ -11,16 +11,15 @@ from safetensors.numpy import load_file
 
 from common.data.device_data import DeviceData, Split
 from common.federation import Federation, Layout
-from common.method import Task
-from common.payloads import Upload
+from common.steps import Task, Total
 from common.store.cache import Cache
 from common.store.device_state import DeviceState
 from fedsense.client_app import app
 from fedsense.engines.local import LocalGrid, simulated_nodes
 from fedsense.engines.simulation import prepare_simulation
 from fedsense.fleet.synthetic import write_recording
-from fedsense.methods import method_class
-from fedsense.resolve import resolve_settings, with_defaults
+from fedsense.registry import method_class
+from fedsense.resolve import resolve_settings, settle, with_defaults
 from fedsense.serve import serve
 
 ROOT = Path(__file__).parent.parent
@@ -96,23 +95,30 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def upload(count, **arrays):
-    return Upload({name.replace("_", "-"): np.array(a, dtype="f") for name, a in arrays.items()}, count, {})
+def total(count, devices=1, server_round=1, all_count=0, **arrays):
+    sums = {name.replace("_", "-"): np.array(array) for name, array in arrays.items()}
+    return Total(sums, count, devices, server_round, all_count)
 
 
-def method_and_client(strategy, x, y, classes=3, server_round=1, accepted=0, **settings):
-    """Return a method and its client on one device with the given samples, unscaled."""
+def method_and_task(strategy, x, y, classes=3, server_round=1, accepted=0, **settings):
+    """Return a method and the task of one device with the given samples, unscaled."""
     settings = with_defaults({"strategy": strategy, "preset": "paper", **settings})
     layout = Layout(shape=x.shape[1:], classes=tuple("abcdefgh"[:classes]))
     size = layout.scaled_count
     federation = Federation(layout, np.zeros(size, "f"), np.ones(size, "f"))
+    settings = settle(settings, layout, 0)
     method = method_class(strategy)(settings, federation)
     split = Split(x, np.asarray(y))
     data = DeviceData("0", layout, split, Split(x, split.y), "data", uuid.uuid4().hex)
     state = DeviceState(Path("state"), "run", "0", accepted)
-    return method, method.client(
-        Task(method.settings, federation, data, server_round, state, Cache(Path("cache")))
-    )
+    return method, Task(settings, federation, data, server_round, state, Cache(Path("cache")))
+
+
+def method_and_client(*arguments, **settings):
+    """The same, with the NumPyClient of the method's training step."""
+    method, task = method_and_task(*arguments, **settings)
+    (step,) = method.steps(task.server_round)
+    return method, getattr(step, "inner", step).client(task)
 
 
 def cli(*arguments, code=0, **options):

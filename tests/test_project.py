@@ -10,24 +10,45 @@ from pathlib import Path
 import pytest
 
 import fedsense
-from common.settings import KEYS
-from fedsense.methods import METHODS
+from common.settings import read_yaml
+from fedsense import extend
+from fedsense.registry import METHODS, built_in_keys
+from fedsense.resolve import ignored_keys_warning
 from tests.helpers import ROOT
+from tools.key_lists import current_texts
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
-def test_every_setting_is_declared_to_flower_and_documented():
+def test_the_key_lists_are_current():
+    for path, text in current_texts().items():
+        assert path.read_text() == text, "run `make keys`"
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    assert config == dict.fromkeys(KEYS, "auto")
-    first_cells = " ".join(re.findall(r"^\|([^|]*)\|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
-    assert [key for key in KEYS if f"`{key}`" not in first_cells] == []
+    assert all(f"| `{key}` |" in (ROOT / "docs/settings.md").read_text() for key in config)
+
+
+def test_every_released_key_is_still_a_key():
+    released = read_yaml(ROOT / "tests/fixtures/format-1/recordings-run/config.yaml")
+    assert len(released) > 80 and released.keys() <= set(built_in_keys())
+    assert ignored_keys_warning(released) is None
+
+
+@pytest.mark.parametrize("own", ["common/__init__.py", "strategies/__init__.py", "common.py"])
+def test_a_users_package_that_shadows_ours_is_named(own):
+    Path(own).parent.mkdir(exist_ok=True)
+    Path(own).touch()
+    Path("script.py").write_text("import fedsense")
+    said = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stderr
+    assert (
+        f"{Path(own.split('/')[0]).absolute()} shadows fedsense's own package" in said and "Rename it" in said
+    )
 
 
 def test_every_method_and_public_name_is_documented():
     assert [name for name in METHODS if f"`{name}`" not in "".join(page.read_text() for page in PAGES)] == []
     reference = (ROOT / "docs/reference.md").read_text()
     assert all(getattr(fedsense, name) and f"| `{name}" in reference for name in fedsense.__all__)
+    assert [name for name in extend.__all__ if f"`{name}" not in (ROOT / "docs/plugins.md").read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

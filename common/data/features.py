@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from common.arrays import Array
-from common.data import signal_features
 from common.data.device_data import DeviceData, Samples, Split, in_blocks
 from common.errors import FedsenseError, require_extra
 from common.federation import Layout
+from common.models import signal_features
 from common.settings import Settings
 
 Extractor = Callable[[Array], Array]

@@ -36,7 +36,7 @@ def load(settings: Settings, *, for_features: bool) -> Benchmark:
     """Read and check the file. Only `x_train` is required."""
     path = find_file(settings)
     try:
-        return _assemble(_read(path), settings)
+        return assemble(_read(path), settings)
     except FedsenseError as error:
         raise FedsenseError(f"{path}: {error}") from None
 
@@ -57,7 +57,8 @@ def _read(path: Path) -> Arrays:
     return arrays
 
 
-def _assemble(arrays: Arrays, settings: Settings) -> Benchmark:
+def assemble(arrays: Arrays, settings: Settings) -> Benchmark:
+    """Check arrays with the names that an .npz file gives them, and return their data set."""
     train = _samples("x_train", arrays["x_train"])
     if not len(train):
         raise FedsenseError("x_train is empty.")

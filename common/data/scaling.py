@@ -2,15 +2,20 @@
 
 import numpy as np
 
-from common.arrays import Array
-from common.data import signal_features
+from common.arrays import Array, Arrays
 from common.data.device_data import Samples, in_blocks
 from common.errors import FedsenseError
 from common.federation import Layout
+from common.models import signal_features
 from common.settings import Settings
+from common.specs import ArraySpec, Spec
+from common.steps import State, Step, Task, Total, Upload
+from common.store.cache import Entry
 
 # A spread this small beside the mean is rounding, and dividing by it would amplify noise.
 CONSTANT_BELOW = 1e-12
+# Raw values may be in any unit, and these arrays are small, so their fixed point is very fine.
+FINE_STEP = 2.0**-160
 
 
 def scaling_sums(samples: Samples, layout: Layout) -> tuple[Array, Array]:
@@ -42,3 +47,33 @@ def federation_scaling(
         variances = np.ones_like(mean)
     scale = np.sqrt(variances).astype(np.float32)
     return (mean * (rule != "none")).astype(np.float32), np.where(scale > 0, scale, np.float32(1))
+
+
+class Scaling(Step):
+    """The step before round 1. It leaves `mean` and `scale` in the state."""
+
+    def __init__(self, layout: Layout, settings: Settings) -> None:
+        self._layout, self._settings = layout, settings
+
+    def up(self, count: int) -> Spec:
+        shape = (self._layout.scaled_count,)
+        return {
+            "sums": ArraySpec(shape, "float64", -1e40, 1e40, FINE_STEP),
+            "squares": ArraySpec(shape, "float64", 0, 1e70, FINE_STEP),
+        }
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        data = task.data
+
+        def compute() -> Entry:
+            return dict(zip(("sums", "squares"), scaling_sums(data.train.x, data.layout), strict=True)), {}
+
+        return Upload(
+            task.cache.fetch("scaling", (data.split_digest, data.layout.model_dump()), compute)[0],
+            len(data.train),
+        )
+
+    def update(self, state: State, total: Total) -> State:
+        mean, mean_square = (total.arrays[name] / total.count for name in ("sums", "squares"))
+        mean, scale = federation_scaling(mean, mean_square, self._layout, self._settings)
+        return state | {"mean": mean, "scale": scale}

@@ -9,14 +9,17 @@ import numpy as np
 
 from common.arrays import Array, digest
 from common.data.benchmark import Benchmark
+from common.data.dataset import Dataset
 from common.data.device_data import DeviceData, DeviceLoader, Split
 from common.data.features import with_window_features
 from common.data.partitions import group_by_owner, partition
 from common.data.recordings.layout.snapshot import Snapshot
 from common.data.recordings.source import RecordingsSource
 from common.errors import FedsenseError, not_a_choice
+from common.options import Options, Overrides
+from common.plugins import DATASETS_GROUP, load_plugin, plugin_names
 from common.randomness import generator
-from common.settings import Overrides, Settings
+from common.settings import Settings
 
 DEFAULT_CLIENTS = 10
 
@@ -30,6 +33,10 @@ class Source(Protocol):
     @property
     def defaults(self) -> Overrides:
         """Values for the keys left at `auto`."""
+
+    @property
+    def options(self) -> type[Options]:
+        """Its own keys."""
 
     def remarks(self, settings: Settings) -> list[str]:
         """Return what the user should know of data that belongs to no device."""
@@ -51,9 +58,19 @@ class BenchmarkSource:
 
     module: str
     defaults: Overrides = field(default_factory=dict)
+    options: type[Options] = Options
 
-    def _load(self, settings: Settings, for_features: bool) -> tuple[Benchmark, str]:
+    def _read(self, settings: Settings, device: str | None, for_features: bool) -> Benchmark:
+        if device and settings.dataset != "arrays":
+            raise FedsenseError(
+                f"dataset={settings.dataset} is for simulation. A real device reads dataset=recordings or "
+                "arrays."
+            )
         benchmark: Benchmark = import_module(self.module).load(settings, for_features=for_features)
+        return benchmark
+
+    def _load(self, settings: Settings, device: str | None, for_features: bool) -> tuple[Benchmark, str]:
+        benchmark = self._read(settings, device, for_features)
         if settings.sample_rate not in (None, benchmark.layout.sample_rate):
             raise FedsenseError(f"dataset={settings.dataset} is not resampled. Leave sample-rate at auto.")
         data_digest = benchmark.digest
@@ -71,7 +88,7 @@ class BenchmarkSource:
     def simulate(
         self, settings: Settings, snapshot: Snapshot | None, *, for_features: bool
     ) -> dict[str, DeviceLoader]:
-        benchmark, data_digest = self._load(settings, for_features)
+        benchmark, data_digest = self._load(settings, None, for_features)
         train = benchmark.train
         count = settings.num_clients or DEFAULT_CLIENTS
         if settings.partition == "subject" and train.subjects is not None and not settings.num_clients:
@@ -87,14 +104,28 @@ class BenchmarkSource:
     def on_device(
         self, settings: Settings, device: str, snapshot: Snapshot | None, *, for_features: bool
     ) -> DeviceData:
-        if settings.dataset != "arrays":
-            raise FedsenseError(
-                f"dataset={settings.dataset} is for simulation. "
-                "A real device reads dataset=recordings or arrays."
-            )
-        benchmark, data_digest = self._load(settings, for_features)
+        benchmark, data_digest = self._load(settings, device, for_features)
         everything = (np.arange(len(part.y)) for part in (benchmark.train, benchmark.test))
         return _deal(benchmark, data_digest, device, *everything)
+
+
+@dataclass(frozen=True)
+class PluginSource(BenchmarkSource):
+    """Another package's data set."""
+
+    dataset: type[Dataset] = field(kw_only=True)
+
+    def _read(self, settings: Settings, device: str | None, for_features: bool) -> Benchmark:
+        from common.data.npz import assemble
+
+        try:
+            arrays = self.dataset(settings).load(device)
+            return assemble({name: np.asarray(array) for name, array in arrays.items()}, settings)
+        except Exception as error:
+            cause = error if isinstance(error, FedsenseError) else f"{type(error).__name__}: {error}"
+            raise FedsenseError(
+                f"The plug-in data set '{settings.dataset}' ({self.module}): {cause}"
+            ) from None
 
 
 def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> DeviceData:
@@ -117,25 +148,32 @@ SOURCES: dict[str, Source] = {
 }
 
 
-def source_of(settings: Settings) -> Source:
-    """Return the source that `dataset` names."""
-    if settings.dataset not in SOURCES:
-        raise not_a_choice("dataset", settings.dataset, SOURCES)
-    return SOURCES[settings.dataset]
+@cache
+def source_named(name: str) -> Source:
+    """Return the source that a value of `dataset` names."""
+    if name in SOURCES:
+        return SOURCES[name]
+    if plugin := load_plugin(DATASETS_GROUP, name, Dataset):  # type: ignore[type-abstract]
+        return PluginSource(
+            plugin.__module__, {"device-prior": 0, **plugin.defaults}, plugin.Options, dataset=plugin
+        )
+    raise not_a_choice("dataset", name, [*SOURCES, *plugin_names(DATASETS_GROUP)])
 
 
 def simulated_devices(
     settings: Settings, snapshot: Snapshot | None = None, *, for_features: bool
 ) -> dict[str, DeviceLoader]:
     """Return a loader for each simulated device, by its name. Each does its work once."""
-    loaders = source_of(settings).simulate(settings, snapshot, for_features=for_features)
+    loaders = source_named(settings.dataset).simulate(settings, snapshot, for_features=for_features)
     return {device: cache(partial(_prepared, loader, for_features)) for device, loader in loaders.items()}
 
 
 def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_features: bool) -> DeviceData:
     """Return a real device's data."""
     return _prepared(
-        lambda: source_of(settings).on_device(settings, device, snapshot, for_features=for_features),
+        lambda: source_named(settings.dataset).on_device(
+            settings, device, snapshot, for_features=for_features
+        ),
         for_features,
     )
 

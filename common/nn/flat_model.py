@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from common.arrays import Array
 from common.data.device_data import Samples, in_blocks
 from common.errors import FedsenseError
-from common.nn.networks import Network
+from common.nn.networks import Network, build_network
 from common.settings import Settings
+from common.store.model_file import StoredModel
 
 INFERENCE_BATCH = 128
 
@@ -65,10 +66,10 @@ class FlatModel:
         """Copy an array to the model's device."""
         return torch.tensor(array, device=self.device)
 
-    def backward(self, output: Tensor, by_output: Array | None = None) -> None:
-        """Set `gradient` to that of a loss: `output` itself, or one whose gradient by it is `by_output`."""
+    def backward(self, loss: Tensor) -> None:
+        """Set `gradient` to that of a loss."""
         self.gradient.zero_()
-        output.backward(None if by_output is None else torch.from_numpy(by_output).to(self.device))
+        loss.backward()
 
     def export(self) -> Array:
         """Return a copy of the weights."""
@@ -85,6 +86,13 @@ class FlatModel:
     def logits(self, samples: Samples) -> Tensor:
         """Return the logits of all samples."""
         return torch.cat([self.network.head(block) for block in self.feature_blocks(samples)])
+
+
+def stored_network(model: StoredModel) -> FlatModel:
+    """Return a stored model's network, on the CPU."""
+    outputs = model.arrays["centres"].shape[1] if "centres" in model.arrays else len(model.names)
+    network = build_network(str(model.settings.flat()["network"]), model.federation, outputs)
+    return FlatModel(network, model.arrays["weights"], torch.device("cpu"))
 
 
 def to_array(tensor: Tensor) -> Array:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from common.errors import FedsenseError
 from common.federation import Federation, Layout
 from common.nn.sensor_encoders import FEATURE_SIZE, sensor_cnn, sensor_views
-from common.settings import Settings
 
 GROUPS = 8
 
@@ -84,16 +83,16 @@ DEFAULT_NETWORKS = {
 }
 
 
-def network_name(settings: Settings, layout: Layout) -> str:
-    """Return the `network` setting, or the preset's choice for this kind of sample."""
+def network_name(asked: str | None, preset: str, layout: Layout) -> str:
+    """Return the network that was asked for, or the preset's choice for this kind of sample."""
     kind = layout.as_seen().kind
-    name = settings.network or DEFAULT_NETWORKS[settings.preset][kind]
+    name = asked or DEFAULT_NETWORKS[preset][kind]
     if name not in ENCODERS[kind]:
         raise FedsenseError(f"network={name} cannot read {kind}. Choose {' or '.join(ENCODERS[kind])}.")
     return name
 
 
-def build_network(settings: Settings, federation: Federation, outputs: int) -> Network:
-    """Return the run's network. Its weights are yet to be set."""
+def build_network(name: str, federation: Federation, outputs: int) -> Network:
+    """Return a network whose weights are yet to be set."""
     layout = federation.layout.as_seen()
-    return Network(*ENCODERS[layout.kind][network_name(settings, layout)](layout), federation, outputs)
+    return Network(*ENCODERS[layout.kind][name](layout), federation, outputs)

@@ -1,23 +1,21 @@
 """The local training loop that every method with a network shares."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 import torch
-from flwr.client import NumPyClient
-from flwr.common import NDArrays, Scalar
 from torch import Tensor
 
-from common.arrays import Array, blocks
-from common.method import Task
-from common.nn.augment import augment
-from common.nn.flat_model import FlatModel, choose_accelerator
-from common.nn.networks import build_network
+from common.arrays import Array, Arrays, blocks
+from common.client import NamedClient
+from common.data.augment import augment
+from common.nn.flat_model import FlatModel, to_array
+from common.nn.options import NetworkOptions
+from common.steps import Task, Upload
 
-Config = dict[str, Scalar]
 Loss = Tensor | float
 
 
@@ -29,33 +27,30 @@ class Batch:
     y: Tensor
 
 
-class TrainingClient(NumPyClient):
+class TrainingClient(NamedClient):
     """SGD with momentum on the device's samples. A method overrides the hooks that it needs:
 
     `begin` once a round, `loss` or `compute_gradient` once a batch, and `upload` at the end.
     """
 
+    options: NetworkOptions
     model: FlatModel
     global_weights: Tensor
     steps: int
 
-    def __init__(self, task: Task, outputs: int) -> None:
-        self.task = task
-        self.settings = task.settings
-        self.outputs = outputs
+    def __init__(
+        self, options: NetworkOptions, build_model: Callable[[Array], FlatModel], task: Task
+    ) -> None:
+        super().__init__(task)
+        self.options, self.build_model = options, build_model
 
     @cached_property
     def trainable(self) -> Array:
         """The indices of the samples to train on."""
         return np.arange(len(self.task.data.train))
 
-    def build_model(self, weights: Array) -> FlatModel:
-        """Return the run's network with the given weights."""
-        network = build_network(self.settings, self.task.federation, self.outputs)
-        return FlatModel(network, weights, choose_accelerator(self.settings))
-
-    def begin(self, *extras: Array) -> None:
-        """Prepare the round, given the global arrays that follow the weights."""
+    def begin(self, arrays: Arrays) -> None:
+        """Prepare the round, given all that the server sent."""
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the objective on a batch."""
@@ -67,40 +62,44 @@ class TrainingClient(NumPyClient):
         self.model.backward(loss)
         return loss.detach()
 
-    def upload(self) -> NDArrays:
-        """Return the arrays to send, in the order of the method's `upload_spec`."""
-        return [self.model.export()]
+    @property
+    def change(self) -> Array:
+        """What training has added to the global weights."""
+        return to_array(self.model.weights - self.global_weights)
 
-    def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
-        weights, *extras = parameters
-        self.model = self.build_model(weights)
+    def upload(self) -> Arrays:
+        """Return the arrays to send."""
+        return {"change": len(self.trainable) * self.change}
+
+    def train(self, arrays: Arrays) -> Upload:
+        self.model = self.build_model(arrays["weights"])
         self.global_weights = self.model.weights.clone()
-        self.begin(*extras)
+        self.begin(arrays)
         velocity = torch.zeros_like(self.model.weights)
         losses = []
         for batch in self._batches():
             losses.append(self.compute_gradient(batch))
             self._step(velocity)
         self.steps = len(losses)
-        return self.upload(), len(self.trainable), {"loss": fmean(map(float, losses))}
+        return Upload(self.upload(), len(self.trainable), {"loss": fmean(map(float, losses))})
 
     def _batches(self) -> Iterator[Batch]:
-        train, settings = self.task.data.train, self.settings
+        train, options = self.task.data.train, self.options
         order_rng, augment_rng = self.task.rng("order"), self.task.rng("augment")
-        for _ in range(settings.local_epochs):
+        for _ in range(options.local_epochs):
             order = order_rng.permutation(self.trainable)
-            for block in blocks(len(order), settings.batch_size):
+            for block in blocks(len(order), options.batch_size):
                 x = train.x[order[block]]
-                if settings.augment:
-                    x = augment(x, self.task.federation, settings.augment, augment_rng)
+                if options.augment:
+                    x = augment(x, self.task.federation, options.augment, augment_rng)
                 yield Batch(self.model.tensor(x), self.model.tensor(train.y[order[block]]))
 
     def _step(self, velocity: Tensor) -> None:
         # torch.optim would do the same, but costs every new device process seconds to import.
-        settings, weights, gradient = self.settings, self.model.weights, self.model.gradient
-        if settings.clip_norm:
-            gradient.mul_((settings.clip_norm / gradient.norm()).clamp(max=1))
-        if settings.weight_decay:
-            gradient.add_(weights, alpha=settings.weight_decay)
-        torch.add(gradient, velocity, alpha=settings.momentum, out=velocity)
-        weights.sub_(velocity, alpha=settings.learning_rate)
+        options, weights, gradient = self.options, self.model.weights, self.model.gradient
+        if options.clip_norm:
+            gradient.mul_((options.clip_norm / gradient.norm()).clamp(max=1))
+        if options.weight_decay:
+            gradient.add_(weights, alpha=options.weight_decay)
+        torch.add(gradient, velocity, alpha=options.momentum, out=velocity)
+        weights.sub_(velocity, alpha=options.learning_rate)

@@ -6,29 +6,29 @@ from typing import Any
 
 from common.arrays import Arrays
 from common.federation import DeviceProfile, Federation
-from common.settings import Settings, parse_settings
+from common.settings import Settings
 from common.store import tensor_file
 
 RoundRecord = dict[str, Any]
+STATE = "state/"
 
 
 @dataclass
 class Checkpoint:
-    """A run's state. `history` has a record for each finished round."""
+    """A run so far. `state` is its method's, and `history` has a record for each finished round."""
 
     run_id: str
     settings: Settings
     federation: Federation
-    arrays: Arrays
+    state: Arrays
     profiles: dict[str, DeviceProfile]
-    strategy_state: Arrays = field(default_factory=dict)
     accepted_rounds: dict[str, int] = field(default_factory=dict)
     history: list[RoundRecord] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         """Write the checkpoint atomically."""
         scaling, layout = self.federation.parts()
-        arrays = scaling | _prefixed("global/", self.arrays) | _prefixed("strategy/", self.strategy_state)
+        arrays = scaling | {STATE + name: array for name, array in self.state.items()}
         document = {
             "run-id": self.run_id,
             "settings": self.settings.flat(),
@@ -46,19 +46,10 @@ class Checkpoint:
         profiles = [DeviceProfile.model_validate(profile) for profile in document["profiles"]]
         return cls(
             run_id=document["run-id"],
-            settings=parse_settings(document["settings"]),
+            settings=Settings.parse(document["settings"]),
             federation=Federation.from_parts(arrays, document["layout"]),
-            arrays=_under("global/", arrays),
+            state={name.removeprefix(STATE): a for name, a in arrays.items() if name.startswith(STATE)},
             profiles={profile.device: profile for profile in profiles},
-            strategy_state=_under("strategy/", arrays),
             accepted_rounds=document["accepted-rounds"],
             history=document["history"],
         )
-
-
-def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {prefix + name: array for name, array in arrays.items()}
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}

@@ -6,7 +6,7 @@ from pathlib import Path
 from common.arrays import Arrays
 from common.federation import Federation
 from common.limits import MAX_MODEL_BYTES
-from common.settings import Settings, parse_settings
+from common.settings import Settings
 from common.specs import BadPayloadError
 from common.store import tensor_file
 from common.store.atomic import write_atomically
@@ -23,12 +23,18 @@ def model_file(path: Path) -> Path:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A trained model. `names` gives each output, a class or a cluster, its name if it has one."""
+    """A trained model: `features` turn a sample into numbers, and `head` those into an output, by `arrays`.
+
+    `names` gives each output, a class or a cluster, its name if it has one.
+    """
 
     settings: Settings
     federation: Federation
+    features: str
+    head: str
     arrays: Arrays
     names: tuple[str | None, ...]
+    is_classifier: bool
 
     def pack(self) -> bytes:
         """Serialise as the content of a model file."""
@@ -36,7 +42,14 @@ class StoredModel:
         settings = {k: v for k, v in self.settings.flat().items() if k not in LOCAL_KEYS}
         if Path(self.settings.label_file or "").is_absolute():
             del settings["label-file"]
-        document = {"settings": settings, "layout": layout, "names": list(self.names)}
+        document = {
+            "settings": settings,
+            "layout": layout,
+            "features": self.features,
+            "head": self.head,
+            "names": list(self.names),
+            "is-classifier": self.is_classifier,
+        }
         return tensor_file.pack("model", self.arrays | scaling, document)
 
     @classmethod
@@ -53,7 +66,15 @@ class StoredModel:
     def _from_parts(cls, arrays: Arrays, document: tensor_file.Document) -> "StoredModel":
         federation = Federation.from_parts(arrays, document["layout"])
         own = {name: array for name, array in arrays.items() if name not in federation.parts()[0]}
-        return cls(parse_settings(document["settings"]), federation, own, tuple(document["names"]))
+        return cls(
+            Settings.parse(document["settings"]),
+            federation,
+            document["features"],
+            document["head"],
+            own,
+            tuple(document["names"]),
+            document["is-classifier"],
+        )
 
 
 def install_model(content: object, path: Path) -> None:

@@ -10,8 +10,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from common.errors import FedsenseError
-from common.settings import Settings, parse_settings, read_yaml
-from common.store.atomic import PARTIAL_SUFFIX, write_atomically
+from common.settings import Settings, read_yaml
+from common.store.atomic import PARTIAL_SUFFIX, write_atomically, writing_to
 from common.store.checkpoint import Checkpoint, RoundRecord
 from common.store.model_file import MODEL_FILE
 
@@ -50,9 +50,10 @@ class RunFolder:
     @contextmanager
     def locked(self, wait_seconds: float = 0) -> Iterator[None]:
         """Hold the folder against a second run. The lock dies with the process."""
-        self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / LOCK_FILE).acquire(timeout=wait_seconds)
+            with writing_to(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock = FileLock(self.path / LOCK_FILE).acquire(timeout=wait_seconds)
         except Timeout:
             raise FedsenseError(f"Another run is still writing to {self.path}.") from None
         with lock:
@@ -77,7 +78,7 @@ class RunFolder:
     def stored_settings(self) -> Settings:
         """Return the settings of the run to resume."""
         checkpoint = self.load_checkpoint()
-        return checkpoint.settings if checkpoint else parse_settings(read_yaml(self.config))
+        return checkpoint.settings if checkpoint else Settings.parse(read_yaml(self.config))
 
     def write_config(self, settings: Settings) -> None:
         """Write the resolved settings, less those that would tie a rerun to this folder."""
@@ -90,7 +91,7 @@ class RunFolder:
 
     def append_metrics(self, record: RoundRecord) -> None:
         """Add a round's line."""
-        with self.metrics.open("a") as file:
+        with writing_to(self.metrics), self.metrics.open("a") as file:
             file.write(json.dumps(record) + "\n")
 
     def read_metrics(self) -> list[RoundRecord]:

@@ -9,9 +9,9 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from common.arrays import Arrays, digest
-from common.data.recordings.loggers import FORMAT_1
 from common.errors import FedsenseError
 from common.store.atomic import write_atomically
+from common.store.migrations import migrated
 
 FORMAT_VERSION = 2
 Document = dict[str, Any]
@@ -19,6 +19,11 @@ Document = dict[str, Any]
 
 def _checksum(arrays: Arrays, document: Document) -> str:
     return digest(document, *(part for name in sorted(arrays) for part in (name, arrays[name])))
+
+
+def _require_room(size: int) -> None:
+    """Raise MemoryError now if that is due: safetensors would panic, or end the process."""
+    np.empty(size, np.uint8)
 
 
 def pack(kind: str, arrays: Arrays, document: Document) -> bytes:
@@ -31,11 +36,13 @@ def pack(kind: str, arrays: Arrays, document: Document) -> bytes:
         "checksum": _checksum(arrays, document),
         "document": document,
     }
+    _require_room(3 * sum(array.nbytes for array in arrays.values()))
     return safetensors.numpy.save(arrays, metadata={"fedsense": json.dumps(header)})
 
 
 def unpack(kind: str, content: bytes, source: object) -> tuple[Arrays, Document]:
     """Undo `pack`. `source` names the content in error messages."""
+    _require_room(len(content))
     damaged = FedsenseError(f"{source} is damaged, or is not a fedsense {kind}.")
     try:
         arrays = safetensors.numpy.load(content)
@@ -52,14 +59,7 @@ def unpack(kind: str, content: bytes, source: object) -> tuple[Arrays, Document]
             raise damaged
     except (SafetensorError, ValueError, KeyError, TypeError):
         raise damaged from None
-    return arrays, _migrated(kind, header["format-version"], header["document"])
-
-
-def _migrated(kind: str, version: int, document: Document) -> Document:
-    # Format 2 reads recordings better, and a run must go on with the windows that it began with.
-    if version < 2 and kind == "checkpoint" and document["settings"]["dataset"] == "recordings":
-        document["settings"]["logger"] = FORMAT_1
-    return document
+    return migrated(kind, header["format-version"], arrays, header["document"])
 
 
 def save(path: Path, kind: str, arrays: Arrays, document: Document) -> None:

@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from common.settings import Overrides
-from fedsense.baselines.fedavg import FedAvgMethod
+from common.options import Overrides
+from strategies.networks.supervised import SupervisedMethod
 
 
-class CentralMethod(FedAvgMethod):
+class CentralMethod(SupervisedMethod):
     fixed: ClassVar[Overrides] = {"num-clients": 1, "min-clients": 1, "partition": "iid"}

@@ -1,27 +1,37 @@
-"""FedAdam (Reddi et al., 2021), through Flower's strategy: Adam on the server, with the mean update as
-gradient.
-"""
+"""FedAdam (Reddi et al., 2021): Adam on the server, with the mean change as its gradient."""
 
-from flwr.serverapp.strategy import FedAdam
+from dataclasses import dataclass
 
-from common.arrays import Arrays
-from common.nn.supervised_method import SupervisedMethod
-from strategies.base import TAKE_ALL
+import numpy as np
+
+from common.steps import State, Total
+from fedsense.baselines.options import (
+    FedAdamOptions,
+)
+from strategies.base import SumStrategy
+from strategies.fedavg import moved
+from strategies.networks.supervised import SupervisedMethod
+
+BETA_1, BETA_2, TAU = 0.9, 0.99, 1e-3
 
 
-class ResumableFedAdam(FedAdam):
-    """Shows the two moments as `state`, so that the checkpoint holds them."""
+@dataclass
+class FedAdam(SumStrategy):
+    """The rule and constants of Flower's FedAdam, from a sum, and with the two moments in the state."""
 
-    @property
-    def state(self) -> Arrays:
-        return {"m": self.m_t["weights"], "v": self.v_t["weights"]} if self.m_t and self.v_t else {}
+    learning_rate: float
 
-    @state.setter
-    def state(self, moments: Arrays) -> None:
-        if moments:
-            self.m_t, self.v_t = {"weights": moments["m"]}, {"weights": moments["v"]}
+    def update(self, state: State, total: Total) -> State:
+        change, step = total.arrays["change"] / total.count, total.server_round + 1
+        m = BETA_1 * state.get("m", 0) + (1 - BETA_1) * change
+        v = BETA_2 * state.get("v", 0) + (1 - BETA_2) * change**2
+        rate = self.learning_rate * np.sqrt(1 - BETA_2**step) / (1 - BETA_1**step)
+        return {"weights": moved(state["weights"], rate * m / (np.sqrt(v) + TAU)), "m": m, "v": v}
 
 
 class FedAdamMethod(SupervisedMethod):
-    def strategy(self) -> ResumableFedAdam:
-        return ResumableFedAdam(eta=self.settings.server_learning_rate, **TAKE_ALL)
+    Options = FedAdamOptions
+    options: FedAdamOptions
+
+    def strategy(self) -> FedAdam:
+        return FedAdam(self.options.server_learning_rate)

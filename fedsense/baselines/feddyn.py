@@ -3,53 +3,62 @@
 Devices are weighted by their samples, as in the other methods; with equal sizes this is the paper's rule.
 """
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from flwr.common import NDArrays
 from torch import Tensor
 
-from common.arrays import Array, Arrays
+from common.arrays import Arrays
 from common.nn.flat_model import to_array
 from common.nn.supervised_client import SupervisedClient
-from common.nn.supervised_method import SupervisedMethod
 from common.nn.training import Batch, Loss
-from common.payloads import Upload
-from strategies.base import BroadcastStrategy, weighted_mean
+from common.steps import State, Total
+from fedsense.baselines.options import (
+    FedDynOptions,
+)
+from strategies.base import SumStrategy
+from strategies.fedavg import moved
+from strategies.networks.supervised import SupervisedMethod
 
 
 class FedDynClient(SupervisedClient):
     """Adds -<g_k, w> + alpha / 2 * |w - w_global|^2 to the loss, then sets g_k -= alpha * (w - w_global)."""
 
-    def begin(self, *extras: Array) -> None:
+    options: FedDynOptions
+
+    def begin(self, arrays: Arrays) -> None:
         zeros = np.zeros(len(self.global_weights), dtype=np.float32)
         self.linear_term = self.model.tensor(self.task.state.load().get("linear-term", zeros))
 
     def _regulariser_gradient(self) -> Tensor:
-        return self.settings.dyn_alpha * (self.model.weights - self.global_weights) - self.linear_term
+        return self.options.dyn_alpha * (self.model.weights - self.global_weights) - self.linear_term
 
     def compute_gradient(self, batch: Batch) -> Loss:
         loss = super().compute_gradient(batch)
         self.model.gradient += self._regulariser_gradient()
         return loss
 
-    def upload(self) -> NDArrays:
+    def upload(self) -> Arrays:
         self.task.state.save(self.task.server_round, {"linear-term": to_array(-self._regulariser_gradient())})
         return super().upload()
 
 
-class FedDyn(BroadcastStrategy):
+@dataclass
+class FedDyn(SumStrategy):
     """h -= alpha * sum_k (n_k / n) (w_k - w), then w = mean w_k - h / alpha."""
 
-    def aggregate(self, server_round: int, current: Arrays, uploads: Sequence[Upload]) -> Arrays:
-        alpha, mean = self.settings.dyn_alpha, weighted_mean(uploads, "weights")
-        change = alpha * self.share_of_samples(uploads) * (mean - current["weights"])
-        self.state = {"h": self.state.get("h", 0) - change}
-        return {"weights": mean - self.state["h"] / alpha}
+    alpha: float
+
+    def update(self, state: State, total: Total) -> State:
+        change = total.arrays["change"] / total.count
+        h = state.get("h", 0) - self.alpha * total.share * change
+        return {"weights": moved(state["weights"], change - h / self.alpha), "h": h}
 
 
 class FedDynMethod(SupervisedMethod):
+    Options = FedDynOptions
+    options: FedDynOptions
     client_class = FedDynClient
 
     def strategy(self) -> FedDyn:
-        return FedDyn(self.settings)
+        return FedDyn(self.options.dyn_alpha)

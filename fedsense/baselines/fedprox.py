@@ -2,17 +2,21 @@
 
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch, Loss
-from fedsense.baselines.fedavg import FedAvgMethod
+from fedsense.baselines.options import FedProxOptions
+from strategies.networks.supervised import SupervisedMethod
 
 
 class FedProxClient(SupervisedClient):
     """Adds mu / 2 * |w - w_global|^2 to the loss."""
 
+    options: FedProxOptions
+
     def compute_gradient(self, batch: Batch) -> Loss:
         loss = super().compute_gradient(batch)
-        self.model.gradient.add_(self.model.weights - self.global_weights, alpha=self.settings.proximal_mu)
+        self.model.gradient.add_(self.model.weights - self.global_weights, alpha=self.options.proximal_mu)
         return loss
 
 
-class FedProxMethod(FedAvgMethod):
+class FedProxMethod(SupervisedMethod):
+    Options = FedProxOptions
     client_class = FedProxClient

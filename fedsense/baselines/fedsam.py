@@ -3,18 +3,22 @@
 from common.nn.sharpness import shifted
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch, Loss
-from fedsense.baselines.fedavg import FedAvgMethod
+from fedsense.baselines.options import FedSamOptions
+from strategies.networks.supervised import SupervisedMethod
 
 
 class FedSamClient(SupervisedClient):
     """Takes the gradient at w + rho * g / |g|."""
 
+    options: FedSamOptions
+
     def compute_gradient(self, batch: Batch) -> Loss:
         loss = super().compute_gradient(batch)
-        with shifted(self.model.weights, self.model.gradient, self.settings.sam_rho):
+        with shifted(self.model.weights, self.model.gradient, self.options.sam_rho):
             super().compute_gradient(batch)
         return loss
 
 
-class FedSamMethod(FedAvgMethod):
+class FedSamMethod(SupervisedMethod):
+    Options = FedSamOptions
     client_class = FedSamClient

@@ -3,14 +3,20 @@
 The paper shares prototypes only. Here the weights are averaged too, so that there is a global model to score.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from common.arrays import Array, Arrays
+from common.arrays import Arrays
 from common.randomness import generator
-from fedsense.baselines.fedproto import FedProto, FedProtoMethod
+from common.settings import Settings
+from common.steps import State, Total
+from fedsense.baselines.fedproto import FedProtoMethod
+from strategies.fedavg import FedAvg
+from strategies.training import Training
 
 SERVER_STEPS = 100
 SERVER_LEARNING_RATE = 0.01
@@ -36,8 +42,11 @@ def generate(parameters: dict[str, Tensor]) -> Tensor:
     return torch.addmm(parameters["bias-2"], hidden, parameters["matrix-2"])
 
 
-class FedTgp(FedProto):
-    """Its `state` is the network that generates the prototypes."""
+@dataclass
+class FedTgp(FedAvg):
+    """Trains on each device's own prototypes. The state holds the network that generates the global ones."""
+
+    settings: Settings
 
     def _initial_state(self, classes: int, size: int) -> Arrays:
         rng = generator(self.settings.seed, "prototype-network")
@@ -48,12 +57,17 @@ class FedTgp(FedProto):
             for name, a in (state | {"vectors": rng.normal(size=(classes, size))}).items()
         }
 
-    def prototypes(self, previous: Array, local: Array, counts: Array) -> Array:
+    def update(self, state: State, total: Total) -> State:
+        state, previous = super().update(state, total), state["prototypes"]
+        counts, sums = (
+            np.stack([each.arrays[name] for each in total.each]) for name in ("counts", "prototypes")
+        )
         if not counts.any():
-            return previous
+            return state
+        local = sums / np.maximum(counts, 1)[:, :, None]
         torch.set_num_threads(self.settings.threads)
-        state = self.state or self._initial_state(*previous.shape)
-        parameters = {name: torch.tensor(array, requires_grad=True) for name, array in state.items()}
+        first = self._initial_state(*previous.shape)
+        parameters = {name: torch.tensor(state.get(name, a), requires_grad=True) for name, a in first.items()}
         points, labels = (
             torch.tensor(local[counts > 0], dtype=torch.float32),
             torch.tensor(counts.nonzero()[1]),
@@ -64,11 +78,18 @@ class FedTgp(FedProto):
             gradients = torch.autograd.grad(loss, list(parameters.values()))
             for parameter, gradient in zip(parameters.values(), gradients, strict=True):
                 parameter.data.sub_(gradient, alpha=SERVER_LEARNING_RATE)
-        self.state = {name: parameter.detach().numpy() for name, parameter in parameters.items()}
+        learnt = {name: parameter.detach().numpy() for name, parameter in parameters.items()}
         is_known = np.asarray(previous.any(axis=1) | counts.any(axis=0))
-        return np.asarray(generate(parameters).detach().numpy() * is_known[:, None])
+        return state | learnt | {"prototypes": generate(parameters).detach().numpy() * is_known[:, None]}
+
+
+@dataclass
+class TrainingInView(Training):
+    sees_devices: bool = True
 
 
 class FedTgpMethod(FedProtoMethod):
+    training_class = TrainingInView
+
     def strategy(self) -> FedTgp:
         return FedTgp(self.settings)

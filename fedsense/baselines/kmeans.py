@@ -1,32 +1,23 @@
 """Federated k-means: FedUHD's features and rounds, with Euclidean distance and no hypervectors."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from flwr.client import NumPyClient
-from flwr.common import NDArrays, Scalar
 
-from common.arrays import Array, Arrays, cross_count, unit_rows
-from common.data.device_data import Split
-from common.data.features import extractor_for
-from common.kmeans import member_sums
-from common.method import Method, Predictor, Task
-from common.payloads import Upload, as_scalar
+from common.arrays import Array, Arrays, unit_rows
+from common.method import Method
+from common.models.clusters import closest, member_sums
+from common.options import Overrides
 from common.privacy import withhold_small
 from common.randomness import generator
-from common.settings import Overrides
+from common.scoring import CONFUSION, Score
 from common.specs import ArraySpec, CountSpec, Spec
-from strategies.base import BroadcastStrategy, stacked
+from common.steps import State, Step, Task, Total, Upload
+from common.store.model_file import StoredModel
+from fedsense.baselines.options import KMeansOptions
 
-Config = dict[str, Scalar]
 START_RADIUS = 1e-3
-
-
-def closest(points: Array, centres: Array) -> tuple[Array, Array]:
-    """Return each point's nearest centre, and the squared distance to it."""
-    squared = np.square(centres, dtype=np.float64).sum(axis=1) - 2 * points @ centres.T
-    return squared.argmin(axis=1), (squared.min(axis=1) + np.square(points).sum(axis=1)).clip(0)
 
 
 def moved(centres: Array, sums: Array, sizes: Array) -> Array:
@@ -34,43 +25,47 @@ def moved(centres: Array, sums: Array, sizes: Array) -> Array:
     return np.where(sizes[:, None] > 0, sums / np.maximum(sizes, 1)[:, None], centres).astype(np.float32)
 
 
-class KMeansClient(NumPyClient):
-    def __init__(self, task: Task) -> None:
-        self.task = task
+@dataclass
+class Lloyd(Step):
+    """Some steps of k-means on each device, then the mean of each cluster over all of them."""
 
-    def _points(self, split: Split) -> Array:
-        return self.task.federation.scaled(split.x[:])
+    centres: ArraySpec
+    local_steps: int
+    diagnostics = ("loss",)
 
-    def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
-        (centres,), points = parameters, self._points(self.task.data.train)
-        for _ in range(self.task.settings.local_steps):
+    def down(self) -> Spec:
+        return {"centres": self.centres}
+
+    def up(self, count: int) -> Spec:
+        return {"sums": self.centres, "sizes": CountSpec(self.centres.shape[:1], high=count)}
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        centres, points = arrays["centres"], task.federation.scaled(task.data.train.x[:])
+        for _ in range(self.local_steps):
             ids, distances = closest(points, centres)
             sums, sizes = member_sums(points, ids, len(centres))
             centres = moved(centres, sums, sizes)
-        sizes = withhold_small(sizes, self.task.settings.min_count)
-        return (
-            [(sums * (sizes > 0)[:, None]).astype(np.float32), sizes],
+        sizes = withhold_small(sizes, task.settings.min_count)
+        return Upload(
+            {"sums": sums * (sizes > 0)[:, None], "sizes": sizes},
             len(points),
             {"loss": float(distances.mean())},
         )
 
-    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
-        (centres,), test = parameters, self.task.data.test
-        ids, distances = closest(self._points(test), centres)
-        confusion = cross_count(test.y, ids, (len(self.task.federation.layout.classes), len(centres)))
-        return float(distances.mean()), len(test), {"arrays": as_scalar({"confusion": confusion})}
+    def update(self, state: State, total: Total) -> State:
+        return {"centres": moved(state["centres"], **total.arrays)}
 
 
-class KMeans(BroadcastStrategy):
-    def aggregate(self, server_round: int, current: Arrays, uploads: Sequence[Upload]) -> Arrays:
-        sizes = stacked(uploads, "sizes")
-        sums = (stacked(uploads, "sums") * (sizes > 0)[:, :, None]).sum(axis=0)
-        return {"centres": moved(current["centres"], sums, sizes.sum(axis=0))}
+class DistanceScore(Score):
+    def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
+        ids, distances = closest(task.federation.scaled(task.data.test.x[:]), arrays["centres"])
+        return {CONFUSION: ids}, float(distances.mean())
 
 
 class KMeansMethod(Method):
+    Options = KMeansOptions
+    options: KMeansOptions
     supervised = False
-    needs_features = True
     presets: ClassVar[dict[str, Overrides]] = {
         "paper": {"partition": "balanced-dirichlet"},
         "best": {"partition": "balanced-dirichlet", "local-steps": 1},
@@ -78,38 +73,23 @@ class KMeansMethod(Method):
 
     @property
     def output_count(self) -> int:
-        return self.settings.cluster_count
+        return self.options.cluster_count
 
-    def initial_arrays(self) -> Arrays:
-        """Start close to the mean in random directions, so that the first step splits by angle, as
-        FedUHD's does.
-        """
-        directions = generator(self.settings.seed, "centres").normal(
-            size=self.download_spec()["centres"].shape
-        )
+    @property
+    def _centres(self) -> ArraySpec:
+        shape = (self.output_count, self.layout.scaled_count)
+        return ArraySpec(shape, low=-1e30, high=1e30, step=2**-40, is_model=True)
+
+    def init(self) -> State:
+        """Start near the mean in random directions, so that the first step splits by angle, as FedUHD's."""
+        directions = generator(self.settings.seed, "centres").normal(size=self._centres.shape)
         return {"centres": (START_RADIUS * unit_rows(directions)).astype(np.float32)}
 
-    def download_spec(self) -> Spec:
-        return {
-            "centres": ArraySpec(
-                (self.output_count, self.layout.scaled_count), low=-1e30, high=1e30, is_model=True
-            )
-        }
+    def steps(self, server_round: int) -> list[Step]:
+        return [Lloyd(self._centres, self.options.local_steps)]
 
-    def upload_spec(self, count: int) -> Spec:
-        return {"sums": self.download_spec()["centres"], "sizes": CountSpec((self.output_count,), high=count)}
+    def scoring(self) -> Step:
+        return DistanceScore({"centres": self._centres}, len(self.layout.classes), self.output_count)
 
-    def strategy(self) -> KMeans:
-        return KMeans(self.settings)
-
-    def client(self, task: Task) -> KMeansClient:
-        return KMeansClient(task)
-
-    def predictor(self, model: Arrays) -> Predictor:
-        extract = extractor_for(self.layout, self.settings)
-
-        def predict(samples: Array) -> tuple[Array, Array]:
-            ids, distances = closest(self.federation.scaled(extract(samples)), model["centres"])
-            return ids, 1 / (1 + np.sqrt(distances))
-
-        return predict
+    def model(self, state: State) -> StoredModel:
+        return self.stored("centres", state)

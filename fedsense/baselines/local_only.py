@@ -1,66 +1,57 @@
 """The lower control: each device trains alone and is scored with its own model. Nothing is exchanged."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from flwr.common import NDArrays
-
-from common.arrays import Arrays
-from common.errors import FedsenseError
-from common.method import Predictor, Task
+from common.arrays import Array, Arrays
 from common.nn.supervised_client import SupervisedClient
-from common.nn.supervised_method import SupervisedMethod
-from common.nn.training import Config
-from common.payloads import Upload
-from common.settings import Overrides
+from common.options import Overrides
 from common.specs import Spec
-from strategies.base import BroadcastStrategy
-
-
-class LocalOnlyClient(SupervisedClient):
-    first_weights: NDArrays
-
-    def _own_weights(self) -> NDArrays:
-        return list(self.task.state.load().values()) or self.first_weights
-
-    def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
-        (weights,), count, metrics = super().fit(self._own_weights(), config)
-        self.task.state.save(self.task.server_round, {"weights": weights})
-        return [], count, metrics
-
-    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
-        return super().evaluate(self._own_weights(), config)
-
-
-class NoAggregation(BroadcastStrategy):
-    def aggregate(self, server_round: int, current: Arrays, uploads: Sequence[Upload]) -> Arrays:
-        return {}
+from common.steps import State, Step, Task, Total, Upload
+from common.store.model_file import StoredModel
+from strategies.networks.supervised import NetworkScore, SupervisedMethod
 
 
 class LocalOnlyMethod(SupervisedMethod):
     fixed: ClassVar[Overrides] = {"pooled-head": False}
 
-    def initial_arrays(self) -> Arrays:
+    def own_model(self, task: Task) -> Arrays:
+        """Return a device's weights: the shared start, until it has trained."""
+        return task.state.load() or super().init()
+
+    def init(self) -> State:
         return {}
 
-    def download_spec(self) -> Spec:
+    def steps(self, server_round: int) -> list[Step]:
+        return [TrainAlone(self)]
+
+    def scoring(self) -> Step:
+        return OwnScore(self, {})
+
+    def model(self, state: State) -> StoredModel:
+        return self.stored("none", {}, "none")
+
+
+@dataclass
+class TrainAlone(Step):
+    method: LocalOnlyMethod
+    diagnostics = ("loss",)
+
+    def up(self, count: int) -> Spec:
         return {}
 
-    evaluation_spec = download_spec
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        client = SupervisedClient(self.method.options, self.method.build_model, task)
+        upload = client.train(self.method.own_model(task))
+        task.state.save(task.server_round, {"weights": client.model.export()})
+        return replace(upload, arrays={})
 
-    def upload_spec(self, count: int) -> Spec:
-        return {}
+    def update(self, state: State, total: Total) -> State:
+        return state
 
-    def strategy(self) -> NoAggregation:
-        return NoAggregation(self.settings)
 
-    def client(self, task: Task) -> LocalOnlyClient:
-        client = LocalOnlyClient(task, self.output_count)
-        client.first_weights = [super().initial_arrays()["weights"]]
-        return client
+class OwnScore(NetworkScore):
+    method: LocalOnlyMethod
 
-    def release(self, arrays: Arrays, calibration: Sequence[Arrays]) -> Arrays:
-        return {}
-
-    def predictor(self, model: Arrays) -> Predictor:
-        raise FedsenseError("local-only is a control, and has no global model to predict with.")
+    def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
+        return super().answer(self.method.own_model(task), task)

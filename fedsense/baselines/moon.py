@@ -1,14 +1,14 @@
 """MOON (Li, He and Song, 2021): features stay near the global model's, and away from the last local one's."""
 
 import torch
-from flwr.common import NDArrays
 from torch import Tensor
 from torch.nn import functional
 
-from common.arrays import Array
+from common.arrays import Arrays
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch
-from fedsense.baselines.fedavg import FedAvgMethod
+from fedsense.baselines.options import MoonOptions
+from strategies.networks.supervised import SupervisedMethod
 
 TEMPERATURE = 0.5
 
@@ -22,7 +22,9 @@ def model_contrast(features: Tensor, global_features: Tensor, previous_features:
 
 
 class MoonClient(SupervisedClient):
-    def begin(self, *extras: Array) -> None:
+    options: MoonOptions
+
+    def begin(self, arrays: Arrays) -> None:
         previous = self.task.state.load().get("weights")
         # In a device's first round there is no previous model, and so no contrast.
         weights = [] if previous is None else [self.model.export(), previous]
@@ -33,12 +35,13 @@ class MoonClient(SupervisedClient):
             return 0.0
         with torch.no_grad():
             others = [network.features(batch.x) for network in self.references]
-        return self.settings.moon_mu * model_contrast(features, *others)
+        return self.options.moon_mu * model_contrast(features, *others)
 
-    def upload(self) -> NDArrays:
+    def upload(self) -> Arrays:
         self.task.state.save(self.task.server_round, {"weights": self.model.export()})
         return super().upload()
 
 
-class MoonMethod(FedAvgMethod):
+class MoonMethod(SupervisedMethod):
+    Options = MoonOptions
     client_class = MoonClient

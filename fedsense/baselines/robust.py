@@ -2,19 +2,26 @@
 
 from flwr.serverapp.strategy import FedMedian, Krum
 
-from common.nn.supervised_method import SupervisedMethod
-from strategies.base import TAKE_ALL
+from fedsense.baselines.options import KrumOptions
+from strategies.networks.supervised import SupervisedMethod
+from strategies.training import NO_SAMPLING, StockTraining
 
 
 class FedMedianMethod(SupervisedMethod):
     """The median of each weight (Yin et al., 2018)."""
 
+    training_class = StockTraining
+
     def strategy(self) -> FedMedian:
-        return FedMedian(**TAKE_ALL)
+        return FedMedian(**NO_SAMPLING)
 
 
 class KrumMethod(SupervisedMethod):
     """The one upload that lies closest to its neighbours (Blanchard et al., 2017)."""
 
+    Options = KrumOptions
+    options: KrumOptions
+    training_class = StockTraining
+
     def strategy(self) -> Krum:
-        return Krum(num_malicious_nodes=self.settings.num_malicious, **TAKE_ALL)
+        return Krum(num_malicious_nodes=self.options.num_malicious, **NO_SAMPLING)

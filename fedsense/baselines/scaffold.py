@@ -3,27 +3,24 @@
 Devices are weighted by their samples, as in the other methods; with equal sizes this is the paper's rule.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
-from flwr.common import NDArrays
 
-from common.arrays import Array, Arrays
+from common.arrays import Arrays
 from common.nn.flat_model import to_array
 from common.nn.supervised_client import SupervisedClient
-from common.nn.supervised_method import SupervisedMethod
 from common.nn.training import Batch, Loss
-from common.payloads import Upload
 from common.specs import Spec
-from strategies.base import BroadcastStrategy, weighted_mean
+from common.steps import State, Total
+from strategies.fedavg import FedAvg, moved
+from strategies.networks.supervised import SupervisedMethod
 
 
 class ScaffoldClient(SupervisedClient):
     """Steps along g - c_k + c."""
 
-    def begin(self, *extras: Array) -> None:
-        (control,) = extras
+    def begin(self, arrays: Arrays) -> None:
+        control = arrays["control"]
         self.own_control = self.task.state.load().get("control", np.zeros_like(control))
         self.correction = self.model.tensor(control - self.own_control)
         self.gradient_sum = torch.zeros_like(self.correction)
@@ -34,30 +31,30 @@ class ScaffoldClient(SupervisedClient):
         self.model.gradient += self.correction
         return loss
 
-    def upload(self) -> NDArrays:
+    def upload(self) -> Arrays:
         # For plain SGD this is the paper's option II, c_k - c + (x - y) / (K lr). Unlike that
         # form, it stays a mean gradient under momentum.
         control = to_array(self.gradient_sum / self.steps)
         self.task.state.save(self.task.server_round, {"control": control})
-        return [self.model.export(), control - self.own_control]
+        return super().upload() | {"control-change": len(self.trainable) * (control - self.own_control)}
 
 
-class Scaffold(BroadcastStrategy):
+class Scaffold(FedAvg):
     """c grows by the devices' changes of control, in proportion to their share of all samples."""
 
-    def aggregate(self, server_round: int, current: Arrays, uploads: Sequence[Upload]) -> Arrays:
-        change = self.share_of_samples(uploads) * weighted_mean(uploads, "control-change")
-        return {"weights": weighted_mean(uploads, "weights"), "control": current["control"] + change}
+    def update(self, state: State, total: Total) -> State:
+        change = total.share * total.arrays["control-change"] / total.count
+        return super().update(state, total) | {"control": moved(state["control"], change)}
 
 
 class ScaffoldMethod(SupervisedMethod):
     client_class = ScaffoldClient
 
-    def download_spec(self) -> Spec:
+    def sent(self) -> Spec:
         return {"weights": self.weights_spec, "control": self.weights_spec}
 
-    def upload_spec(self, count: int) -> Spec:
-        return {"weights": self.weights_spec, "control-change": self.weights_spec}
+    def returned(self, count: int) -> Spec:
+        return super().returned(count) | {"control-change": self.change_spec(count, None)}
 
     def strategy(self) -> Scaffold:
-        return Scaffold(self.settings)
+        return Scaffold()

@@ -5,30 +5,28 @@ For the clustering, each device sends the sums of some local clusters of its emb
 server clusters those.
 """
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 import torch
-from flwr.common import NDArrays
-from flwr.serverapp.strategy import FedAvg
 from torch import Tensor
 from torch.nn import functional
 
-from common.arrays import Array, Arrays, cross_count, unit_rows
+from common.arrays import Array, Arrays, unit_rows
 from common.data.device_data import Samples
-from common.data.features import extractor_for
-from common.kmeans import member_sums, spherical_kmeans
-from common.method import Predictor
+from common.models.clusters import member_sums, spherical_kmeans
 from common.nn.flat_model import FlatModel, to_array
-from common.nn.network_method import NetworkMethod
-from common.nn.training import Batch, Config, TrainingClient
-from common.payloads import as_scalar, from_scalar
+from common.nn.training import Batch, TrainingClient
+from common.options import Overrides
 from common.privacy import withhold_small
 from common.randomness import generator
-from common.settings import Overrides
+from common.scoring import CONFUSION, Score
 from common.specs import ArraySpec, Spec
-from strategies.base import TAKE_ALL
+from common.steps import State, Step, Task, Total, Upload
+from common.store.model_file import StoredModel
+from fedsense.baselines.options import SimClrOptions
+from strategies.networks.method import NetworkMethod
 
 EMBEDDING_SIZE = 64
 LOCAL_CLUSTERS_PER_GLOBAL = 2
@@ -48,42 +46,25 @@ def embed(model: FlatModel, features: Samples) -> Array:
 
 
 class SimClrClient(TrainingClient):
-    def begin(self, *extras: Array) -> None:
+    options: SimClrOptions
+
+    def begin(self, arrays: Arrays) -> None:
         self.view_rng = self.task.rng("views")
 
     def _view(self, x: Tensor) -> Tensor:
         """Replace a share of each sample's features with those of other samples in the batch."""
         donors = self.model.tensor(self.view_rng.integers(len(x), size=x.shape))
-        swapped = self.model.tensor(
-            self.view_rng.random(x.shape, dtype=np.float32) < self.settings.corruption
-        )
+        swapped = self.model.tensor(self.view_rng.random(x.shape, dtype=np.float32) < self.options.corruption)
         return torch.where(swapped, x.gather(0, donors), x)
 
     def loss(self, batch: Batch) -> Tensor:
         views = self.model.network(torch.cat([self._view(batch.x), self._view(batch.x)]))
-        return nt_xent(views[: len(batch.x)], views[len(batch.x) :], self.settings.contrast_temperature)
-
-    def get_properties(self, config: Config) -> Config:
-        points = embed(self.build_model(from_scalar(config["arrays"])["weights"]), self.task.data.train.x)
-        count = LOCAL_CLUSTERS_PER_GLOBAL * self.settings.cluster_count
-        sums, sizes = member_sums(points, spherical_kmeans(points, count, self.task.rng("clusters")), count)
-        sums[withhold_small(sizes, self.settings.min_count) == 0] = 0
-        return {"arrays": as_scalar({"sums": sums.astype(np.float32)})}
-
-    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
-        (weights, centres), test = parameters, self.task.data.test
-        cosines = embed(self.build_model(weights), test.x) @ centres.T
-        confusion = cross_count(
-            test.y, cosines.argmax(axis=1), (len(self.task.federation.layout.classes), len(centres))
-        )
-        return (
-            float(1 - cosines.max(axis=1).mean()),
-            len(test),
-            {"arrays": as_scalar({"confusion": confusion})},
-        )
+        return nt_xent(views[: len(batch.x)], views[len(batch.x) :], self.options.contrast_temperature)
 
 
 class SimClrMethod(NetworkMethod):
+    Options = SimClrOptions
+    options: SimClrOptions
     supervised = False
     needs_features = True
     client_class = SimClrClient
@@ -94,36 +75,57 @@ class SimClrMethod(NetworkMethod):
 
     @property
     def output_count(self) -> int:
-        return self.settings.cluster_count
+        return self.options.cluster_count
 
     @property
     def head_size(self) -> int:
         return EMBEDDING_SIZE
 
-    def strategy(self) -> FedAvg:
-        return FedAvg(**TAKE_ALL)
+    def finishing_steps(self, *, is_last: bool) -> list[Step]:
+        return [Clustering(self)]
 
-    def evaluation_spec(self) -> Spec:
-        return {"weights": self.weights_spec, "centres": ArraySpec((self.output_count, EMBEDDING_SIZE))}
+    def scoring(self) -> Step:
+        return EmbeddingScore(self)
 
-    def calibration_spec(self, count: int, *, is_last: bool) -> Spec:
-        shape = (LOCAL_CLUSTERS_PER_GLOBAL * self.output_count, EMBEDDING_SIZE)
+    def model(self, state: State) -> StoredModel:
+        return self.stored("cosines", state, "network")
+
+
+@dataclass
+class Clustering(Step):
+    """Leaves `centres` in the state."""
+
+    method: SimClrMethod
+    sees_devices = True
+
+    def down(self) -> Spec:
+        return self.method.sent()
+
+    def up(self, count: int) -> Spec:
+        shape = (LOCAL_CLUSTERS_PER_GLOBAL * self.method.output_count, EMBEDDING_SIZE)
         return {"sums": ArraySpec(shape, low=-count - 1, high=count + 1)}
 
-    def release(self, arrays: Arrays, calibration: Sequence[Arrays]) -> Arrays:
-        local = np.concatenate([device["sums"] for device in calibration])
-        ids = spherical_kmeans(
-            local, self.output_count, generator(self.settings.seed, "centres"), SERVER_STARTS
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        points = embed(self.method.build_model(arrays["weights"]), task.data.train.x)
+        count = LOCAL_CLUSTERS_PER_GLOBAL * self.method.output_count
+        sums, sizes = member_sums(points, spherical_kmeans(points, count, task.rng("clusters")), count)
+        sums[withhold_small(sizes, task.settings.min_count) == 0] = 0
+        return Upload({"sums": sums}, len(points))
+
+    def update(self, state: State, total: Total) -> State:
+        local, count = np.concatenate([each.arrays["sums"] for each in total.each]), self.method.output_count
+        ids = spherical_kmeans(local, count, generator(self.method.settings.seed, "centres"), SERVER_STARTS)
+        return state | {"centres": unit_rows(member_sums(local, ids, count)[0]).astype(np.float32)}
+
+
+class EmbeddingScore(Score):
+    def __init__(self, method: SimClrMethod) -> None:
+        centres = ArraySpec((method.output_count, EMBEDDING_SIZE))
+        super().__init__(
+            method.sent() | {"centres": centres}, len(method.layout.classes), method.output_count
         )
-        return arrays | {
-            "centres": unit_rows(member_sums(local, ids, self.output_count)[0]).astype(np.float32)
-        }
+        self._method = method
 
-    def predictor(self, model: Arrays) -> Predictor:
-        extract, network = extractor_for(self.layout, self.settings), self.on_cpu(model)
-
-        def predict(samples: Array) -> tuple[Array, Array]:
-            cosines = embed(network, extract(samples)) @ model["centres"].T
-            return cosines.argmax(axis=1), cosines.max(axis=1).clip(0, 1)
-
-        return predict
+    def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
+        cosines = embed(self._method.build_model(arrays["weights"]), task.data.test.x) @ arrays["centres"].T
+        return {CONFUSION: cosines.argmax(axis=1)}, float(1 - cosines.max(axis=1).mean())

@@ -69,11 +69,11 @@ def demo(
     """Start a real SuperLink and SuperNodes on loopback, train on made-up recordings, and stop them."""
     import tempfile
 
-    from common.settings import parse_settings
     from fedsense.engines.superlink import run_through
     from fedsense.fleet.loopback import LoopbackFleet
     from fedsense.fleet.synthetic import write_recording
     from fedsense.progress import closing_summary, progress_bar
+    from fedsense.resolve import parse_settings
 
     overrides = DEMO_SETTINGS | read_overrides(None, assignments)
     parse_settings(overrides)

@@ -36,8 +36,8 @@ def check(folder: Folder, assignments: Assignments = None, config: ConfigFile = 
 
     from common.data.recordings.layout.label_files import with_label_path
     from common.names import grouped
-    from common.settings import parse_settings
     from fedsense.recordings.check import HEADER, check_recordings
+    from fedsense.resolve import parse_settings
 
     overrides = with_label_path(read_overrides(config, assignments), folder.absolute())
     findings = check_recordings(parse_settings({**overrides, "data-dir": folder}))
@@ -69,8 +69,8 @@ def suggest(
     """List the time ranges most worth labelling, as a CSV to fill in."""
     from common.data.recordings.layout.label_files import with_label_path
     from common.store.model_file import StoredModel
-    from fedsense.recordings import suggest as suggesting
-    from fedsense.recordings.reading import reading_settings
+    from fedsense.inference import suggest as suggesting
+    from fedsense.inference.reading import reading_settings
 
     stored = StoredModel.load(model)
     overrides = with_label_path(read_overrides(None, assignments), folder.absolute())
@@ -96,7 +96,7 @@ def name(
 ) -> None:
     """Write a model that answers with activity names."""
     from common.store.model_file import StoredModel, model_file
-    from fedsense.recordings.naming import name_clusters
+    from fedsense.inference.naming import name_clusters
 
     named, source = name_clusters(StoredModel.load(model), labels, encoding), model_file(model)
     output = output or source.with_name(f"{source.stem}-named.safetensors")
@@ -118,7 +118,7 @@ def predict(
 ) -> None:
     """Write start, end, label and confidence for each window of a recording or a live stream, as CSV."""
     from common.spreadsheet import write_rows
-    from fedsense.model import load_model
+    from fedsense.inference.model import load_model
 
     if "=" in file and not Path(file).exists():  # settings, with the file left out
         file, assignments = "-", [file, *(assignments or [])]
@@ -149,7 +149,7 @@ def export(
     import json
 
     from common.store.model_file import StoredModel, model_file
-    from fedsense.onnx_file import describe, export_onnx
+    from fedsense.inference.onnx_file import describe, export_onnx
 
     stored = StoredModel.load(model)
     output = output or model_file(model).with_suffix(".onnx")

@@ -27,7 +27,7 @@ def run(
 def report(run_dir: Annotated[Path, typer.Argument(metavar="RUN_FOLDER")]) -> None:
     """Write a run's report.html again, also while it is running."""
     from common.store.run_folder import RunFolder
-    from fedsense.study.run_report import write_report
+    from fedsense.report.run_page import write_report
 
     folder = RunFolder(run_dir)
     write_report(folder)

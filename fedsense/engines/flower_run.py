@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,22 +13,23 @@ from pathlib import Path
 import tomli_w
 
 from common.errors import FedsenseError
-from common.settings import AUTO, KEYS, Scalar
+from common.options import AUTO, Scalar
 from common.store.run_folder import Summary
 from fedsense.engines.control import Control
 from fedsense.engines.processes import guarded
+from fedsense.registry import built_in_keys
+from fedsense.runtime.events import Listener, note
 from fedsense.server_app import EVENT_MARK, LAUNCHER_KEY
-from strategies.loop.events import Listener, note
 
 PACKAGES = ("fedsense", "fedrepa_app", "feduhd_app", "strategies", "common")
 LOG_TAIL_LINES = 25
 RECONNECT_SECONDS = 180
 
 
-def stage_app(folder: Path) -> Path:
+def stage_app(folder: Path, keys: Iterable[str] = ()) -> Path:
     """Copy the installed packages into a Flower app, since an installed fedsense has no pyproject.toml.
 
-    The app holds no settings, so its bundle is the same for every run and a device stores it once.
+    It holds no settings, only the names of any plug-in's `keys`, so a device stores one bundle for all runs.
     """
     app = folder / "fedsense"
     for package in PACKAGES:
@@ -38,7 +39,7 @@ def stage_app(folder: Path) -> Path:
     flower_app = {
         "publisher": "fedsense",
         "components": {"serverapp": "fedsense.server_app:app", "clientapp": "fedsense.client_app:app"},
-        "config": {**dict.fromkeys(KEYS, AUTO), LAUNCHER_KEY: True},
+        "config": {**dict.fromkeys([*built_in_keys(), *keys], AUTO), LAUNCHER_KEY: True},
     }
     project = {
         "name": "fedsense",
@@ -65,7 +66,7 @@ class FlowerRun:
         """Submit the run, pass its events to the listener, and return its summary."""
         name, run_config = self._control.name, self._scratch / "run-config.toml"
         run_config.write_bytes(tomli_w.dumps(config).encode())  # in a file, no value needs quoting
-        app = stage_app(self._scratch)
+        app = stage_app(self._scratch, config)
         summary = self._read("run", str(app), name, "--stream", "--run-config", str(run_config), *options)
         while summary is None and self.run_id and may_reconnect:
             may_reconnect = self._is_still_running(self.run_id)

@@ -19,21 +19,22 @@ from flwr.app import Context, Error, Message, Metadata, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 from threadpoolctl import threadpool_limits
 
-from common.payloads import Receipt
 from common.settings import Settings
 from common.store.run_folder import Summary
 from fedsense.client_app import app
 from fedsense.engines.helper import Handler, Helper
 from fedsense.engines.simulation import gpu_count, prepare_simulation, worker_count
-from fedsense.methods import method_class, method_row
 from fedsense.node import forget_simulation
+from fedsense.registry import method_class, method_row
+from fedsense.runtime.events import Listener
+from fedsense.runtime.wire import Receipt, unpack_shared
 from fedsense.serve import serve
-from strategies.loop.events import Listener
-from strategies.loop.exchange import NodeList
+from strategies.training import NodeList
 
 SERVER_NODE = 1
 FIRST_NODE = 2
 PULL_SECONDS = 0.5
+PULL_BATCH = 16  # a server that woke for each reply would slow the devices, which share its interpreter
 _run_ids = itertools.count(1)
 
 
@@ -43,6 +44,27 @@ def _assume_identity(run_id: int) -> None:
 
 def _kind(request: Message) -> tuple[int, str]:
     return request.metadata.dst_node_id, request.metadata.message_type
+
+
+class _Inbox:
+    """Collects the replies to one push."""
+
+    def __init__(self, expected: int) -> None:
+        self._expected, self._changed = expected, threading.Condition()
+        self._replies: dict[str, futures.Future[Message]] = {}
+
+    def put(self, message_id: str, reply: futures.Future[Message]) -> None:
+        with self._changed:
+            self._replies[message_id] = reply
+            self._expected -= 1
+            if len(self._replies) >= PULL_BATCH or not self._expected:
+                self._changed.notify()
+
+    def take(self, message_ids: Iterable[str]) -> list[Message]:
+        with self._changed:
+            if not self._replies:
+                self._changed.wait(PULL_SECONDS)
+            return [self._replies.pop(each).result() for each in message_ids if each in self._replies]
 
 
 class LocalGrid(NodeList):
@@ -61,12 +83,11 @@ class LocalGrid(NodeList):
             self._idle.put(handler)
         self._pool = futures.ThreadPoolExecutor(len(handlers))
         self._cpu_seconds: dict[tuple[int, str], float] = {}
-        self._pending: dict[str, futures.Future[Message]] = {}
+        self._inbox = _Inbox(0)
         self._message_ids = itertools.count()
         _assume_identity(run_id)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:  # type: ignore[override]
-        self._pending.clear()  # the loop has stopped waiting for earlier ones
         requests = {}
         for message in messages:
             old, message_id = message.metadata, str(next(self._message_ids))
@@ -82,15 +103,15 @@ class LocalGrid(NodeList):
                 old.message_type,
             )
             requests[message_id] = Message(content=message.content, metadata=metadata)  # type: ignore[call-overload]
+        self._inbox = _Inbox(len(requests))  # the loop has stopped waiting for earlier ones
         # With the longest first, no core waits at the end of a round for one large device.
         for message_id in sorted(requests, key=lambda key: -self._cpu_seconds.get(_kind(requests[key]), 0)):
-            self._pending[message_id] = self._pool.submit(self._answer, requests[message_id])
+            future = self._pool.submit(self._answer, requests[message_id])
+            future.add_done_callback(partial(self._inbox.put, message_id))
         return list(requests)
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:  # type: ignore[override]
-        asked = {self._pending[message_id]: message_id for message_id in message_ids}
-        done = futures.wait(asked, timeout=PULL_SECONDS).done
-        return [self._pending.pop(asked[future]).result() for future in done]
+        return self._inbox.take(message_ids)
 
     def _answer(self, request: Message) -> Message:
         metadata = request.metadata
@@ -135,6 +156,7 @@ def _borrowed_process() -> Iterator[None]:
         if torch:
             torch.set_num_threads(torch_threads)
         forget_simulation()
+        unpack_shared.cache_clear()
 
 
 def _warm_app(settings: Settings) -> Handler:
@@ -153,11 +175,15 @@ def _handlers(settings: Settings, stack: ExitStack) -> list[Handler]:
     return [app, *(stack.enter_context(closing(Helper(warm_app, app))) for _ in range(count - 1))]
 
 
-def run_local(settings: Settings, listener: Listener, *, report: bool = True) -> Summary:
-    """Run a simulation, with the server in this process."""
+def run_local(
+    settings: Settings, listener: Listener, *, report: bool = True, is_reversed: bool = False
+) -> Summary:
+    """Run a simulation, with the server in this process. `is_reversed` gives devices other node ids."""
     settings = prepare_simulation(settings, listener)
     assert settings.num_clients is not None
     with _borrowed_process(), ExitStack() as stack:
-        grid = LocalGrid(simulated_nodes(settings.num_clients), _handlers(settings, stack))
+        grid = LocalGrid(
+            simulated_nodes(settings.num_clients)[:: -1 if is_reversed else 1], _handlers(settings, stack)
+        )
         stack.callback(grid.close)
         return serve(grid, settings, listener, report=report)

@@ -18,8 +18,8 @@ from fedsense.engines.control import Control
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.engines.processes import await_superlink, flower_environment, free_ports, guarded
 from fedsense.engines.simulation import gpu_count, prepare_simulation, worker_count
-from strategies.loop.events import Listener
-from strategies.loop.run import mark_stopped
+from fedsense.runtime.events import Listener
+from fedsense.runtime.run import mark_stopped
 
 CONNECTION = "simulation"
 

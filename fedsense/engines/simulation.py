@@ -4,14 +4,14 @@ import os
 import sys
 
 from common.data.recordings.layout.snapshot import Snapshot
-from common.data.sources import simulated_devices, source_of
+from common.data.sources import simulated_devices, source_named
 from common.errors import FedsenseError
 from common.settings import Settings
 from common.store.cache import Cache
 from common.store.device_state import file_list_path
 from common.store.run_folder import RunFolder
-from fedsense.methods import method_class
-from strategies.loop.events import Listener, note
+from fedsense.registry import method_class
+from fedsense.runtime.events import Listener, note
 
 
 def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) -> Settings:
@@ -26,7 +26,7 @@ def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) 
     Cache(settings.cache_dir).prune()
     for_features = method_class(settings.strategy).needs_features
     count = len(simulated_devices(settings, snapshot, for_features=for_features))
-    for text in [] if snapshot else source_of(settings).remarks(settings):
+    for text in [] if snapshot else source_named(settings.dataset).remarks(settings):
         note(listener, f"Warning: {text}")
     if settings.min_clients and settings.min_clients > count:
         raise FedsenseError(f"min-clients is {settings.min_clients}, but there are only {count} clients.")

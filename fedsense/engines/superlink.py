@@ -4,15 +4,14 @@ import tempfile
 from pathlib import Path
 
 from common.errors import FedsenseError, did_you_mean
-from common.settings import Overrides, given, parse_settings
+from common.options import Overrides, given
 from common.store.run_folder import RunFolder, Summary
 from fedsense.engines.control import Control, flower_config_path, known_connections
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.engines.processes import flower_environment
-from fedsense.methods import method_row
-from fedsense.resolve import fresh_output_dir
-from strategies.loop.events import Listener
-from strategies.loop.run import mark_stopped
+from fedsense.resolve import fresh_output_dir, parse_settings
+from fedsense.runtime.events import Listener
+from fedsense.runtime.run import mark_stopped
 
 STOP_SECONDS = 15
 
@@ -36,7 +35,6 @@ def run_on_fleet(name: str, overrides: Overrides, listener: Listener) -> Summary
 def run_through(control: Control, overrides: Overrides, listener: Listener) -> Summary:
     """Submit a run and follow it. The server resolves the settings, and the run folder is on its machine."""
     asked = parse_settings(overrides)
-    method_row(asked.strategy)
     flat = asked.flat()
     config = {key: flat[key] for key in given(overrides)}
     if not asked.resume:

@@ -1,1 +1,1 @@
-"""From a folder of recordings to named activities: check, suggest, name and predict."""
+"""A look at a folder of recordings before any training: `check` and `read`."""

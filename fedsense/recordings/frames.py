@@ -17,7 +17,8 @@ from common.data.recordings.layout.listing import Listing, find_recordings, sing
 from common.data.recordings.parsing import commonest_channels
 from common.errors import FedsenseError
 from common.names import channel_difference, distinct_names, fold, grouped
-from common.settings import given, parse_settings
+from common.options import given
+from fedsense.resolve import parse_settings
 
 
 def read(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
@@ -30,6 +31,7 @@ def read(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
     place = Path(path).expanduser().absolute()
     if not place.exists():
         raise FedsenseError(f"Cannot read {path}: No such file or directory.")
+    parse_settings(settings)
     chosen = parse_settings(with_label_path(given(settings), place if place.is_dir() else place.parent))
     listed = find_recordings(place, chosen) if place.is_dir() else Listing(single_file(place, chosen))
     devices = {device: Recordings(files, chosen) for device, files in by_device(listed.files).items()}

@@ -9,9 +9,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from common.arrays import digest
 from common.errors import FedsenseError, did_you_mean
-from common.settings import Overrides, Settings, given, read_yaml
-from fedsense.methods import method_class
-from fedsense.resolve import with_defaults
+from common.options import Overrides, given
+from common.settings import Settings, read_yaml
+from fedsense.registry import method_class
+from fedsense.resolve import default_of, with_defaults
 
 MAX_CELLS = 100_000
 VARIANT = "variant"
@@ -131,9 +132,11 @@ class Cell:
     @property
     def name(self) -> str:
         """The name of the run's folder."""
+        extra = self.settings.model_extra or {}
         chosen = self.settings.model_dump(
-            mode="json", exclude_defaults=True, exclude={"cache_dir", "workers"}
+            mode="json", exclude_defaults=True, exclude={"cache_dir", "workers", *extra}
         )
+        chosen |= {k.replace("-", "_"): v for k, v in extra.items() if v != default_of(k, self.settings)}
         return f"{self.settings.strategy}-seed{self.settings.seed}-{digest(chosen)[:12]}"
 
 

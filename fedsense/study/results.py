@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from common.settings import Overrides
+from common.options import Overrides
 from fedsense.study.cells import Outcome
 from fedsense.study.plan import Arm
 from fedsense.study.tuning import Choice

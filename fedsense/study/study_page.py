@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from fedsense.study import html
+from fedsense.report import html
 from fedsense.study.results import (
     ArmResult,
     Table,

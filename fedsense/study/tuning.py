@@ -3,8 +3,8 @@
 import itertools
 from dataclasses import dataclass
 
+from common.options import Overrides, given
 from common.randomness import generator
-from common.settings import Overrides, given
 from fedsense.study.cells import CellStore
 from fedsense.study.plan import Arm, Cell, Tuning
 

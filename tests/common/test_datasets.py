@@ -15,11 +15,11 @@ from common.data import cifar, npz, pamap2, uci_har, watch
 from common.data.download import Download
 from common.data.partitions import partition
 from common.data.scaling import federation_scaling, scaling_sums
-from common.data.signal_features import NAME, feature_count, signal_features
 from common.data.sources import simulated_devices
 from common.errors import FedsenseError
 from common.federation import Layout
-from common.settings import parse_settings
+from common.models.signal_features import NAME, feature_count, signal_features
+from fedsense.resolve import parse_settings
 from tests.helpers import train
 
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
-from common import metrics
 from common.arrays import cross_count
-from common.kmeans import spherical_kmeans
-from common.nn.pooled_head import feature_statistics, solve_head
+from common.models.clusters import spherical_kmeans
+from common.models.linear import class_sums, solve_head
 from common.nn.sensor_encoders import StridedConv
+from fedsense.runtime import metrics
 
 
 def test_scores_by_hand():
@@ -38,7 +38,7 @@ def test_the_pooled_head_is_scikit_learns_shrinkage_lda_under_any_split():
     labels = np.sort(rng.integers(3, size=90))
     features = rng.normal(size=(90, 5)) + labels[:, None]
     parts = [
-        feature_statistics([(features[part], labels[part])], 4, 5)
+        class_sums([(features[part], labels[part])], 4, 5, with_moments=True)
         for part in np.split(np.arange(90), [1, 40])
     ]
     weights, biases = solve_head(*(sum(part[name] for part in parts) for name in parts[0]), shrinkage=0.2)

@@ -12,8 +12,9 @@ WINDOWS = sine_windows(LABELS, np.random.default_rng(0))
 
 def prepared(**settings):
     method, client = method_and_client("fedrepa", WINDOWS, LABELS, classes=4, **settings)
-    client.model = client.build_model(method.initial_arrays()["weights"])
-    client.begin(unit_rows(np.random.default_rng(1).random((4, 128), dtype="f") ** 4), np.ones(4, "f"))
+    client.model = client.build_model(method.init()["weights"])
+    prototypes = unit_rows(np.random.default_rng(1).random((4, 128), dtype="f") ** 4)
+    client.begin({"prototypes": prototypes, "trust": np.ones(4, "f")})
     return client, Batch(torch.tensor(WINDOWS), torch.tensor(LABELS))
 
 
@@ -32,9 +33,10 @@ def test_each_loss_changes_the_encoders_gradient_and_not_the_heads(term):
 
 
 @pytest.mark.parametrize("logit_adjustment", [False, True])
-def test_the_heads_closed_form_equals_autograd(logit_adjustment):
-    client, batch = prepared(lambda_rel=0, lambda_proto=0, logit_adjustment=logit_adjustment)
+def test_the_cpus_gradient_is_that_of_the_plain_loss(logit_adjustment):
+    client, batch = prepared(logit_adjustment=logit_adjustment)
     loss, gradient = client.compute_gradient(batch), client.model.gradient.clone()
+    client, _ = prepared(logit_adjustment=logit_adjustment)
     client.model.backward(expected := client.loss(batch))
     assert loss == pytest.approx(expected.item())
     torch.testing.assert_close(gradient, client.model.gradient)
@@ -67,7 +69,7 @@ def test_sam_on_the_head_changes_nothing_and_on_the_encoder_does(windows):
 
 
 @pytest.mark.parametrize("switch", [{"beta": 0}, {"trust-aggregation": False}])
-def test_beta_zero_without_the_losses_is_flowers_fedavg(windows, switch):
+def test_beta_zero_without_the_losses_is_fedavg(windows, switch):
     plain = train(windows, switch, preset="paper", relation_loss=False, contrast_loss=False)
     assert_same_model(plain, train(windows, preset="paper", strategy="fedavg"))
 
@@ -87,9 +89,9 @@ def test_upload_covers_held_classes_only_and_obeys_min_count():
     method, client = method_and_client(
         "fedrepa", WINDOWS[:4], LABELS[:4], classes=4, min_count=2, trust_coverage=0.5
     )
-    (_, prototypes, counts, spread, trust, _), size, _ = client.fit(
-        list(method.initial_arrays().values()), {}
-    )
-    assert size == 4 and counts.tolist() == [3, 0, 0, 0]
-    np.testing.assert_allclose(np.linalg.norm(prototypes, axis=1), [1, 0, 0, 0], atol=1e-6)
-    np.testing.assert_allclose(trust, [np.exp(-spread[0]) * 3 / 13 / 2, 0, 0, 0], rtol=1e-6)
+    upload = client.train(method.init())
+    sums = upload.arrays
+    assert upload.count == 4 and sums["counts"].tolist() == [3, 0, 0, 0]
+    trust = np.exp(-sums["dispersion"][0] / 3) * 3 / 13 / 2
+    np.testing.assert_allclose(sums["trust"], [3 * trust, 0, 0, 0], rtol=1e-6)
+    np.testing.assert_allclose(np.linalg.norm(sums["prototypes"], axis=1), sums["trust"], rtol=1e-6)

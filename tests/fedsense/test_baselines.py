@@ -1,22 +1,31 @@
 """Each rival against its published update rule, written out here on plain autograd."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from common.settings import parse_settings
+from common.steps import Total, Upload
 from fedsense.baselines.feddyn import FedDyn
 from fedsense.baselines.fedgps_core import FedGps
 from fedsense.baselines.fedproto import FedProto
 from fedsense.baselines.fedtgp import FedTgp, adaptive_margin, margin_loss
-from fedsense.baselines.kmeans import KMeans
 from fedsense.baselines.moon import model_contrast
 from fedsense.baselines.scaffold import Scaffold
 from fedsense.baselines.simclr import nt_xent
-from tests.helpers import assert_same_model, differ, method_and_client, model_arrays, train, upload
+from fedsense.resolve import parse_settings
+from tests.helpers import (
+    assert_same_model,
+    differ,
+    method_and_client,
+    method_and_task,
+    model_arrays,
+    total,
+    train,
+)
 
 X = np.random.default_rng(0).normal(size=(6, 5)).astype("f")
 Y = torch.tensor([0, 0, 0, 0, 0, 1])
@@ -52,9 +61,10 @@ def fit(strategy, *extras, start=None, server_round=1, **settings):
     method, client = method_and_client(
         strategy, X, Y, server_round=server_round, accepted=server_round - 1, **PLAIN_SGD | settings
     )
-    start = torch.tensor(method.initial_arrays()["weights"]) if start is None else start
-    arrays, _, _ = client.fit([start.numpy(), *(extra.numpy() for extra in extras)], {})
-    return start, *map(torch.tensor, arrays)
+    start = torch.tensor(method.init()["weights"]) if start is None else start
+    sent = dict(zip(method.sent(), (start.numpy(), *(extra.numpy() for extra in extras)), strict=True))
+    change, *others = (torch.tensor(array) for array in client.train(sent).arrays.values())
+    return start, start + change / len(X), *others
 
 
 def close(actual, expected):
@@ -119,17 +129,16 @@ def test_scaffold_client_over_two_rounds():
     own = torch.zeros_like(noise(0))
     for server_round in (1, 2):
         control = noise(server_round)
-        start, weights, change = fit("scaffold", control, server_round=server_round)
+        start, weights, weighted = fit("scaffold", control, server_round=server_round)
+        change = weighted / len(X)
         close(weights, two_steps(start, lambda w, shift=control - own: gradient(cross_entropy, w) + shift))
         close(own + change, own - control + (start - weights) / (2 * RATE))  # option II
         own = own + change
 
 
 def test_scaffold_server_scales_by_the_share_that_took_part():
-    strategy = Scaffold(parse_settings({}))
-    strategy._all_samples = 4
-    uploads = [upload(1, weights=[1], control_change=[2]), upload(1, weights=[3], control_change=[6])]
-    result = strategy.aggregate(1, {"control": np.array([10.0])}, uploads)
+    sums = total(2, all_count=4, change=[1 + 3], control_change=[2 + 6])
+    result = Scaffold().update({"weights": np.zeros(1), "control": np.array([10.0])}, sums)
     assert result["weights"] == [2] and result["control"] == [10 + (2 + 6) / 4]
 
 
@@ -146,15 +155,10 @@ def test_feddyn_client_over_two_rounds():
 
 
 def test_feddyn_server():
-    strategy = FedDyn(parse_settings({"dyn-alpha": 0.5}))
-    strategy._all_samples = 4
-    uploads = [upload(1, weights=[2]), upload(1, weights=[4])]
-    assert strategy.aggregate(1, {"weights": np.array([1.0])}, uploads)["weights"] == [
-        3 + 1
-    ]  # h = -0.5 * (1 + 3) / 4
-    assert strategy.aggregate(2, {"weights": np.array([4.0])}, uploads)["weights"] == [
-        3 + 0.5
-    ]  # h = -0.5 + 0.25
+    state = FedDyn(0.5).update({"weights": np.ones(1)}, total(2, all_count=4, change=[1 + 3]))
+    assert state["h"] == [-0.5 * (1 + 3) / 4] and state["weights"] == [3 + 1]
+    state = FedDyn(0.5).update(state, total(2, all_count=4, change=[-2 + 0]))
+    assert state["h"] == [-0.5 + 0.25] and state["weights"] == [3 + 0.5]
 
 
 def test_moon():
@@ -181,12 +185,11 @@ def test_fedproto():
         return cross_entropy(w) + 2 * functional.mse_loss(forward(w)[0], prototypes[Y])
 
     close(weights, two_steps(start, lambda w: gradient(loss, w)))
-    close(local[0], forward(weights)[0][:5].mean(0))
+    close(local[0].float() / 5, forward(weights)[0][:5].mean(0))
     assert counts.tolist() == [5, 1, 0]
-    merged = FedProto(parse_settings({})).prototypes(
-        np.array([[9], [7]]), np.array([[[1], [0]], [[5], [0]]]), np.array([[3, 0], [1, 0]])
-    )
-    assert merged.tolist() == [[2], [7]]
+    sums = total(4, change=[0], prototypes=[[3 * 1 + 5], [0]], counts=[4, 0])
+    merged = FedProto().update({"weights": np.zeros(1), "prototypes": np.array([[9], [7]])}, sums)
+    assert merged["prototypes"].tolist() == [[2], [7]]
 
 
 def test_fedtgp_margin_and_loss_by_hand():
@@ -198,22 +201,22 @@ def test_fedtgp_margin_and_loss_by_hand():
 
 def test_fedtgp_learns_prototypes_that_separate_the_classes():
     strategy, local = FedTgp(parse_settings({})), 3 * np.eye(3, 16)[None]
-    prototypes = np.zeros((3, 16), "f")
+    state = {"weights": np.zeros(1), "prototypes": np.zeros((3, 16), "f")}
+    own = Upload({"prototypes": local[0], "counts": np.array([1, 1, 0])}, 2)
     for _ in range(3):
-        prototypes = strategy.prototypes(prototypes, local, np.array([[1, 1, 0]]))
+        state = strategy.update(state, replace(total(2, change=[0]), each=(own,)))
+    prototypes = state["prototypes"]
     distances = np.linalg.norm(local[0, :2, None] - prototypes[:2], axis=2)
     assert distances.argmin(axis=1).tolist() == [0, 1] and not prototypes[2].any()
 
 
 def test_fedgps_shifts_along_the_others_update():
-    first, trained = fit("fedgps-core", torch.zeros_like(noise(0)))
+    first, trained, _ = fit("fedgps-core", torch.zeros_like(noise(0)))
     close(trained, two_steps(first, lambda w: gradient(cross_entropy, w)))
     others = noise(1)
-    start, weights = fit("fedgps-core", others + (trained - first), server_round=2)
+    start, weights, _ = fit("fedgps-core", others + (trained - first), server_round=2)
     close(weights, two_steps(start, lambda w: gradient(cross_entropy, w + 0.5 * others / others.norm())))
-    result = FedGps(parse_settings({})).aggregate(
-        1, {"weights": np.ones(1)}, [upload(1, weights=[2]), upload(3, weights=[6])]
-    )
+    result = FedGps().update({"weights": np.ones(1)}, total(4, change=[1 + 3 * 5], update=[1 + 5]))
     assert result["weights"] == [5] and result["update-sum"] == [6]
 
 
@@ -222,9 +225,7 @@ def test_fedadam(windows):
     adam, mean = (
         model_arrays(train(windows, one_round, strategy=s))["weights"] for s in ("fedadam", "fedavg")
     )
-    start = method_and_client("fedavg", np.zeros((1, 3, 32), "f"), [0], classes=4)[0].initial_arrays()[
-        "weights"
-    ]
+    start = method_and_client("fedavg", np.zeros((1, 3, 32), "f"), [0], classes=4)[0].init()["weights"]
     change = mean - start
     rate = 0.01 * math.sqrt(1 - 0.99**2) / (1 - 0.9**2)  # Flower's bias correction counts rounds from 2
     np.testing.assert_allclose(
@@ -234,16 +235,11 @@ def test_fedadam(windows):
 
 def test_kmeans_steps_by_hand():
     points = np.array([[0], [2], [10]], "f")
-    _, client = method_and_client("kmeans", points, [0, 0, 1], local_steps=2)
-    (sums, sizes), _, _ = client.fit([np.array([[0], [3], [99]], "f")], {})
-    assert sums.tolist() == [[2], [10], [0]] and sizes.tolist() == [
-        2,
-        1,
-        0,
-    ]  # 2 changes sides in the second step
-    merged = KMeans(parse_settings({})).aggregate(
-        1, {"centres": np.array([[0], [3], [99]])}, [upload(3, sums=sums, sizes=sizes)]
-    )
+    method, task = method_and_task("kmeans", points, [0, 0, 1], local_steps=2, num_clusters=3)
+    (step,), state = method.steps(1), {"centres": np.array([[0], [3], [99]], "f")}
+    sums = step.local(state, task).arrays
+    assert sums["sums"].tolist() == [[2], [10], [0]]  # 2 changes sides in the second step
+    merged = step.update(state, Total(sums, 3))
     assert merged["centres"].tolist() == [[1], [10], [99]]
 
 

@@ -16,7 +16,7 @@ import pytest
 
 from fedsense.engines.processes import free_ports, guarded
 from fedsense.engines.ray import ray_environment
-from fedsense.methods import METHODS
+from fedsense.registry import METHODS
 from tests.helpers import (
     FEDSENSE,
     ROOT,
@@ -186,7 +186,7 @@ import json, sys
 from flwr.serverapp import ServerApp
 from flwr.simulation import run_simulation
 from fedsense.client_app import app as client_app
-from fedsense.methods import METHODS
+from fedsense.registry import METHODS
 from fedsense.resolve import resolve_settings
 from fedsense.serve import serve
 

@@ -4,8 +4,10 @@ import torch
 from safetensors.torch import save_file
 
 import fedsense
-from fedsense.methods import METHODS
-from tests.helpers import assert_same_model, history, make_windows, model_arrays, train
+from common.models.linear import solve_head
+from fedsense.extend import check_method
+from fedsense.registry import METHODS
+from tests.helpers import ROOT, assert_same_model, history, make_windows, method_and_task, model_arrays, train
 
 SMALL = {"dataset": "arrays", "dimension": 128, "num-clusters": 5}
 
@@ -21,20 +23,47 @@ def image_encoder(tmp_path_factory):
     return {"encoder-weights": path, "image-size": 32}
 
 
-@pytest.mark.parametrize("shape", ["windows", "vectors", "images"])
 @pytest.mark.parametrize("strategy", METHODS)
-def test_runs_on_every_shape_with_one_sample_clients(strategy, shape, image_encoder):
-    path = make_windows("data.npz", train=5, classes=3, shape=shape)
+def test_passes_the_checks_that_plug_ins_must(strategy):
+    assert check_method(strategy, dimension=128, num_clusters=5) is None
+
+
+RELEASED = dict(np.load(ROOT / "tests/fixtures/format-1/trained.npz"))
+
+
+@pytest.mark.parametrize("case", [case for case in RELEASED if case.split()[2] == "1" or "paper" in case])
+def test_agrees_with_the_first_release(windows, case):
+    """The fixture has 64 evenly spaced values of what 715c584 trained, and all of FedUHD's."""
+    strategy, preset, rounds, *more = case.split()
+    summary = train(
+        windows, dict(each.split("=") for each in more), strategy=strategy, preset=preset, num_rounds=rounds
+    )
+    arrays = model_arrays(summary)
+    if strategy == "feduhd":
+        np.testing.assert_array_equal(arrays["clusters"], RELEASED[case])
+        return
+    values = arrays["centres" if strategy == "kmeans" else "weights"].ravel()
+    # A pooled head, which comes last, magnifies the encoder's rounding.
+    np.testing.assert_allclose(
+        values[np.linspace(0, values.size - 1, 64).astype(int)], RELEASED[case], rtol=1e-3, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("strategy", METHODS)
+def test_runs_on_images_with_one_sample_clients(strategy, image_encoder):
+    path = make_windows("data.npz", train=5, classes=3, shape="images")
     summary = train(SMALL, image_encoder, strategy=strategy, data_dir=path, num_clients=4, num_rounds=2)
     assert 0 <= summary["accuracy"] <= 1 and summary["evaluated"] == 40 and not summary["missed_rounds"]
     assert strategy == "central" or min(device["train"] for device in summary["devices"].values()) == 1
     assert all(np.isfinite(array).all() for array in model_arrays(summary).values())
 
 
-@pytest.mark.parametrize("preset", ["paper", "best"])
-@pytest.mark.parametrize("strategy", METHODS)
-def test_resumes_exactly_with_its_own_state(windows, strategy, preset):
-    settings = {"strategy": strategy, "preset": preset, "fraction-train": 0.7, "evaluate-every": 1}
+@pytest.mark.parametrize(
+    ("strategy", "more"),
+    [*((name, {"preset": "paper"}) for name in METHODS), ("feduhd", {"num-clusters": "adaptive"})],
+)
+def test_resumes_exactly_with_its_own_state(windows, strategy, more):
+    settings = {"strategy": strategy, "fraction-train": 0.7, "evaluate-every": 1, **more}
     straight = train(windows, settings, num_rounds=4)
     train(windows, settings, num_rounds=2, output_dir="run")
     resumed = train(output_dir="run", resume=True, num_rounds=4)
@@ -42,17 +71,28 @@ def test_resumes_exactly_with_its_own_state(windows, strategy, preset):
     assert history(straight)[-1]["evaluation"]["loss"] == history(resumed)[-1]["evaluation"]["loss"]
 
 
-@pytest.mark.parametrize("strategy", sorted(set(METHODS) - {"local-only"}))
-def test_the_model_file_reproduces_the_last_evaluation(windows, strategy):
-    summary = train(windows, strategy=strategy, unknown_quantile=0)
-    data = np.load(windows["data-dir"])
-    confusion = np.zeros_like(summary["confusion"])
-    np.add.at(
-        confusion,
-        (data["y_test"], fedsense.load_model(summary["output_dir"]).predict_index(data["x_test"])),
-        1,
-    )
-    assert confusion.tolist() == summary["confusion"]
+def test_a_model_keeps_the_sums_that_its_head_was_solved_from(windows):
+    arrays = model_arrays(train(windows))
+    head = np.append(*solve_head(*(arrays[f"head-{n}"] for n in ("counts", "sums", "moments")), 0.003))
+    np.testing.assert_array_equal(arrays["weights"][-len(head) :], head.astype("f"))
+    assert arrays["head-counts"].tolist() == [30] * 4
+
+
+@pytest.mark.parametrize("strategy", METHODS)
+def test_the_table_knows_the_methods_keys_and_few_methods_see_single_devices(strategy):
+    method, _ = method_and_task(strategy, np.zeros((1, 5), "f"), [0], preset="best")
+    assert method.Options is METHODS[strategy].options
+    steps = [*method.steps(1), *method.finishing_steps(is_last=True), method.scoring()]
+    assert any(step.sees_devices for step in steps) == (strategy in ("fedmedian", "krum", "fedtgp", "simclr"))
+
+
+def test_an_ignored_key_is_checked_and_warned_of_and_changes_nothing(windows):
+    own = {key: windows[key] for key in ("dataset", "data-dir")} | {"strategy": "kmeans", "num-rounds": 1}
+    with pytest.warns(UserWarning, match="strategy=kmeans ignores learning-rate, dimension"):
+        result = fedsense.run(own, learning_rate=0.01, dimension=64)
+    assert_same_model(result.output_dir, train(own))
+    with pytest.raises(fedsense.FedsenseError, match="learning-rate=-1 is not valid"):
+        fedsense.run(own, learning_rate=-1)
 
 
 @pytest.mark.parametrize("preset", ["paper", "best"])

@@ -19,7 +19,7 @@ import fedsense
 from common.spreadsheet import as_text, from_text
 from fedsense.cli import app
 from fedsense.fleet.synthetic import ACTIVITIES
-from fedsense.recordings.predicting import Span, merged
+from fedsense.inference.predicting import Span, merged
 from tests.helpers import FEDSENSE, snapshot, train, write_recordings
 
 

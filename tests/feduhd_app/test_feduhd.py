@@ -7,22 +7,31 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays, integer_dtypes
 
 import fedsense
-from common import bitplanes
 from common.arrays import unit_rows
 from common.federation import Federation, Layout
-from common.payloads import Upload, read_arrays
-from common.quantisation import coarsen
-from common.settings import parse_settings
 from common.specs import ArraySpec, BadPayloadError
+from common.steps import Upload
+from fedsense.runtime import bitplanes
+from fedsense.runtime.wire import read_arrays, upload_content
 from feduhd_app import bit_product, hypervectors, novelty
 from feduhd_app.encoder import Encoder, make_projection, projection_digest, starting_clusters
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans
 from feduhd_app.naming import name_by_vote
 from feduhd_app.removal import surviving_clusters
+from strategies.aggregation.quantised import coarsen
+from strategies.aggregation.summing import FixedPointSum
 from strategies.cluster_moves import merge_cheapest
-from strategies.feduhd import FedUhd, aggregate_clusters
-from tests.helpers import assert_same_model, history, method_and_client, model_arrays, train
+from strategies.feduhd import FedUhd
+from tests.helpers import (
+    assert_same_model,
+    history,
+    method_and_client,
+    method_and_task,
+    model_arrays,
+    total,
+    train,
+)
 
 EXACT_ONE_STEP = {"strategy": "feduhd", "preset": "paper", "local-steps": 1, "removal": "off"}
 
@@ -75,7 +84,7 @@ def test_the_projection_is_pinned_and_a_device_with_another_refuses():
     assert projection_digest(make_projection(0, 3, 16)).tobytes().hex() == "a59a20a7d55ee32e"
     method, client = method_and_client("feduhd", np.ones((2, 3), "f"), [0, 0])
     with pytest.raises(fedsense.FedsenseError, match="projection differs"):
-        client.fit([method.initial_arrays()["clusters"], np.zeros(8, "int8")], {})
+        client.train(method.init() | {"projection-digest": np.zeros(8, "int8")})
 
 
 def test_dot_products_stay_exact_beyond_float32():
@@ -122,9 +131,7 @@ def test_a_dropped_cluster_returns_only_in_the_stateless_reading(removal, can_re
             removal=removal,
             local_steps=1,
         )
-        (_, _, sizes), _, _ = client.fit(
-            [np.array(clusters), method.initial_arrays()["projection-digest"]], {}
-        )
+        sizes = client.train(method.init() | {"clusters": np.array(clusters)}).arrays["sizes"]
     assert sizes.tolist() == ([2, 1] if can_return else [3, 0])
 
 
@@ -217,14 +224,15 @@ def test_an_upload_may_leave_off_its_last_rows_and_nothing_else():
     spec = {"sums": ArraySpec((3, 64), "int", may_end_early=True)}
 
     def sent(*shape):
-        return Upload({"sums": np.ones(shape, "int8")}, 1, {}).to_content()
+        return upload_content(Upload({"sums": np.ones(shape, "int8")}, 1))
 
     short = read_arrays(sent(2, 64), spec)
     for shape in ((4, 64), (2, 65), (0, 64), (3,), ()):
         with pytest.raises(BadPayloadError, match="has shape"):
             read_arrays(sent(*shape), spec)
-    upload = Upload(short | {"steps": np.full(3, 2), "sizes": np.ones(3, int)}, 3, {})
-    assert aggregate_clusters([upload], np.full((3, 64), 7))[0][:, 0].tolist() == [2, 2, 7]
+    running = FixedPointSum(spec)
+    running.add(short)
+    assert running.total()["sums"][:, 0].tolist() == [1, 1, 0]
 
 
 def test_coarsening_by_hand():
@@ -238,26 +246,51 @@ def test_merging_by_hand():
     assert merge_cheapest(sums, most=4, min_loss=2).tolist() == [[19, 0], [0, 10]]
 
 
-def test_an_empty_cluster_is_revived_as_half_of_a_mixed_one():
-    uploads = [
-        Upload({"sums": np.array([row, [0, 0]]), "steps": np.ones(2), "sizes": np.array([5, 0])}, 5, {})
-        for row in ([5, 5], [5, -5])
-    ]
-    strategy = FedUhd(parse_settings({"num-clusters": 2, "revive": True}))
-    assert sorted(
-        strategy.aggregate(2, {"clusters": np.array([[1, 0], [-1, 0]])}, uploads)["clusters"].tolist()
-    ) == [[5, -5], [5, 5]]
+def test_quantised_sums_arrive_within_half_a_step():
+    x = np.random.default_rng(0).normal(size=(200, 5)).astype("f")
+    (exact, task), (coarse, _) = (
+        method_and_task("feduhd", x, [0] * 200, wire_bits=b, removal="off") for b in (0, 3)
+    )
+    expected, step = exact.steps(1)[0].local(exact.init(), task).arrays["sums"], coarse.steps(1)[0]
+    upload = step.local(exact.init(), task)
+    errors = np.abs(step.receive(upload, {}, "0").arrays["sums"] - expected).max(axis=1)
+    assert np.abs(upload.arrays["sums"]).max() == 3 and errors.any()
+    assert (errors <= upload.arrays["sums-steps"] / 2).all()
 
 
-def test_adaptive_splits_merges_and_drops_in_one_round():
-    mixed_twins_and_empty = [[[9, 9, 0], [0, 0, 9], [0, 0, 9], [0, 0, 0]], [[9, -9, 0], *[[0, 0, 0]] * 3]]
-    uploads = [
-        Upload({"sums": sums, "steps": np.ones(4), "sizes": 9 * sums.any(axis=1)}, 27, {})
-        for sums in np.array(mixed_twins_and_empty)
-    ]
-    strategy = FedUhd(parse_settings({"num-clusters": "adaptive", "cluster-price": 0.02}))
-    clusters = strategy.aggregate(2, {"clusters": np.ones((4, 3), int)}, uploads)["clusters"]
-    assert sorted(clusters[:3].tolist()) == [[0, 0, 18], [9, -9, 0], [9, 9, 0]] and not clusters[3].any()
+def test_an_empty_cluster_is_revived_beside_the_loosest():
+    tight, loose = 9 * starting_clusters(0, 1, 200)[0], np.random.default_rng(0).integers(-3, 4, 200)
+    sums = total(18, server_round=2, sums=[tight, loose, 0 * loose], sizes=[9, 9, 0])
+    first, *halves = FedUhd(3, revives=True).update({"clusters": np.ones((3, 200), int)}, sums)["clusters"]
+    assert (first == tight).all() and (halves[0] != halves[1]).any()
+    assert all(unit_rows(1.0 * half) @ unit_rows(1.0 * loose) > 0.95 for half in halves)
+
+
+def test_adaptive_merges_and_drops_in_one_round():
+    sums = total(
+        36,
+        server_round=2,
+        sums=[[9, 9, 0], [0, 0, 9], [0, 0, 9], [9, -9, 0], [0, 0, 0]],
+        sizes=[9, 9, 9, 9, 0],
+    )
+    clusters = FedUhd(64, price=0.02).update({"clusters": np.ones((5, 3), int)}, sums)["clusters"]
+    assert sorted(clusters[:3].tolist()) == [[0, 0, 18], [9, -9, 0], [9, 9, 0]] and not clusters[3:].any()
+
+
+def test_adaptive_splits_a_mixed_cluster_from_sums_alone():
+    rng = np.random.default_rng(0)
+    x = (np.eye(30)[np.arange(90) % 3] + rng.normal(0, 0.1, (90, 30)) + 0.05).astype("f")
+    method, task = method_and_task(
+        "feduhd", x, [0] * 90, num_clusters="adaptive", local_steps=1, removal="off", cluster_price=0.2
+    )
+    state = method.init()
+    state["clusters"][1:] = 0
+    for server_round in range(2, 12):
+        (step,) = method.steps(server_round)
+        sent, running = step.broadcast(state), FixedPointSum(step.up(90))
+        running.add(step.local(sent, task).arrays)
+        state = step.update(state, total(90, server_round=server_round, **running.total()))
+    assert state["clusters"].any(axis=1).sum() == 3
 
 
 @pytest.mark.parametrize("groups", [3, 9])

@@ -13,8 +13,8 @@ from common.data.recordings.signal.even import EvenSignal
 from common.data.recordings.signal.sources import Source
 from common.data.recordings.table.delimited import TextTable
 from common.data.recordings.table.streams import Feed
-from common.settings import parse_settings
 from fedsense import FedsenseError
+from fedsense.resolve import parse_settings
 from tests.recordings.files import (
     EPOCH,
     PACE,

@@ -15,7 +15,7 @@ from common.data.recordings.layout.listing import find_recordings
 from common.data.recordings.table import text
 from common.data.sources import simulated_devices
 from common.errors import FedsenseError
-from common.settings import parse_settings
+from fedsense.resolve import parse_settings
 
 ROWS = 200
 START = datetime(2024, 3, 14, 23, 59, 58)

@@ -1,53 +1,94 @@
 import math
 
 import numpy as np
+import pytest
+from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
+from hypothesis import given
+from hypothesis import strategies as st
 
-from common.payloads import Upload
-from common.settings import parse_settings
+from common.settings import Settings
 from common.specs import ArraySpec, CountSpec
-from strategies.fedrepa import FedRepa, aggregate_prototypes, model_weights
-from strategies.feduhd import aggregate_clusters
-from strategies.loop.noisy_link import damaged, over_noisy_link
-from strategies.loop.sampling import quorum, sample_devices, sample_size
-from tests.helpers import upload
+from common.steps import Upload
+from fedrepa_app.prototypes import model_weight
+from fedsense.engines.local import LocalGrid
+from fedsense.resolve import parse_settings
+from fedsense.runtime.sampling import quorum, sample_devices, sample_size
+from strategies.aggregation.noisy_link import NoisyLink, damaged
+from strategies.aggregation.summing import FixedPointSum
+from strategies.base import from_record, to_record
+from strategies.fedavg import FedAvg
+from strategies.fedrepa import FedRepa
+from strategies.feduhd import FedUhd
+from strategies.training import NodeList, Training
+from tests.helpers import total
 
 
-def test_prototypes_and_trust_by_hand():
-    local = np.array([[[1.0, 0], [0, 0]], [[0, 1], [0, 0]]])
-    counts, trust = np.array([[6, 0], [4, 0]]), np.array([[0.5, 0], [1, 0]])
-    prototypes, class_trust = aggregate_prototypes(
-        local, counts, trust, np.array([[9, 9], [0, -1]]), np.array([9, 0.3])
+def test_fedrepa_by_hand():
+    # Class 0: six samples at (1, 0) with trust 0.5, and four at (0, 1) with trust 1. Nobody reports class 1.
+    sums = total(
+        10,
+        2,
+        change=[6.0],
+        weight=[3.0],
+        prototypes=[[3.0, 4], [0, 0]],
+        trust=[7.0, 0],
+        counts=[10, 0],
+        dispersion=[2.0],
+        deviation=[0.5],
     )
-    np.testing.assert_allclose(prototypes, [[0.6, 0.8], [0, -1]])  # the unreported class keeps its values
-    np.testing.assert_allclose(class_trust, [0.7, 0.3])
+    state = FedRepa().update(
+        {"weights": np.ones(1), "prototypes": np.array([[9, 9], [0, -1]]), "trust": np.array([9, 0.3])}, sums
+    )
+    np.testing.assert_allclose(state["prototypes"], [[0.6, 0.8], [0, -1]])
+    np.testing.assert_allclose(state["trust"], [0.7, 0.3])
+    assert state["weights"] == [3] and sums.measures == {"trust": 0.7, "dispersion": 0.2, "deviation": 0.25}
 
 
-def test_model_weights_by_hand():
-    counts, trust = np.array([[10, 0], [10, 20]]), np.array([[0.9, 0], [0.3, 0.6]])
-    weights = model_weights(np.array([10, 30]), counts, trust, np.array([0.1, 0.2]), beta=2)
-    assert math.isclose(weights[0] / weights[1], 10 * math.exp(2 * 0.8) / (30 * math.exp(2 * 0.3)))
-
-
-def test_beta_zero_is_the_sample_weighted_mean():
-    shared = {"prototypes": [[1, 0]], "dispersion": [0], "deviation": [0.4]}
-    uploads = [
-        upload(1, weights=[0], counts=[1], trust=[1], **shared),
-        upload(3, weights=[4], counts=[3], trust=[0.1], **shared),
-    ]
-    current = {"prototypes": np.zeros((1, 2)), "trust": np.zeros(1)}
-    assert FedRepa(parse_settings({"beta": 0})).aggregate(1, current, uploads)["weights"] == [3]
-    assert FedRepa(parse_settings({"beta": 1})).aggregate(1, current, uploads)["weights"] < [3]
+def test_a_devices_weight_by_hand():
+    known = 30, np.array([10, 20]), np.array([0.3, 0.6]), 0.2
+    assert model_weight(*known, beta=2) == pytest.approx(30 * math.exp(2 * 0.3))
+    assert model_weight(*known, beta=0) == 30
 
 
 def test_clusters_by_hand():
-    # Cluster 0: one sample at (1, 1), and three with mean (1, -1/3). Nobody reports cluster 1.
-    uploads = [
-        Upload({"sums": np.array([[1, 1], [0, 0]]), "steps": np.ones(2), "sizes": np.array([1, 0])}, 1, {}),
-        Upload({"sums": np.array([[3, -1], [0, 0]]), "steps": np.ones(2), "sizes": np.array([3, 0])}, 3, {}),
-    ]
-    clusters, sizes = aggregate_clusters(uploads, np.array([[7, 7], [-1, 1]]))
-    np.testing.assert_allclose(clusters[0] / sizes[0], 0.25 * np.array([1, 1]) + 0.75 * np.array([1, -1 / 3]))
-    assert clusters[1].tolist() == [-1, 1] and sizes.tolist() == [4, 0]
+    state = FedUhd(2).update(
+        {"clusters": np.array([[7, 7], [-1, 1]])}, total(4, sums=[[4, 0], [0, 0]], sizes=[4, 0])
+    )
+    assert state["clusters"].tolist() == [[4, 0], [-1, 1]]  # the unreported cluster keeps its vector
+
+
+def test_our_strategies_take_flowers_list_of_replies_too():
+    LocalGrid([], [None]).close()  # Flower builds messages only inside a run
+    strategy, replies = FedAvg(), []
+    requests = strategy.configure_train(
+        1, to_record({"weights": np.ones(1)}), ConfigRecord(), NodeList([2, 3])
+    )
+    for request, count, change in zip(requests, (1, 3), (-1.0, 9.0), strict=True):
+        content = {
+            "arrays": to_record({"change": np.array([change])}),
+            "metrics": MetricRecord({"num-examples": count}),
+        }
+        replies.append(Message(RecordDict(content), reply_to=request))
+    assert from_record(strategy.aggregate_train(1, replies)[0])["weights"] == [3]
+
+
+def summed(values, **spec):
+    running = FixedPointSum({"x": ArraySpec((1,), "float64", **spec)})
+    for value in values:
+        running.add({"x": np.array([value])})
+    return running.total()["x"].item()
+
+
+def test_fixed_point_by_hand():
+    assert summed([0.3, 1.1, -0.6], step=0.25) == 0.25 + 1 - 0.5
+    assert summed([1e30, 1, -1e30]) == 1  # floats would lose the 1
+    assert summed([2.0**16 - 1] * 10_000) == 10_000 * (2**16 - 1)  # the most devices, each with a full word
+
+
+@given(st.lists(st.floats(-1e18, 1e18), min_size=1, max_size=30), st.randoms())
+def test_the_order_of_a_sum_cannot_matter(values, random):
+    assert summed(values) == summed(random.sample(values, len(values)))
+    assert summed(values) == pytest.approx(math.fsum(values), rel=1e-12, abs=30 * 2**-33)
 
 
 def test_sampling_depends_on_seed_and_round_alone():
@@ -71,11 +112,10 @@ def test_noise_is_a_multiple_of_the_rms():
 
 
 def test_packet_loss_zeroes_whole_kilobytes_and_spares_counts():
-    sent = Upload({"weights": np.ones(256 * 1000, "f"), "counts": np.array([5])}, 5, {})
+    sent = Upload({"weights": np.ones(256 * 1000, "f"), "counts": np.array([5])}, 5)
     spec = {"weights": ArraySpec((256_000,), is_model=True), "counts": CountSpec((1,))}
-    received = over_noisy_link(
-        sent, spec, parse_settings({"packet-loss": 0.3}), np.random.default_rng(0)
-    ).arrays
+    link = NoisyLink(Training(None, None, {}, lambda _: spec), Settings.parse({"packet-loss": 0.3}), 1)
+    received = link.receive(sent, {}, "ann").arrays
     packets = received["weights"].reshape(1000, 256).mean(axis=1)
     assert set(packets) == {0, 1} and abs(packets.mean() - 0.7) < 0.05
     assert received["counts"].tolist() == [5] and sent.arrays["weights"].all()

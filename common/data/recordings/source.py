@@ -14,7 +14,8 @@ from common.data.recordings.layout.listing import Listing, find_recordings
 from common.data.recordings.layout.snapshot import Snapshot, listed_once
 from common.errors import FedsenseError
 from common.names import fold, listing
-from common.settings import Overrides, Settings
+from common.options import Options, Overrides
+from common.settings import Settings
 from common.store.cache import Cache
 
 
@@ -52,6 +53,7 @@ class RecordingsSource:
 
     # Several clusters for each activity: people move differently, and a cluster takes one name.
     defaults: ClassVar[Overrides] = {"num-clusters": 24, "anchor": 0.75, "device-prior": 0}
+    options = Options
 
     def remarks(self, settings: Settings) -> list[str]:
         return list_folder(settings).remarks

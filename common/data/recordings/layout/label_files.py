@@ -8,7 +8,7 @@ from common.data.recordings.layout.files import RecordingFile
 from common.data.recordings.layout.patterns import fields_of
 from common.errors import FedsenseError
 from common.names import fold, id_key
-from common.settings import Overrides
+from common.options import Overrides
 
 
 def with_label_path(overrides: Overrides, folder: Path | None) -> Overrides:

@@ -1,0 +1,44 @@
+"""The keys of the methods with a network. This file needs no PyTorch, so any install knows them."""
+
+from typing import Literal
+
+from common.options import Count, Options, Positive, Share, Weight, option
+
+
+class NetworkOptions(Options):
+    """Every method with a network"""
+
+    network: Literal["sensor-cnn", "sensor-views", "mlp", "simple-cnn", "resnet18"] | None = option(
+        None,
+        "`sensor-cnn`, `sensor-views`, `mlp`, `simple-cnn`, or `resnet18` (the default for `cifar100`)",
+        shown="by the data and the preset",
+    )
+    local_epochs: Count = option(1, "Passes over a device's samples in a round")
+    batch_size: Count = option(32, "Samples in a step", shown="32; 128 for `simclr`")
+    learning_rate: Positive = option(0.01, "Of SGD")
+    momentum: Share = option(0.9, "Of SGD. It starts afresh each round")
+    weight_decay: Weight = option(0.0, "Of SGD")
+    clip_norm: Weight = option(10.0, "The longest gradient; 0 is no limit")
+    augment: Weight = option(
+        0.0, "The spread of random gains and offsets of a window's channels. Above 0, images are flipped"
+    )
+
+
+class SupervisedOptions(NetworkOptions):
+    """Every classifier"""
+
+    pooled_head: bool = option(
+        False, "Score and save the model with a head solved from summed features", shown="in `best`"
+    )
+    head_shrinkage: float = option(
+        0.05, "Of that head's covariance", shown="0.05; 0.003 in `best`", gt=0, le=1
+    )
+    logit_adjustment: bool = option(False, "Add log(n_c + 0.1) to the logits in local training")
+
+
+class PrototypeOptions(SupervisedOptions):
+    """Every method with prototypes"""
+
+    prototype_samples: Count = option(
+        64, "The most samples of a class from which a device computes its prototype"
+    )

@@ -1,0 +1,125 @@
+"""All that devices do: named arrays go down, named arrays come back, and the server sees their sum."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from common.arrays import Arrays
+from common.data.device_data import DeviceData
+from common.federation import Federation
+from common.randomness import generator
+from common.settings import Settings
+from common.specs import Spec
+from common.store.cache import Cache
+from common.store.device_state import DeviceState
+
+# All that the server knows of the model. A checkpoint is this, and nothing hides elsewhere.
+State = Arrays
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a device may use to answer one message. Labels index the federation's classes."""
+
+    settings: Settings
+    federation: Federation
+    data: DeviceData
+    server_round: int
+    state: DeviceState
+    cache: Cache
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Return this device's random stream for this round."""
+        return generator(self.settings.seed, purpose, self.server_round, self.data.device)
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A device's answer, from `count` samples. `diagnostics` are for the books: no update sees them."""
+
+    arrays: Arrays
+    count: int
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sums of the sound uploads' arrays and counts. `all_count` includes the devices that were not heard.
+
+    `each` is empty unless the step sees devices. An update may note figures of the round in `measures`.
+    """
+
+    arrays: Arrays
+    count: int
+    devices: int = 1
+    server_round: int = 1
+    all_count: int = 0
+    each: tuple[Upload, ...] = ()
+    measures: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def share(self) -> float:
+        """The share of all samples that the sums cover."""
+        return self.count / max(self.all_count, self.count)
+
+
+class Step(ABC):
+    """One exchange with the devices. Both ends build it from the settings, so it holds nothing of a round."""
+
+    # The keys of an upload's diagnostics.
+    diagnostics: tuple[str, ...] = ()
+    # Whether `update` needs each upload by itself, as a median does. The server must then hold them all.
+    sees_devices = False
+
+    def down(self) -> Spec:
+        """Declare the arrays that devices receive."""
+        return {}
+
+    @abstractmethod
+    def up(self, count: int) -> Spec:
+        """Declare the arrays that a device with `count` samples returns."""
+
+    def broadcast(self, state: State) -> Arrays:
+        """On the server: return the arrays to send."""
+        return {name: state[name] for name in self.down()}
+
+    @abstractmethod
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        """On a device: answer."""
+
+    def receive(self, upload: Upload, sent: Arrays, device: str) -> Upload:
+        """On the server: return what is added of a checked upload. Only wrappers change it."""
+        return upload
+
+    @abstractmethod
+    def update(self, state: State, total: Total) -> State:
+        """On the server: return the next state."""
+
+
+class Wrapper(Step):
+    """A step around another, which does not know of it."""
+
+    def __init__(self, inner: Step) -> None:
+        self.inner = inner
+        self.diagnostics, self.sees_devices = inner.diagnostics, inner.sees_devices
+
+    def down(self) -> Spec:
+        return self.inner.down()
+
+    def up(self, count: int) -> Spec:
+        return self.inner.up(count)
+
+    def broadcast(self, state: State) -> Arrays:
+        return self.inner.broadcast(state)
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        return self.inner.local(arrays, task)
+
+    def receive(self, upload: Upload, sent: Arrays, device: str) -> Upload:
+        return self.inner.receive(upload, sent, device)
+
+    def update(self, state: State, total: Total) -> State:
+        return self.inner.update(state, total)

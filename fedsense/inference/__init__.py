@@ -1,0 +1,1 @@
+"""Using a stored model: predicting, naming its clusters, and exporting it."""

@@ -1,0 +1,101 @@
+"""A trained model, ready to predict."""
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from common.arrays import Array
+from common.data.device_data import in_blocks
+from common.errors import FedsenseError
+from common.limits import MAX_VALUE
+from common.models.heads import Predictor
+from common.store.model_file import StoredModel
+from fedsense.inference.onnx_file import load_onnx
+from fedsense.inference.predictors import predictor_of
+
+if TYPE_CHECKING:
+    from fedsense.inference.prediction import Prediction
+    from fedsense.inference.sources import RecordingSource
+
+UNKNOWN_LABEL = "unknown"
+
+
+class Model:
+    """What `load_model` returns."""
+
+    def __init__(self, stored: StoredModel, predictor: Predictor | None = None) -> None:
+        self._stored = stored
+        self._layout = stored.federation.layout
+        self._predictor = predictor or predictor_of(stored)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each output. A cluster that has no name yet is 'cluster-3' and so on."""
+        return tuple(name or f"cluster-{number}" for number, name in enumerate(self._stored.names))
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The channels of a window, in the order that `predict` expects."""
+        return self._layout.channels
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """The shape of one sample: (channels, steps), (features,) or (height, width, colours)."""
+        return self._layout.shape
+
+    @property
+    def sample_rate(self) -> float | None:
+        """The steps a second of a window, if known."""
+        return self._layout.sample_rate
+
+    def predict(self, samples: ArrayLike) -> Array:
+        """Return a label for each raw sample; 'unknown' for one far from every cluster."""
+        return self.predict_with_confidence(samples)[0]
+
+    def predict_index(self, samples: ArrayLike) -> Array:
+        """Return each sample's index into `labels`, or -1 for unknown."""
+        return self._apply(samples)[0]
+
+    def predict_with_confidence(self, samples: ArrayLike) -> tuple[Array, Array]:
+        """Return the labels, and a confidence from 0 to 1: a class's probability, or a cluster's cosine."""
+        indices, confidence = self._apply(samples)
+        return np.array([*self.labels, UNKNOWN_LABEL])[indices], confidence
+
+    def predict_recording(
+        self, source: "RecordingSource", *, merge: bool = False, **settings: Any
+    ) -> Iterator["Prediction"]:
+        """Yield a prediction for each window of a file, a folder, a DataFrame, or a stream as it arrives.
+
+        With `merge`, neighbouring windows with one label become one range. `settings` say how to
+        read it, where that differs from the training data: `sample_rate=100`, `time_unit="ms"`.
+        Damaged rows and a strange unit each give a `UserWarning`.
+        """
+        from fedsense.inference.predicting import predict_recording
+
+        return predict_recording(self.predict_with_confidence, self._stored, source, settings, merge=merge)
+
+    def _apply(self, samples: ArrayLike) -> tuple[Array, Array]:
+        array = np.asarray(samples)
+        if array.shape[1:] != self.sample_shape or array.dtype.kind not in "biuf":
+            expected = ", ".join(map(str, ("n", *self.sample_shape)))
+            raise FedsenseError(
+                f"The model takes numbers of shape ({expected}), not {array.dtype} of shape {array.shape}."
+            )
+        indices, confidences = [np.empty(0, np.int64)], [np.empty(0)]
+        for block in in_blocks(array):
+            if not (np.abs(block) <= MAX_VALUE).all():
+                raise FedsenseError(f"The samples hold NaN, infinity or a value beyond {MAX_VALUE:g}.")
+            index, confidence = self._predictor(block.astype(np.float32, copy=False))
+            indices.append(index)
+            confidences.append(confidence)
+        return np.concatenate(indices), np.concatenate(confidences)
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Open a model file, the model of a run folder, or an ONNX file from `fedsense export`."""
+    path = Path(path).expanduser()
+    return Model(*load_onnx(path)) if path.suffix.lower() == ".onnx" else Model(StoredModel.load(path))

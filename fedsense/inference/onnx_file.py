@@ -1,0 +1,101 @@
+"""A classifier as one ONNX file, which describes its own preprocessing and needs no PyTorch to run."""
+
+import json
+import logging
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from common.arrays import Array
+from common.errors import FedsenseError, require_extra
+from common.models.heads import Predictor
+from common.store.model_file import StoredModel
+from fedsense.inference.predictors import require_global_model
+
+INPUT, OUTPUT = "samples", "probabilities"
+HEADER_KEY = "fedsense"  # the model file without its weights, in hexadecimal
+OPSET = 18
+
+
+def describe(stored: StoredModel) -> dict[str, object]:
+    """Return what a program without fedsense must know to use the exported model."""
+    layout, settings = stored.federation.layout, stored.settings
+    described: dict[str, object] = {
+        "input": f"'{INPUT}': float32 of shape (n, {', '.join(map(str, layout.shape))}), "
+        "raw and in the training "
+        "data's units; the model scales it",
+        "output": f"'{OUTPUT}': float32 of shape (n, {len(stored.names)}), in the order of labels",
+        "labels": stored.names,
+    }
+    if layout.kind == "windows":
+        described |= {
+            "channels": layout.channels,
+            "sample_rate": layout.sample_rate,
+            "window": layout.shape[1],
+            "stride": settings.stride or layout.shape[1] // 2,
+            "preprocessing": "Resample to sample_rate by linear interpolation, "
+            "low-pass filtering a much faster "
+            f"source first. Start again after a gap of over {settings.max_gap:g} s. "
+            "Cut windows of (channels, window).",
+        }
+    return described
+
+
+def export_onnx(stored: StoredModel) -> bytes:
+    """Return the content of the ONNX file."""
+    require_global_model(stored)
+    if not (stored.is_classifier and stored.features == "network"):
+        raise FedsenseError(
+            f"Only classifiers with a network are exported, and this is a {stored.settings.strategy} model. "
+            "Without a network it needs no export: `fedsense predict` runs it without PyTorch."
+        )
+    require_extra("export", "fedsense export", "torch", "onnx", "onnxscript")
+    import torch
+
+    from common.nn.flat_model import stored_network
+
+    network = stored_network(stored).network
+    for parameter in network.parameters():  # the exporter cannot follow views of one flat vector
+        parameter.data, parameter.grad = parameter.data.clone(), None
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            torch.nn.Sequential(network, torch.nn.Softmax(dim=1)).eval(),
+            (torch.zeros(2, *stored.federation.layout.shape),),
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: torch.export.Dim("n")},),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:  # these hold stack traces, with this machine's paths
+        del node.metadata_props[:]
+    model.doc_string = json.dumps(describe(stored), ensure_ascii=False, indent=2)
+    model.metadata_props.add(key=HEADER_KEY, value=replace(stored, arrays={}).pack().hex())
+    return bytes(model.SerializeToString())
+
+
+def load_onnx(path: Path) -> tuple[StoredModel, Predictor]:
+    """Open a file that `export_onnx` wrote."""
+    require_extra("onnx", "Running an ONNX model", "onnxruntime")
+    import onnxruntime
+
+    if not path.is_file():
+        raise FedsenseError(f"Cannot read the model {path}: No such file.")
+    onnxruntime.disable_telemetry_events()
+    try:
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        header = bytes.fromhex(session.get_modelmeta().custom_metadata_map[HEADER_KEY])
+    except Exception:  # onnxruntime's errors share no base class
+        raise FedsenseError(f"{path} is damaged, or was not written by `fedsense export`.") from None
+
+    def predict(samples: Array) -> tuple[Array, Array]:
+        (probabilities,) = session.run([OUTPUT], {INPUT: np.ascontiguousarray(samples)})
+        return probabilities.argmax(axis=1), probabilities.max(axis=1)
+
+    return StoredModel.unpack(header, path), predict

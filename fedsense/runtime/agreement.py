@@ -1,0 +1,63 @@
+"""From the devices' profiles to one layout and one list of classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from common.errors import FedsenseError
+from common.federation import DeviceProfile, Layout
+from common.limits import MAX_CLASSES
+from common.names import channel_difference, distinct_names, fold, grouped, listing
+from common.settings import Settings
+
+
+def _form(layout: Layout) -> tuple[object, ...]:
+    return layout.shape, tuple(map(fold, layout.channels)), layout.extractor, layout.feature_count
+
+
+def commonest_layout(layouts: Sequence[Layout]) -> Layout:
+    """Return the first layout of the form that most devices have. A tie goes to more channels."""
+    votes = Counter(map(_form, layouts))
+    return max(layouts, key=lambda layout: (votes[_form(layout)], len(layout.channels)))
+
+
+def difference(layout: Layout, shared: Layout) -> str | None:
+    """Say how a device's layout departs from the shared one, if it does."""
+    if channels := channel_difference(layout.channels, shared.channels):
+        return channels
+    if list(map(fold, layout.channels)) != list(map(fold, shared.channels)):
+        return f"its channels are in another order: {listing(layout.channels)}"
+    if _form(layout) != _form(shared):
+        return f"its samples have shape {layout.shape}, not {shared.shape}"
+    if layout.sample_rate != shared.sample_rate:
+        return f"its sample rate is {layout.sample_rate} Hz, not {shared.sample_rate}"
+    return None
+
+
+def shared_layout(layouts: Sequence[Layout]) -> Layout:
+    """Return what devices with matching layouts, in device order, share."""
+    classes = layouts[0].classes
+    if any(layout.classes != classes for layout in layouts):
+        classes = distinct_names(name for layout in layouts for name in layout.classes)
+    if len(classes) > MAX_CLASSES:
+        raise FedsenseError(
+            f"The devices have {len(classes)} classes between them; the limit is {MAX_CLASSES}."
+        )
+    return layouts[0].model_copy(update={"classes": classes})
+
+
+def remarks(profiles: Sequence[DeviceProfile], settings: Settings) -> list[str]:
+    """Return what the user should know of the admitted devices' data."""
+    texts = grouped(
+        (f"device {p.device}", f"Device {p.device}: {text}") for p in profiles for text in p.notes
+    )
+    by_unit: dict[str, list[str]] = {}
+    for profile in profiles:
+        if profile.acceleration_unit:
+            by_unit.setdefault(profile.acceleration_unit, []).append(profile.device)
+    if len(by_unit) > 1:
+        groups = "; ".join(f"{listing(devices)} in {unit}" for unit, devices in by_unit.items())
+        texts.append(f"Warning: the devices seem to record acceleration in different units: {groups}.")
+    present = {fold(profile.device) for profile in profiles}
+    if absent := [name for name in settings.holdout_devices if fold(name) not in present]:
+        texts.append(f"Warning: holdout-devices names {listing(absent)}, which did not answer the roll call.")
+    return texts

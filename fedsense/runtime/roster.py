@@ -1,0 +1,184 @@
+"""The roll call: which node is which device, and who may take part."""
+
+import statistics
+import time
+from collections import Counter
+
+from flwr.app import RecordDict
+from flwr.serverapp import Grid
+
+from common.errors import FedsenseError
+from common.federation import DeviceProfile, Layout
+from common.names import fold, listing, natural_key
+from common.settings import Settings
+from common.specs import BadPayloadError
+from fedsense.runtime.agreement import commonest_layout, difference, remarks, shared_layout
+from fedsense.runtime.events import Listener, explain, note
+from fedsense.runtime.exchange import exchange
+from fedsense.runtime.wire import ROLL_CALL, Briefing, Refusal, read_profile
+
+# The roll call waits for Ray to start and for devices to parse their files, so a short
+# round-timeout must not cut it off.
+MIN_ROLL_CALL_SECONDS = 300.0
+MAX_ASKS = 3
+
+
+class Roster:
+    """Tracks the nodes of a grid. `profiles` holds every device that has ever been admitted."""
+
+    def __init__(self, grid: Grid, listener: Listener, profiles: dict[str, DeviceProfile]) -> None:
+        self._grid, self._listener = grid, listener
+        self.profiles = profiles
+        self.nodes: dict[str, int] = {}  # the admitted devices that are connected now
+        self.refused: dict[str, str] = {}  # connected, but not admitted, and why
+        self._answers: dict[int, DeviceProfile] = {}
+        self._failures: dict[int, Refusal] = {}
+        self._asks: Counter[int] = Counter()
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the nodes are Flower's simulated ones."""
+        return any(answer.simulated_nodes for answer in self._answers.values())
+
+    def open(self, briefing: Briefing) -> tuple[Layout, int]:
+        """Hold the first roll call. Return the shared layout, and how many nodes are simulated."""
+        settings = briefing.settings
+        self._await_nodes(settings.num_clients or settings.min_clients or 1, settings.join_timeout)
+        self._ask(briefing, max(settings.round_timeout, MIN_ROLL_CALL_SECONDS))
+        simulated = max((a.simulated_nodes or 0 for a in self._answers.values()), default=0)
+        if len(self._asks) < simulated:  # Flower was still registering them
+            self._await_nodes(simulated, MIN_ROLL_CALL_SECONDS)
+            self._ask(briefing, MIN_ROLL_CALL_SECONDS)
+        self._agree_on_rate(briefing)
+        if briefing.federation:
+            self._refuse_other_data()
+
+        answers = sorted(self._answers.values(), key=lambda answer: natural_key(answer.device))
+        layout = briefing.federation.layout if briefing.federation else None
+        if answers:
+            self._admit(layout or commonest_layout([answer.layout for answer in answers]))
+        else:
+            self.refused = self._failure_reasons()
+        self._require_quorum(settings)
+        self._tell_of(self.refused)
+        admitted = [self._answers[node] for node in self.nodes.values()]
+        for text in remarks(admitted, settings):
+            note(self._listener, text)
+        return layout or shared_layout([profile.layout for profile in admitted]), simulated
+
+    def refresh(self, briefing: Briefing) -> None:
+        """Notice the nodes that have left, and hold a roll call for those that have appeared."""
+        assert briefing.federation is not None
+        known, refused = set(self.profiles), dict(self.refused)
+        if not self._ask(briefing, briefing.settings.round_timeout):
+            return
+        self._admit(briefing.federation.layout)
+        self._tell_of({name: why for name, why in self.refused.items() if refused.get(name) != why})
+        classes = set(map(fold, briefing.federation.layout.classes))
+        for device in self.profiles.keys() - known:
+            strangers = [name for name in self.profiles[device].layout.classes if fold(name) not in classes]
+            ignored = (
+                f" Its labels {listing(strangers)} are new to the run, and are ignored." if strangers else ""
+            )
+            note(self._listener, f"Device {device} joined.{ignored}")
+
+    def _await_nodes(self, count: int, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while len(list(self._grid.get_node_ids())) < count and time.monotonic() < deadline:
+            time.sleep(0.2)
+
+    def _ask(self, briefing: Briefing, timeout: float) -> bool:
+        """Ask the nodes that have not answered. Return whether anything may have changed."""
+        connected = set(self._grid.get_node_ids())
+        gone = self._asks.keys() - connected
+        for node in gone:  # it is asked afresh when it returns, perhaps repaired
+            del self._asks[node]
+            self._answers.pop(node, None)
+            self._failures.pop(node, None)
+        new = [node for node in connected - self._answers.keys() if self._asks[node] < MAX_ASKS]
+        self._asks.update(new)
+        request = RecordDict({"briefing": briefing.to_record()}) if new else RecordDict()
+        for node, reply in exchange(self._grid, ROLL_CALL, dict.fromkeys(new, request), timeout):
+            self._failures.pop(node, None)
+            try:
+                if isinstance(reply, Refusal):
+                    self._failures[node] = reply
+                else:
+                    self._answers[node] = read_profile(reply.content)
+            except BadPayloadError as error:
+                self._failures[node] = Refusal(str(error))
+        return bool(gone or new)
+
+    def _agree_on_rate(self, briefing: Briefing) -> None:
+        """Ask again, at the devices' median sample rate, those that used another."""
+        rates = {node: a.layout.sample_rate for node, a in self._answers.items()}
+        known = [rate for rate in rates.values() if rate]
+        if briefing.settings.sample_rate or not known:
+            return
+        settings = briefing.settings.replace(sample_rate=statistics.median_low(known))
+        if others := [node for node, rate in rates.items() if rate != settings.sample_rate]:
+            for node in others:
+                del self._answers[node]
+            self._ask(Briefing(briefing.run_id, settings), max(settings.round_timeout, MIN_ROLL_CALL_SECONDS))
+
+    def _has_other_data(self, profile: DeviceProfile) -> bool:
+        return self.profiles.get(profile.device, profile).split_digest != profile.split_digest
+
+    def _refuse_other_data(self) -> None:
+        profiles = list(self._answers.values())
+        unchanged = {profile.device for profile in profiles if not self._has_other_data(profile)}
+        if changed := {profile.device for profile in profiles} - unchanged:
+            raise FedsenseError(
+                f"Cannot resume: the data of device {listing(sorted(changed, key=natural_key))} is not "
+                "what the run began with. Restore it, or start a new run in another output-dir."
+            )
+
+    def _failure_reasons(self) -> dict[str, str]:
+        return {failure.device or f"node {node}": failure.reason for node, failure in self._failures.items()}
+
+    def _admit(self, shared: Layout) -> None:
+        refused = self._failure_reasons()
+        claims: dict[str, list[int]] = {}
+        for node, profile in self._answers.items():
+            reason = difference(profile.layout, shared)
+            if reason is None and self._has_other_data(profile):
+                reason = f"node {node} uses this device id, but has other data than the run began with"
+            if reason:
+                refused[profile.device] = reason
+            else:
+                claims.setdefault(profile.device, []).append(node)
+        previous, self.nodes = self.nodes, {}
+        for device in sorted(claims, key=natural_key):
+            nodes = claims[device]
+            if len(nodes) > 1:
+                refused[device] = f"{len(nodes)} nodes use this device id; give each its own"
+                # Node ids are random, so they cannot pick one. Only the one already at work stays.
+                nodes = [node for node in nodes if node == previous.get(device)]
+            if nodes:
+                self.nodes[device] = nodes[0]
+                self.profiles[device] = self._answers[nodes[0]]
+        self.refused = dict(sorted(refused.items(), key=lambda item: natural_key(item[0])))
+
+    def _require_quorum(self, settings: Settings) -> None:
+        if not self.nodes and self.refused:
+            (_, reason), *others = self.refused.items()
+            rest = {device: why for device, why in others if why != reason}
+            raise FedsenseError(f"{reason} No device can be used: {explain(rest)}" if rest else reason)
+        # A fleet goes on without a broken device. In a simulation the user can mend it right now.
+        if self.is_simulated and self.refused:
+            raise FedsenseError(f"Cannot use device {explain(self.refused)}")
+        needed = settings.min_clients or 1
+        if len(self.nodes) < needed:
+            raise FedsenseError(
+                f"Only {len(self.nodes)} devices answered the roll call, and the run needs {needed}. "
+                f"Start more, or lower min-clients. {explain(self.refused)}".strip()
+            )
+        if settings.num_clients and (missing := settings.num_clients - len(self._asks)) > 0:
+            note(
+                self._listener,
+                f"Starting without {missing} of {settings.num_clients} nodes. They may join later.",
+            )
+
+    def _tell_of(self, refused: dict[str, str]) -> None:
+        if refused:
+            note(self._listener, f"Refused {explain(refused)}")

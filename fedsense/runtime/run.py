@@ -1,0 +1,174 @@
+"""A whole run: roll call, rounds with checkpoints, then the model file."""
+
+import shlex
+import time
+import traceback
+import uuid
+from contextlib import suppress
+
+from flwr.app import ConfigRecord, RecordDict
+from flwr.serverapp import Grid
+
+from common.errors import FedsenseError, ResumableError, is_out_of_memory, out_of_memory
+from common.federation import Federation
+from common.method import Method
+from common.settings import Settings
+from common.store.atomic import write_atomically
+from common.store.checkpoint import Checkpoint
+from common.store.run_folder import RunFolder, Summary
+from fedsense.registry import METHODS, method_class
+from fedsense.resolve import settle
+from fedsense.runtime.courier import Courier
+from fedsense.runtime.events import Listener, explain, note
+from fedsense.runtime.roster import Roster
+from fedsense.runtime.rounds import OFFLINE, Rounds, Scored
+from fedsense.runtime.summary import final_summary, progress_summary
+from fedsense.runtime.wire import INSTALL, Briefing, Envelope, Refusal
+
+
+def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 0) -> None:
+    """Record why a run stopped, if its summary still says that it is running and nobody holds the folder."""
+    with suppress(FedsenseError, OSError, MemoryError, KeyError, TypeError):
+        if folder.read_summary()["status"] != "running":
+            return
+        with folder.locked(wait_seconds):
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint())
+            folder.write_summary(summary | {"error": str(error) or type(error).__name__})
+
+
+class Run:
+    """Drives a method over a grid, and keeps the run folder true at every step."""
+
+    def __init__(self, grid: Grid, settings: Settings, listener: Listener) -> None:
+        assert settings.output_dir is not None
+        self._grid, self._settings, self._listener = grid, settings, listener
+        self.folder = RunFolder(settings.output_dir)
+        self._state: Checkpoint | None = None
+        self.has_begun = False
+
+    def execute(self) -> Summary:
+        """Run to the end and return the summary. After an error or Ctrl-C the folder can be resumed."""
+        if not self._settings.resume:
+            self.folder.check_free()
+        try:
+            with self.folder.locked():
+                return self._execute()
+        except BaseException as error:
+            explained = self._explained(error)
+            if is_out_of_memory(error):
+                traceback.clear_frames(error.__traceback__)  # their arrays leave no room to write the summary
+            mark_stopped(self.folder, explained)
+            if explained is error:
+                raise
+            raise explained from error
+
+    def _explained(self, error: BaseException) -> BaseException:
+        """Name the plug-in behind an error, and say how to go on if more of something would mend it."""
+        strategy, path = self._settings.strategy, self.folder.path
+        plugin = "" if strategy in METHODS else f"The plug-in '{strategy}' stopped. "
+        if not (isinstance(error, ResumableError) or is_out_of_memory(error)):
+            if not plugin or isinstance(error, FedsenseError | OSError) or not isinstance(error, Exception):
+                return error
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            return FedsenseError(
+                f"{plugin}{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+            )
+        cause = f"{plugin}{error if isinstance(error, FedsenseError) else out_of_memory(error)}"
+        if not self.folder.checkpoint.exists():
+            return FedsenseError(
+                f"{cause} No round was trained, so there is nothing to resume in {path}: run the same "
+                "command again."
+            )
+        return FedsenseError(
+            f"{cause} To go on from the last finished round: fedsense run resume=true "
+            f"output-dir={shlex.quote(str(path))}"
+        )
+
+    def _write_start(self) -> None:
+        self.folder.write_config(self._settings)
+        self.folder.write_summary(progress_summary("running", self._settings, self._state))
+
+    def _execute(self) -> Summary:
+        roster, method, state = self._open()
+        courier = Courier(self._grid, roster, state, self._listener)
+        rounds = Rounds(method, state, roster, courier)
+        last = self._settings.num_rounds
+        scored: Scored | None = None
+        for server_round in range(len(state.history) + 1, last + 1):
+            started = time.monotonic()
+            record = rounds.train(server_round)
+            if (
+                server_round % self._settings.evaluate_every == 0
+                or server_round > last - method.scored_rounds
+            ):
+                scored = rounds.score(server_round, is_last=server_round == last)
+                record["evaluation"] = scored.record
+            record["seconds"] = round(time.monotonic() - started, 3)
+            state.history.append(record)
+            state.save(self.folder.checkpoint)
+            self.folder.append_metrics(record)
+            self._listener({"event": "round", "record": record})
+        if scored is None:  # resumed with no round left
+            scored = rounds.score(last, is_last=True)
+            state.history[-1]["evaluation"] = scored.record
+            state.save(self.folder.checkpoint)
+            self.folder.write_metrics(state.history)
+
+        model = method.model(scored.state)
+        write_atomically(self.folder.model, packed := model.pack())
+        summary = final_summary(method, state, scored, len(model.names))
+        if not roster.is_simulated:
+            summary["installed_on"] = self._install(packed, roster, courier)
+        self.folder.write_summary(summary)
+        return summary
+
+    def _open(self) -> tuple[Roster, Method, Checkpoint]:
+        """Hold the roll call, and scale. A resumed folder is left alone until its data proves unchanged."""
+        state = self._state = self.folder.load_checkpoint() if self._settings.resume else None
+        if state is None:
+            self._write_start()
+        elif len(state.history) > self._settings.num_rounds:
+            raise FedsenseError(f"The run already has {len(state.history)} rounds. Raise num-rounds.")
+        run_id = state.run_id if state else uuid.uuid4().hex
+        roster = Roster(self._grid, self._listener, state.profiles if state else {})
+        layout, simulated = roster.open(Briefing(run_id, self._settings, state.federation if state else None))
+        settings = self._settings = settle(self._settings, layout, simulated)
+        bound = method_class(settings.strategy)
+        if state is None:
+            state = Checkpoint(run_id, settings, Federation.unscaled(layout), {}, roster.profiles)
+            courier = Courier(self._grid, roster, state, self._listener)
+            state.federation = Rounds(bound(settings, state.federation), state, roster, courier).scale()
+            state.state = bound(settings, state.federation).init()
+        self._state, state.settings, method = state, settings, bound(settings, state.federation)
+        self._write_start()
+        state.save(self.folder.checkpoint)
+        self.folder.write_metrics(state.history)
+        self.has_begun = True
+        self._listener(
+            {
+                "event": "start",
+                "settings": self._settings.flat(),
+                "devices": len(roster.nodes),
+                "samples": sum(profile.train_count for profile in state.profiles.values()),
+                "done": len(state.history),
+            }
+        )
+        return roster, method, state
+
+    def _install(self, model: bytes, roster: Roster, courier: Courier) -> list[str]:
+        """Put the model file on the devices' disks, and return those that have it."""
+        roster.refresh(courier.briefing)
+        request = RecordDict({"model": ConfigRecord({"file": model})})
+        envelope, timeout = Envelope(self._settings.num_rounds), self._settings.round_timeout
+        replies = dict(courier.send(INSTALL, envelope, request, roster.nodes, timeout))
+        outcomes = {
+            device: replies.get(device, Refusal(OFFLINE)) for device in {**roster.nodes, **roster.profiles}
+        }
+        if absent := {
+            device: reply.reason for device, reply in outcomes.items() if isinstance(reply, Refusal)
+        }:
+            note(
+                self._listener, f"The model did not reach {explain(absent)} Resume the run to send it again."
+            )
+        return [device for device in outcomes if device not in absent]

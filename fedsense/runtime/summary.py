@@ -1,0 +1,91 @@
+"""The content of summary.json."""
+
+import platform
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+
+from common.arrays import digest
+from common.method import Method
+from common.scoring import CONFUSION
+from common.settings import Settings
+from common.store.checkpoint import Checkpoint
+from common.store.run_folder import Summary
+from fedsense.runtime.rounds import Scored, class_counts
+
+SUMMARY_VERSION = 1
+COSTS = ("bytes_up", "bytes_down", "device_cpu_seconds")
+PROTOCOL_SCORES = ("accuracy", "worst_client_accuracy", "hungarian_accuracy", "nmi", "ari")
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in ("fedsense", "flwr", "numpy", "torch"):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
+
+
+def progress_summary(status: str, settings: Settings, state: Checkpoint | None) -> Summary:
+    """Return what can be said of a run at any time. Scores come only with `final_summary`."""
+    history = state.history if state else []
+    entries = [entry for record in history for entry in (record, record.get("evaluation")) if entry]
+    summary: Summary = {
+        "format_version": SUMMARY_VERSION,
+        "status": status,
+        "strategy": settings.strategy,
+        "preset": settings.preset,
+        "dataset": settings.dataset,
+        "seed": settings.seed,
+        "rounds": len(history),
+        "accuracy": None,
+        **{cost: round(sum(entry[cost] for entry in entries), 3) for cost in COSTS},
+        "seconds": round(sum(record["seconds"] for record in history), 3),
+        "versions": _versions(),
+    }
+    if state is None:
+        return summary
+    missed: dict[str, list[int]] = {}
+    for record in history:
+        for device in record["absent"] | record.get("evaluation", {}).get("absent", {}):
+            missed.setdefault(device, []).append(record["round"])
+    counts = class_counts(state)
+    profiles = [state.profiles[device] for device in counts]
+    return summary | {
+        "data_digest": digest(sorted({profile.data_digest for profile in profiles})),
+        "split_digest": digest([profile.split_digest for profile in profiles]),
+        "missed_rounds": missed,
+        "classes": list(state.federation.layout.classes),
+        "devices": {
+            p.device: {
+                "train": p.train_count,
+                "held_out": p.test_count,
+                "class_counts": counts[p.device].tolist(),
+            }
+            for p in profiles
+        },
+    }
+
+
+def final_summary(method: Method, state: Checkpoint, last: Scored, outputs: int) -> Summary:
+    """Return a finished run's summary, scored by the method's protocol."""
+    summary = progress_summary("finished", state.settings, state)
+    evaluations = [record.get("evaluation", {}) for record in state.history[-method.scored_rounds :]]
+    evaluations = [evaluation for evaluation in evaluations if "accuracy" in evaluation]
+    for name in PROTOCOL_SCORES:
+        if values := [e[name] for e in evaluations if e.get(name) is not None]:
+            summary[name] = sum(values) / len(values)
+    if CONFUSION in last.state:
+        confusion = last.state[CONFUSION][:, :outputs]
+        summary |= {
+            "final_accuracy": last.record["accuracy"],
+            "recall": last.record["recall"],
+            "evaluated": last.record["evaluated"],
+            "confusion": confusion.tolist(),
+        }
+    if not method.supervised:
+        summary |= {"cluster_count": outputs, "stability": state.history[-1].get("stability")}
+    summary |= method.describe(last.state)
+    protocol = f"mean of the last {len(evaluations)} evaluations"
+    if not method.supervised:
+        protocol = f"majority vote over {summary['cluster_count']} clusters"
+    return summary | {"supervised": method.supervised, "protocol": protocol}

@@ -1,0 +1,62 @@
+"""FedUHD's keys."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from common import limits
+from common.models.options import ClusterOptions
+from common.options import Count, Share, Weight, option
+
+
+def _wire_bits(bits: int) -> int:
+    if bits and not 2 <= bits <= 8:
+        raise ValueError("it must be from 2 to 8, or 0 for exact sums")
+    return bits
+
+
+class FedUhdOptions(ClusterOptions):
+    """FedUHD"""
+
+    dimension: int = option(1000, "D", shown="1,000; 10,000 for CIFAR", ge=8, le=limits.MAX_DIMENSION)
+    anchor: Weight = option(
+        0.0,
+        "A constant extra feature, which lets the encoding see how far a sample is from the mean",
+        shown="0; 0.75 for `recordings` in `best`",
+    )
+    device_prior: Weight | None = option(
+        None,
+        "How far a device leans towards its own large clusters. Set it to 4 only if each device sees [a few "
+        "of the classes](results.md#the-device-prior)",
+        shown="0; 4 in `best` where a built-in data set has a Dirichlet split with `alpha` up to 1",
+    )
+    local_steps: Count = option(10, "E", shown="10; 1 in `best`")
+    removal: Literal["off", "last-assignment", "nearest-global"] = option(
+        "last-assignment",
+        "Also `nearest-global`, which needs no state",
+        shown="`last-assignment`; `off` in `best`",
+    )
+    neighbours: Count = option(16, "k")
+    neighbours_growth: Weight = option(0.0, "How much k grows each round")
+    min_neighbours: Count = option(1, "A cluster with fewer of its own among them is dropped")
+    start_factor: int = option(
+        4,
+        "Start with this many times J, and merge down after round 2",
+        shown="4; 1 in `paper` and for `uci-har`",
+        ge=1,
+        le=16,
+    )
+    revive: bool = option(False, "Reuse an empty cluster as half of another", shown="in `best`")
+    wire_bits: Annotated[int, AfterValidator(_wire_bits)] = option(
+        0, "Bits for each value on the wire; 0 sends exact sums", shown="0; 3 in `best`"
+    )
+    cluster_price: float | None = option(
+        None,
+        "With `adaptive`: the share of the fit that a cluster must add. Lower gives more clusters",
+        shown="0.02; 0.004 with a device prior",
+        gt=0,
+        lt=1,
+    )
+    unknown_quantile: Share = option(
+        0.001, "The share of training samples that may be called `unknown`; 0 turns that off"
+    )

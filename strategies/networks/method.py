@@ -1,0 +1,98 @@
+"""What the methods with a network share: its weights go down, and weighted changes of them come back."""
+
+from functools import cached_property, partial
+from typing import ClassVar
+
+import numpy as np
+from flwr.serverapp.strategy import Strategy
+
+from common.arrays import Array
+from common.federation import Layout
+from common.method import Method
+from common.nn.flat_model import FlatModel, choose_accelerator, initial_weights
+from common.nn.networks import Network, build_network, network_name
+from common.nn.options import NetworkOptions
+from common.nn.training import TrainingClient
+from common.options import Overrides
+from common.randomness import generator
+from common.settings import Settings
+from common.specs import COUNT, ArraySpec, Spec
+from common.steps import State, Step
+from strategies.fedavg import FedAvg
+from strategies.training import Training
+
+MAX_CHANGE = 1e9  # of a weight in a round
+
+
+class NetworkMethod(Method):
+    """A method whose global model is one flat vector of network weights."""
+
+    Options: ClassVar[type[NetworkOptions]] = NetworkOptions
+    options: NetworkOptions
+    needs_features = False
+    client_class: ClassVar[type[TrainingClient]]
+    training_class: ClassVar[type[Training]] = Training
+
+    @classmethod
+    def auto(cls, settings: Settings, layout: Layout) -> Overrides:
+        # Files name the network, so that they still open when a preset's choice changes.
+        return {"network": network_name(cls.Options.parse(settings.flat()).network, settings.preset, layout)}
+
+    @property
+    def head_size(self) -> int:
+        """The number of the head's outputs."""
+        return self.output_count
+
+    def build_network(self) -> Network:
+        """Return the run's network, its weights yet to be set."""
+        assert self.options.network is not None
+        return build_network(self.options.network, self.federation, self.head_size)
+
+    def build_model(self, weights: Array) -> FlatModel:
+        """Return the run's network with the given weights."""
+        return FlatModel(self.build_network(), weights, choose_accelerator(self.settings))
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        network = self.build_network()
+        return sum(parameter.numel() for parameter in network.parameters()), network.feature_size
+
+    @property
+    def feature_size(self) -> int:
+        """The length of the encoder's output."""
+        return self._sizes[1]
+
+    @property
+    def weights_spec(self) -> ArraySpec:
+        """Declares the weights, or any vector of their shape."""
+        return ArraySpec((self._sizes[0],))
+
+    def change_spec(self, count: int, since: str | None = "weights") -> ArraySpec:
+        """Declares a change of such a vector, times the device's number of samples."""
+        most = MAX_CHANGE * count
+        return ArraySpec(
+            (self._sizes[0],), low=-most, high=most, is_model=True, since=since, weighted_by=COUNT
+        )
+
+    def sent(self) -> Spec:
+        """Declare what goes down in a round."""
+        return {"weights": self.weights_spec}
+
+    def returned(self, count: int) -> Spec:
+        """Declare what the client uploads."""
+        return {"change": self.change_spec(count)}
+
+    def strategy(self) -> Strategy:
+        """Return the server's side of a round."""
+        return FedAvg()
+
+    def init(self) -> State:
+        """Return seeded weights, and zeros for whatever else the method sends."""
+        zeros = {name: np.zeros(spec.shape, spec.dtype) for name, spec in self.sent().items()}
+        return zeros | {
+            "weights": initial_weights(self.build_network(), generator(self.settings.seed, "weights"))
+        }
+
+    def steps(self, server_round: int) -> list[Step]:
+        client = partial(self.client_class, self.options, self.build_model)
+        return [self.training_class(self.strategy, client, self.sent(), self.returned)]
