@@ -18,6 +18,7 @@ from common.data.recordings.parsing import commonest_channels
 from common.errors import FedsenseError
 from common.names import channel_difference, distinct_names, fold, grouped
 from common.options import given
+from common.settings import Settings
 from fedsense.resolve import parse_settings
 
 
@@ -32,7 +33,7 @@ def read(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
     if not place.exists():
         raise FedsenseError(f"Cannot read {path}: No such file or directory.")
     parse_settings(settings)
-    chosen = parse_settings(with_label_path(given(settings), place if place.is_dir() else place.parent))
+    chosen = Settings.parse(with_label_path(given(settings), place if place.is_dir() else place.parent))
     listed = find_recordings(place, chosen) if place.is_dir() else Listing(single_file(place, chosen))
     devices = {device: Recordings(files, chosen) for device, files in by_device(listed.files).items()}
     rate = statistics.median_low(found.index.rate for found in devices.values())

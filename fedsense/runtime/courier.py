@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
+from common.arrays import Arrays
 from common.errors import FedsenseError
 from common.specs import BadPayloadError, as_declared, checked
 from common.steps import State, Step, Total, Upload
@@ -35,6 +36,12 @@ class Books:
             "bytes_down": self.bytes_down,
             "device_cpu_seconds": round(self.cpu_seconds, 4),
         }
+
+
+def outgoing(step: Step, state: State) -> Arrays:
+    """Return what a step would send of a state, or raise `BadPayloadError`."""
+    spec = step.down()
+    return checked(as_declared(step.broadcast(state), spec), spec)
 
 
 class Courier:
@@ -74,7 +81,7 @@ class Courier:
     ) -> tuple[Total, list[str]]:
         """Take a step with the devices that have `counts` samples. Return the sum, and who is in it."""
         try:
-            sent = checked(as_declared(step.broadcast(state), step.down()), step.down())
+            sent = outgoing(step, state)
         except BadPayloadError as error:
             raise FedsenseError(
                 f"strategy={self._run.settings.strategy} sends what it has not declared: {error}."
@@ -100,13 +107,14 @@ class Courier:
 
         # From here on in the devices' own order, so that the order of arrival cannot matter.
         books.absent |= {device: absent[device] for device in counts if device in absent}
-        uploads = [heard[device] for device in counts if device in heard]
+        senders = [device for device in counts if device in heard]
+        uploads = [heard[device] for device in senders]
         count = sum(upload.count for upload in uploads)
         for name in step.diagnostics if uploads else ():
             books.figures[name] = sum(upload.count * upload.diagnostics[name] for upload in uploads) / count
         each = tuple(replace(upload, diagnostics={}) for upload in uploads) if step.sees_devices else ()
         total = Total(running.total(), count, len(uploads), envelope.server_round, each=each)
-        return total, [device for device in counts if device in heard]
+        return total, senders
 
     def _book(self, device: str, reply: RecordDict, books: Books) -> None:
         receipt = Receipt.read(reply)

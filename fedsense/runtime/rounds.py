@@ -12,11 +12,11 @@ from common.federation import Federation
 from common.method import Method
 from common.names import natural_key
 from common.scoring import CONFUSION
-from common.specs import BadPayloadError, as_declared, checked
+from common.specs import BadPayloadError
 from common.steps import State
 from common.store.checkpoint import Checkpoint, RoundRecord
 from fedsense.runtime import metrics
-from fedsense.runtime.courier import Books, Courier
+from fedsense.runtime.courier import Books, Courier, outgoing
 from fedsense.runtime.events import explain
 from fedsense.runtime.phases import FINISH, SCALE, SCORE, TRAIN, steps_of
 from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, Roster
@@ -78,9 +78,8 @@ class Rounds:
         chosen, offline, needed = self._choose(server_round)
         books = Books(offline)
         state, heard = self._take(TRAIN, Envelope(server_round), self._run.state, chosen, needed, books)
-        first = self._method.steps(server_round)[0]
         try:
-            checked(as_declared(first.broadcast(state), first.down()), first.down())
+            outgoing(self._method.steps(server_round)[0], state)
         except BadPayloadError as error:
             raise FedsenseError(
                 f"The model diverged in round {server_round}: {error}. Lower learning-rate."
