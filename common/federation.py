@@ -8,11 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from common import limits
 from common.arrays import Array, Arrays
+from common.models.xp import like, wide
 
 MAX_NOTES = 5
 MAX_NOTE_LENGTH = 500
 Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 SampleCount = Annotated[int, Field(ge=0, le=limits.MAX_SAMPLES)]
+# What the held-out samples are: of people who are not in training, of the same ones later, or not known.
+HeldOut = Literal["people", "later", "samples"]
 Extent = Annotated[int, Field(ge=1, le=limits.MAX_FEATURES)]
 
 
@@ -65,6 +68,7 @@ class DeviceProfile(BaseModel):
         default=(), max_length=MAX_NOTES
     )
     acceleration_unit: Name | None = None
+    held_out: HeldOut | None = None
     simulated_nodes: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
 
     @model_validator(mode="after")
@@ -93,7 +97,9 @@ class Federation:
 
     def scaled(self, features: Array) -> Array:
         """Centre and scale (n, features) rows, in float64."""
-        return np.asarray((features.astype(np.float64) - self.mean) / self.scale)
+        rows = wide(features)
+        scaled: Array = (rows - like(rows, self.mean)) / like(rows, self.scale)
+        return scaled
 
     def parts(self) -> tuple[Arrays, dict[str, Any]]:
         """Split into arrays and JSON, for a file or a message."""

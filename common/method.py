@@ -1,18 +1,20 @@
 """What a method must provide. docs/architecture.md follows one through a round."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from common import options
 from common.arrays import Array, Arrays
-from common.data.device_data import in_blocks
+from common.data.device_data import Split, in_blocks
 from common.errors import FedsenseError
 from common.federation import Federation, Layout
-from common.models.heads import HEADS
+from common.models.heads import HEADS, answers
+from common.models.triads import find_triads
 from common.options import Overrides
-from common.scoring import CONFUSION, Score
+from common.scoring import CONFUSION, LogitScore
 from common.settings import Settings
 from common.specs import ArraySpec
 from common.steps import State, Step, Task
@@ -34,6 +36,10 @@ class Method(ABC):
     needs_features: ClassVar[bool] = True
     # The reported accuracy is the mean over this many last rounds.
     scored_rounds: ClassVar[int] = 1
+    # Whether each device has a model of its own, in place of a shared one.
+    is_personalised: ClassVar[bool] = False
+    # Whether a run with `init-model` keeps the classes that no device has any longer.
+    keeps_classes: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, federation: Federation) -> None:
         self.settings, self.federation, self.layout = settings, federation, federation.layout
@@ -42,6 +48,11 @@ class Method(ABC):
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
         """Return values for its keys that are still `auto` once the roll call has shown the layout."""
+        return {}
+
+    @classmethod
+    def inherited(cls, previous: StoredModel) -> Overrides:
+        """Return the values that its keys must have for a run to start from a model."""
         return {}
 
     @property
@@ -54,9 +65,26 @@ class Method(ABC):
             )
         return len(self.layout.classes)
 
+    @property
+    def finishes_without_labels(self) -> bool:
+        """Whether the devices that have no labels take the finishing steps too."""
+        return not self.supervised
+
+    @cached_property
+    def triads(self) -> Array:
+        """The channels that are one sensor's axes, as `find_triads` gives them."""
+        return find_triads(self.layout.channels, self.settings)
+
     @abstractmethod
     def init(self) -> State:
         """Return the state before round 1."""
+
+    def continued(self, previous: StoredModel) -> State:
+        """Return the state before round 1 of a run that starts from a model with the same layout."""
+        raise FedsenseError(
+            f"strategy={self.settings.strategy} cannot start from a {previous.settings.strategy} model. "
+            "Leave out init-model."
+        )
 
     @abstractmethod
     def steps(self, server_round: int) -> list[Step]:
@@ -75,30 +103,43 @@ class Method(ABC):
     ) -> StoredModel:
         """Return a model of this run. Its outputs are the classes, or clusters with no names yet."""
         names = names or (self.layout.classes if self.supervised else (None,) * self.output_count)
+        arrays = arrays | ({"triads": self.triads} if len(self.triads) else {})
         return StoredModel(self.settings, self.federation, features, head, arrays, names, self.supervised)
 
     def scoring(self) -> Step:
         """Return the step that scores a finished state. This one serves any head on the scaled features."""
         return _ScoreOfModel(self)
 
+    def output_names(self, scored: State) -> tuple[str | None, ...]:
+        """Return the names that the outputs of a scored state have, if they have any yet."""
+        return self.layout.classes if self.supervised else ()
+
     def describe(self, scored: State) -> dict[str, object]:
         """Return what the summary should say of the last scored state, as JSON values."""
         return {}
 
 
-class _ScoreOfModel(Score):
+class _ScoreOfModel(LogitScore):
     def __init__(self, method: Method) -> None:
         self._method, first = method, method.model(method.init())
         if first.features != "scaled" or first.head not in HEADS:
             raise FedsenseError(f"A model's head must be one of: {', '.join(HEADS)}; not '{first.head}'.")
-        self._head = HEADS[first.head]
-        spec = {name: ArraySpec(a.shape, "float64", -1e30, 1e30) for name, a in first.arrays.items()}
+        self._head = first.head
+        spec = {
+            name: ArraySpec(a.shape, "float64", -1e30, 1e30)
+            for name, a in first.arrays.items()
+            if name != "triads"
+        }
         super().__init__(spec, len(method.layout.classes), method.output_count)
 
     def broadcast(self, state: State) -> Arrays:
-        return {name: a.astype(np.float64) for name, a in self._method.model(state).arrays.items()}
+        arrays = self._method.model(state).arrays
+        return {name: arrays[name].astype(np.float64) for name in self.model}
+
+    def logits(self, arrays: Arrays, task: Task, split: Split) -> Array:
+        head = HEADS[self._head]
+        return np.concatenate([head(arrays, task.federation.scaled(block)) for block in in_blocks(split.x)])
 
     def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
-        blocks = (self._head(arrays, task.federation.scaled(block)) for block in in_blocks(task.data.test.x))
-        ids, confidence = map(np.concatenate, zip(*blocks, strict=True))
-        return {CONFUSION: ids}, float(1 - confidence.mean())
+        found = answers(self.logits(arrays, task, task.data.test), self._head)
+        return {CONFUSION: found.outputs}, float(1 - found.confidence.mean())

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+
+from common.errors import FedsenseError
 
 NAMED_ALIKE = 3
 
@@ -39,6 +41,12 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def require_among(devices: Collection[str], key: str, named: Iterable[str]) -> None:
+    """Refuse a setting that names a device which is not there."""
+    if strangers := [name for name in named if fold(name) not in map(fold, devices)]:
+        raise FedsenseError(f"{key} names {listing(strangers)}, but the devices are: {listing(devices, 20)}.")
+
+
 def grouped(messages: Iterable[tuple[str, str]]) -> list[str]:
     """Take (name, message) pairs, and word once a cause that many files or devices share."""
     by_cause: dict[str, dict[str, str]] = {}
@@ -56,9 +64,9 @@ def grouped(messages: Iterable[tuple[str, str]]) -> list[str]:
     return lines
 
 
-def channel_difference(own: Sequence[str], usual: Sequence[str]) -> str | None:
+def channel_difference(own: Sequence[str], usual: Sequence[str], whose: str = "the others'") -> str | None:
     """Say which channels are lacking or added, if any."""
     lacking = [name for name in usual if fold(name) not in map(fold, own)]
     added = [name for name in own if fold(name) not in map(fold, usual)]
     parts = [f"{verb} {listing(names)}" for verb, names in (("lacks", lacking), ("adds", added)) if names]
-    return f"its channels differ from the others': it {' and '.join(parts)}" if parts else None
+    return f"its channels differ from {whose}: it {' and '.join(parts)}" if parts else None

@@ -2,12 +2,16 @@
 
 from abc import abstractmethod
 
+import numpy as np
+
 from common.arrays import Array, Arrays, cross_count
+from common.data.device_data import Split
 from common.privacy import withhold_small_classes
 from common.specs import CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 
 CONFUSION = "confusion"
+KNOWN = "familiar"  # a table of the answers that are not `unknown`, if a score has one
 
 
 class Score(Step):
@@ -38,3 +42,16 @@ class Score(Step):
 
     def update(self, state: State, total: Total) -> State:
         return state | total.arrays
+
+
+class LogitScore(Score):
+    """The score of a model that gives logits, which can therefore be calibrated too."""
+
+    @abstractmethod
+    def logits(self, arrays: Arrays, task: Task, split: Split) -> Array:
+        """Return the (samples, outputs) logits of the training or the held-out samples."""
+
+    def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
+        logits, labels = self.logits(arrays, task, task.data.test), task.data.test.y
+        losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]
+        return {CONFUSION: logits.argmax(axis=1)}, float(losses @ (labels >= 0) / max((labels >= 0).sum(), 1))

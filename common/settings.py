@@ -9,7 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict
 from common import limits
 from common.data.recordings import loggers
 from common.errors import FedsenseError, not_a_choice
+from common.names import fold
 from common.options import Count, Location, Names, Options, Positive, Share, Weight, option
+
+FOLDS = 3
 
 
 def _logger(spelling: str) -> str:
@@ -23,7 +26,8 @@ class RunOptions(Options):
 
     strategy: str = option(
         "fedrepa",
-        "`fedrepa`, `feduhd`, a [rival](methods.md#rivals) such as `fedavg`, or a [plug-in](plugins.md)",
+        "`fedrepa`, `feduhd`, `pooled`, a [rival](methods.md#rivals) such as `fedavg`, or a "
+        "[plug-in](plugins.md)",
     )
     preset: Literal["best", "paper"] = option(
         "best", "`paper` is the method as described; `best` is [what measures best](methods.md#presets)"
@@ -55,6 +59,10 @@ class RunOptions(Options):
     )
     min_count: Count = option(1, "Statistics of fewer samples [stay on the device](privacy.md)")
     resume: bool = option(False, "[Continue](reference.md#resuming) the run in `output-dir`")
+    init_model: Location | None = option(
+        None, "A saved model or a run folder to [start from](wearers.md#continue-from-a-model)"
+    )
+    exclude_devices: Names = option((), "Devices that take no part")
     output_dir: Location | None = option(
         None, "The run's folder. It is never overwritten", shown="a new one in `runs/`"
     )
@@ -112,6 +120,20 @@ class DataOptions(Options):
         ge=1,
         le=limits.MAX_DEVICES,
     )
+    holdout_fold: int | None = option(
+        None,
+        "1, 2 or 3. In a simulation, hold out every third person or device, beginning with this one, in "
+        "place of the usual test side",
+        ge=1,
+        le=FOLDS,
+    )
+    orientation: Literal["fixed", "any"] = option(
+        "fixed",
+        "`any` makes a model that does not care [how its sensor is worn](wearers.md#worn-any-way-round)",
+    )
+    triads: Names = option(
+        (), "Each sensor's three channels in turn, an accelerometer's first", shown="found by name"
+    )
     window: int = option(
         128,
         "Samples in a window. `uci-har` and `arrays` come already cut",
@@ -129,7 +151,9 @@ class DataOptions(Options):
         le=100_000,
     )
     features: Literal["provided", "computed"] = option(
-        "provided", "For clustering: `computed` uses our features of UCI HAR's windows in place of its 561"
+        "provided",
+        "For clustering: `computed` uses our features of UCI HAR's windows in place of its 561",
+        shown="`provided`; `computed` in `best`",
     )
     scaling: Literal["none", "centre", "standardise", "balanced"] | None = option(
         None,
@@ -213,6 +237,10 @@ class Settings(RecordingOptions, DataOptions, RunOptions):
     def hop(self) -> int:
         """Samples from one window's start to the next: `stride`, or half a window."""
         return self.stride or self.window // 2
+
+    def excludes(self, device: str | None) -> bool:
+        """Return whether `exclude-devices` names a device."""
+        return device is not None and fold(device) in map(fold, self.exclude_devices)
 
     def replace(self, **changes: object) -> "Settings":
         """Return a checked copy with some values changed."""

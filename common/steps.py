@@ -74,6 +74,10 @@ class Step(ABC):
     # Whether `update` needs each upload by itself, as a median does. The server must then hold them all.
     sees_devices = False
 
+    def is_needed(self, state: State) -> bool:
+        """On the server: return whether to take the step at all."""
+        return True
+
     def down(self) -> Spec:
         """Declare the arrays that devices receive."""
         return {}
@@ -105,6 +109,9 @@ class Wrapper(Step):
     def __init__(self, inner: Step) -> None:
         self.inner = inner
         self.diagnostics, self.sees_devices = inner.diagnostics, inner.sees_devices
+
+    def is_needed(self, state: State) -> bool:
+        return self.inner.is_needed(state)
 
     def down(self) -> Spec:
         return self.inner.down()

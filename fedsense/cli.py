@@ -9,15 +9,17 @@ from typing import Annotated
 import typer
 
 from common.errors import FedsenseError, out_of_memory
-from fedsense.commands import fleet, recordings, studies, training
+from fedsense.commands import fleet, models, recordings, studies, training
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(training.run)
 app.command()(recordings.check)
 app.command()(recordings.suggest)
 app.command()(recordings.name)
-app.command()(recordings.predict)
-app.command()(recordings.export)
+app.command()(models.predict)
+app.command()(models.evaluate)
+app.command()(models.adapt)
+app.command()(models.export)
 app.command()(training.report)
 app.command()(studies.bench)
 app.add_typer(fleet.app, name="fleet")

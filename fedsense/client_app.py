@@ -21,7 +21,7 @@ from common.store.device_state import DeviceState
 from common.store.model_file import install_model
 from fedsense.node import Node
 from fedsense.registry import method_class
-from fedsense.runtime.phases import steps_of
+from fedsense.runtime.phases import QUERIES, steps_of
 from fedsense.runtime.threads import limit_threads
 from fedsense.runtime.wire import (
     Briefing,
@@ -113,6 +113,7 @@ def roll_call(request: Request) -> RecordDict:
         split_digest=data.split_digest,
         notes=tuple(text[:MAX_NOTE_LENGTH] for text in data.notes[:MAX_NOTES]),
         acceleration_unit=data.acceleration_unit,
+        held_out=data.held_out,
         simulated_nodes=node.simulated_nodes,
     )
     return profile_content(profile)
@@ -131,7 +132,7 @@ def take_step(request: Request) -> RecordDict:
         raise FedsenseError(f"its upload is not what {type(step).__name__} declares: {error}") from None
 
 
-for register in (app.query("scale"), app.train(), app.query("calibrate"), app.evaluate()):
+for register in (app.train(), app.evaluate(), *(app.query(phase.partition(".")[2]) for phase in QUERIES)):
     register(take_step)
 
 

@@ -72,6 +72,7 @@ class Node:
         if not nodes:
             if not (self.name and settings.data_dir):
                 raise FedsenseError("""start it with --node-config "device-id='NAME' data-dir='FOLDER'".""")
+            self._require_included()
             return real_device(settings, self.name, snapshot, for_features=for_features)
         if settings.num_clients not in (None, nodes):
             raise FedsenseError(
@@ -83,4 +84,10 @@ class Node:
                 self._context.run_id, settings.replace(num_clients=nodes), snapshot, for_features
             )
         self.name, load = loaders[int(self._context.node_config["partition-id"])]
+        self._require_included()
         return load()
+
+    def _require_included(self) -> None:
+        """An excluded device sends nothing of its data, not even at the roll call."""
+        if self.settings.excludes(self.name):
+            raise FedsenseError("exclude-devices names it.")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from common.names import listing
 from common.store.run_folder import Summary
+from fedsense.report.wording import headline_figures, next_step
 from fedsense.runtime.events import Event, explain
 
 if TYPE_CHECKING:
@@ -35,47 +35,20 @@ def _round_line(record: dict[str, Any]) -> str:
     evaluation = record.get("evaluation", {})
     parts = [f"round {record['round']:>3}", f"{record['devices']} devices"]
     parts += [f"{name} {record[name]:.3f}" for name in ("loss", "similarity", "stability") if name in record]
-    if "accuracy" in evaluation:
-        parts.append(f"accuracy {evaluation['accuracy']:.1%}")
+    if "accuracy" in evaluation and "too_little" not in evaluation:
+        parts.append(f"{'majority vote' if 'nmi' in evaluation else 'accuracy'} {evaluation['accuracy']:.1%}")
     if absent := evaluation.get("absent", {}) | record["absent"]:
         parts.append(f"without {explain(absent)}")
     return "  ".join(parts)
-
-
-def headline_figures(summary: Summary) -> dict[str, str]:
-    """Return what a reader should see first of a run."""
-    figures = {
-        "Accuracy": "not measured: no held-out labels" if summary["status"] == "finished" else "not final"
-    }
-    if summary["accuracy"] is not None:
-        figures["Accuracy"] = (
-            f"{summary['accuracy']:.1%} ({summary['protocol']}, {summary['evaluated']:,} samples)"
-        )
-    if "nmi" in summary:
-        figures["Clustering"] = (
-            f"Hungarian {summary['hungarian_accuracy']:.1%}, "
-            f"NMI {summary['nmi']:.3f}, ARI {summary['ari']:.3f}"
-        )
-    for title, key in (("By cluster names", "named_accuracy"), ("Worst client", "worst_client_accuracy")):
-        if key in summary:
-            figures[title] = f"{summary[key]:.1%}"
-    if sizes := [cluster["size"] for cluster in summary.get("clusters", []) if cluster["size"]]:
-        figures["Clusters"] = f"{len(sizes)} in use, of {min(sizes):,} to {max(sizes):,} samples"
-    if summary.get("stability") is not None:
-        figures["Stability"] = f"{summary['stability']:.4f} (the clusters' cosine with the round before)"
-    figures["Traffic"] = f"{summary['bytes_up'] / 1e6:.2f} MB up, {summary['bytes_down'] / 1e6:.2f} MB down"
-    if "installed_on" in summary:
-        figures["Model is on"] = listing(summary["installed_on"]) or "no device"
-    if missed := summary.get("missed_rounds"):
-        figures["Missed rounds"] = ", ".join(f"{device} ({len(rounds)})" for device, rounds in missed.items())
-    return figures
 
 
 def closing_summary(summary: Summary) -> str:
     """Return the lines that end a run."""
     figures = headline_figures(summary) | {"Run folder": summary["output_dir"]}
     lines = [f"  {title:<17}{text}" for title, text in figures.items()]
-    return "\n".join([f"Finished {summary['rounds']} rounds in {summary['seconds']:.1f} s.", *lines])
+    return "\n".join(
+        [f"Finished {summary['rounds']} rounds in {summary['seconds']:.1f} s.", *lines, next_step(summary)]
+    )
 
 
 class Bar:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from common.data.sources import source_named
 from common.errors import FedsenseError, not_a_choice, require_extra
 from common.method import Method
+from common.models.options import PooledOptions
 from common.nn.options import SupervisedOptions
 from common.options import Options
 from common.plugins import DATASETS_GROUP, METHODS_GROUP, load_plugin, plugin_names
@@ -29,6 +30,7 @@ class Row(NamedTuple):
 METHODS = {
     "fedrepa": Row("fedrepa_app.method:FedRepaMethod", FedRepaOptions),
     "feduhd": Row("feduhd_app.method:FedUhdMethod", FedUhdOptions, needs_torch=False),
+    "pooled": Row("strategies.pooled:PooledMethod", PooledOptions, needs_torch=False),
     "fedavg": Row("strategies.networks.supervised:SupervisedMethod"),
     "fedprox": Row("fedsense.baselines.fedprox:FedProxMethod", options.FedProxOptions),
     "fedadam": Row("fedsense.baselines.fedadam:FedAdamMethod", options.FedAdamOptions),

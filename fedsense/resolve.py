@@ -13,6 +13,7 @@ from common.names import listing
 from common.options import AUTO, Options, Overrides, Scalar, given
 from common.settings import DataOptions, Settings
 from common.store.run_folder import RunFolder
+from fedsense.continuing import inherited_settings
 from fedsense.registry import all_options, method_class, own_options
 
 # These may differ when a run is resumed: none changes what a finished round did.
@@ -53,10 +54,12 @@ def _owner(key: str, own: list[type[Options]]) -> type[Options]:
 
 
 def with_defaults(overrides: Overrides) -> Settings:
-    """Fill each `auto` key from the preset, else from the data set, else from the defaults."""
-    asked = parse_settings(overrides)
+    """Fill each `auto` key from `init-model`, else the data set, else the preset, else the defaults."""
+    if (asked := parse_settings(overrides)).init_model:
+        overrides = inherited_settings(asked, overrides) | given(overrides)
+        asked = parse_settings(overrides)
     method, source = method_class(asked.strategy), source_named(asked.dataset)
-    layered = {**source.defaults, **method.presets.get(asked.preset, {}), **given(overrides), **method.fixed}
+    layered = {**method.presets.get(asked.preset, {}), **source.defaults, **given(overrides), **method.fixed}
     return _completed(parse_settings(layered))
 
 
@@ -91,7 +94,7 @@ def settle(settings: Settings, layout: Layout, simulated_nodes: int) -> Settings
 def ignored_keys_warning(overrides: Overrides) -> str | None:
     """Word which of the given keys mean nothing to the chosen method, if any."""
     asked, values = parse_settings(overrides), given(overrides)
-    if asked.resume and "strategy" not in values:
+    if (asked.resume or asked.init_model) and "strategy" not in values:
         return None
     own = own_options(asked)
     ignored = {k: v for k, v in (asked.model_extra or {}).items() if not any(k in o.own_keys() for o in own)}

@@ -26,7 +26,7 @@ class FedUhdClient(NamedClient):
 
     def train(self, arrays: Arrays) -> Upload:
         """Return each cluster's sum of members S_ij * l_ij, and its size S_ij."""
-        encoded = EncodedSplit(self.options, self.task, self.task.data.train, arrays["projection-digest"])
+        encoded = EncodedSplit(self.options, self.task, self.task.data.train, arrays)
         samples, count = encoded.samples, len(arrays["clusters"])
         dots, norms = samples.products(arrays["clusters"])
         in_use = int(np.flatnonzero(norms).max(initial=0)) + 1  # the rest is only room to grow

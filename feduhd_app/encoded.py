@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from common.arrays import Array, blocks, digest
+from common.arrays import Array, Arrays, blocks, digest
 from common.data.device_data import Split, in_blocks
 from common.errors import FedsenseError
 from common.models.clusters import row_norms
@@ -19,8 +19,8 @@ ENCODING_BLOCK_BITS = 2**22
 class EncodedSplit:
     """The training or held-out samples of a task, under the projection that the server expects."""
 
-    def __init__(self, options: FedUhdOptions, task: Task, split: Split, expected_digest: Array) -> None:
-        self._task, self._split, self._expected_digest = task, split, expected_digest
+    def __init__(self, options: FedUhdOptions, task: Task, split: Split, sent: Arrays) -> None:
+        self._task, self._split, self._sent = task, split, sent
         self._options, federation, dimension = options, task.federation, options.dimension
         is_training = split is task.data.train
         self._key = digest(
@@ -28,7 +28,7 @@ class EncodedSplit:
             is_training,
             federation.mean,
             federation.scale,
-            expected_digest,
+            *(sent[name] for name in ("projection-digest", "directions", "gain") if name in sent),
             options.anchor,
         )
         shape = (len(split), -(-dimension // 8))
@@ -38,11 +38,11 @@ class EncodedSplit:
     def _encode(self) -> Iterator[Array]:
         options, federation = self._options, self._task.federation
         projection = run_projection(self._task.settings.seed, options, federation)
-        if not np.array_equal(projection_digest(projection), self._expected_digest):
+        if not np.array_equal(projection_digest(projection), self._sent["projection-digest"]):
             raise FedsenseError(
                 "its random projection differs from the server's. Install the same NumPy on both."
             )
-        encoder = Encoder(projection, federation, options.anchor)
+        encoder = Encoder(projection, federation, options.anchor, self._sent)
         for features in in_blocks(self._split.x):
             for block in blocks(len(features), ENCODING_BLOCK_BITS // options.dimension):
                 yield encoder.encode(features[block])

@@ -4,8 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from common.arrays import FLOAT32_EXACT, Array, digest
-from common.federation import Federation
+from common.arrays import FLOAT32_EXACT, Array, Arrays, digest
+from common.federation import Federation, Layout
+from common.models import signal_features
+from common.models.xp import like, namespace, wide
 from common.randomness import bit_stream
 from feduhd_app.options import FedUhdOptions
 
@@ -39,10 +41,18 @@ def starting_clusters(seed: int, count: int, dimension: int) -> Array:
     return (2 * bits.astype(np.int8) - 1).reshape(count, dimension)
 
 
+def direction_count(options: FedUhdOptions, layout: Layout) -> int:
+    """Return how many directions are encoded in place of the features; 0 if the features themselves are."""
+    return min(options.directions, layout.scaled_count) if layout.extractor == signal_features.NAME else 0
+
+
 def run_projection(seed: int, options: FedUhdOptions, federation: Federation) -> Array:
-    """Return a run's projection: a row for each feature, and one for the anchor if there is one."""
-    rows = federation.layout.scaled_count + bool(options.anchor)
-    return make_projection(seed, rows, options.dimension)
+    """Return a run's projection: a row for each feature or direction, and one for any anchor."""
+    rows = (direction_count(options, federation.layout) or federation.layout.scaled_count) + bool(
+        options.anchor
+    )
+    own = options.projection_seed
+    return make_projection(seed if own is None else own, rows, options.dimension)
 
 
 class Encoder:
@@ -52,16 +62,31 @@ class Encoder:
     movement look alike. The `anchor`, a constant extra feature, turns that distance into an angle.
     """
 
-    def __init__(self, projection: Array, federation: Federation, anchor: float = 0.0) -> None:
+    def __init__(
+        self,
+        projection: Array,
+        federation: Federation,
+        anchor: float | None = 0.0,
+        sent: Arrays | None = None,
+    ) -> None:
         self._projection = projection.astype(np.float32)
         self._federation, self._anchor = federation, anchor
+        self._directions = (sent["directions"] * sent["gain"]).T if sent and "directions" in sent else None
+
+    def bits(self, features: Array) -> Array:
+        """Return the (n, dimension) signs of (n, features) rows, as booleans."""
+        xp, rows = namespace(features), self._federation.scaled(features)
+        if self._directions is not None:
+            rows = rows @ like(rows, self._directions)
+        if self._anchor:
+            rows = xp.concat([rows, rows[:, :1] * 0 + self._anchor], axis=1)
+        # The sign ignores a row's scale. As small enough integers, the product has no rounding.
+        totals = xp.sum(xp.abs(rows), axis=1, keepdims=True)
+        stretched = rows * (FLOAT32_EXACT / PROJECTION_LIMIT / (totals + wide(totals <= 0)))
+        whole = xp.astype(xp.astype(stretched, xp.int32), xp.float32)
+        signs: Array = whole @ like(whole, self._projection) >= 0
+        return signs
 
     def encode(self, features: Array) -> Array:
-        """Return the packed sign bits of (n, features) rows, of shape (n, ceil(dimension / 8))."""
-        rows = self._federation.scaled(features)
-        if self._anchor:
-            rows = np.column_stack([rows, np.full(len(rows), self._anchor)])
-        # The sign ignores a row's scale. As small enough integers, the product has no rounding.
-        totals = np.abs(rows).sum(axis=1, keepdims=True)
-        whole = np.trunc(rows * (FLOAT32_EXACT / PROJECTION_LIMIT / np.where(totals > 0, totals, 1)))
-        return np.packbits(whole.astype(np.float32) @ self._projection >= 0, axis=1)
+        """Return the packed sign bits, of shape (n, ceil(dimension / 8))."""
+        return np.packbits(self.bits(features), axis=1)

@@ -5,7 +5,7 @@ import numpy as np
 from common.arrays import Array, Arrays, cross_count
 from common.models.heads import UNKNOWN
 from common.privacy import withhold_small
-from common.scoring import CONFUSION, Score
+from common.scoring import CONFUSION, KNOWN, Score
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from feduhd_app import novelty
@@ -35,7 +35,7 @@ class Census(Step):
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train = task.data.train
-        encoded = EncodedSplit(self._options, task, train, arrays["projection-digest"])
+        encoded = EncodedSplit(self._options, task, train, arrays)
         ids, best = encoded.samples.nearest(arrays["clusters"])
         counts = {
             "sizes": np.bincount(ids, minlength=self._shape[1]),
@@ -55,7 +55,7 @@ class Census(Step):
 class ClusterScore(Score):
     """Counts all held-out samples, and the familiar ones alone. The loss is 1 - the mean cosine."""
 
-    tables = (CONFUSION, "familiar")
+    tables = (CONFUSION, KNOWN)
 
     def __init__(self, options: FedUhdOptions, clusters: Spec, classes: int) -> None:
         model = clusters | {"limits": ArraySpec((2,), "float64", -1, 1e30)}
@@ -66,7 +66,7 @@ class ClusterScore(Score):
         return super().broadcast({"limits": novelty.NO_LIMITS} | state)
 
     def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
-        encoded = EncodedSplit(self._options, task, task.data.test, arrays["projection-digest"])
+        encoded = EncodedSplit(self._options, task, task.data.test, arrays)
         ids, best = encoded.samples.nearest(arrays["clusters"])
         is_unknown = novelty.is_unknown(best, encoded.radii(), arrays["limits"])
-        return {CONFUSION: ids, "familiar": np.where(is_unknown, UNKNOWN, ids)}, float(1 - best.mean())
+        return {CONFUSION: ids, KNOWN: np.where(is_unknown, UNKNOWN, ids)}, float(1 - best.mean())

@@ -1,34 +1,37 @@
 """FedUHD as a method: what goes down, what comes back, and who answers."""
 
+import json
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
+from common.errors import FedsenseError
 from common.federation import Layout
 from common.limits import MAX_CLUSTERS
 from common.method import Method
-from common.options import Overrides
+from common.models import signal_features
+from common.options import Overrides, given
 from common.randomness import generator
-from common.scoring import CONFUSION
 from common.settings import Settings
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step
 from common.store.model_file import StoredModel
 from feduhd_app.client import FedUhdClient
-from feduhd_app.encoder import projection_digest, run_projection, starting_clusters
+from feduhd_app.directions import FindDirections
+from feduhd_app.encoder import direction_count, projection_digest, run_projection, starting_clusters
 from feduhd_app.finishing import Census, ClusterScore
-from feduhd_app.naming import name_by_vote, named_accuracy
+from feduhd_app.naming import keeping_names, name_by_vote
 from feduhd_app.options import FedUhdOptions
 from strategies.aggregation.quantised import Quantised
 from strategies.cluster_moves import TrialSplits
 from strategies.feduhd import SETTLING_ROUNDS, FedUhd
 from strategies.training import Training
 
-SKEWED_UP_TO_ALPHA = 1.0
-SKEWED_PRIOR = 4.0
+ANCHOR = 0.75
 CLUSTER_PRICE = 0.02
 PRICE_UNDER_PRIOR = 0.004  # the prior empties most surplus clusters by itself
+KEPT = "kept-names"  # in the state, as JSON
 
 
 class FedUhdMethod(Method):
@@ -37,10 +40,14 @@ class FedUhdMethod(Method):
     Options = FedUhdOptions
     options: FedUhdOptions
     supervised = False
+    keeps_classes = True
     presets: ClassVar[dict[str, Overrides]] = {
-        "paper": {"partition": "balanced-dirichlet", "start-factor": 1, "anchor": 0, "device-prior": 0},
+        "paper": {"partition": "balanced-dirichlet", "start-factor": 1, "anchor": 0},
         "best": {
             "partition": "balanced-dirichlet",
+            "num-clusters": 24,
+            "features": "computed",
+            "directions": 24,
             "local-steps": 1,
             "removal": "off",
             "revive": True,
@@ -51,28 +58,58 @@ class FedUhdMethod(Method):
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
         prior = FedUhdOptions.parse(settings.flat()).device_prior
-        is_skewed = settings.partition.endswith("dirichlet") and settings.alpha <= SKEWED_UP_TO_ALPHA
-        prior = SKEWED_PRIOR * is_skewed if prior is None else prior
-        return {"device-prior": prior, "cluster-price": PRICE_UNDER_PRIOR if prior else CLUSTER_PRICE}
+        return {
+            "anchor": ANCHOR * (layout.extractor == signal_features.NAME),
+            "cluster-price": PRICE_UNDER_PRIOR if prior else CLUSTER_PRICE,
+        }
+
+    @classmethod
+    def inherited(cls, previous: StoredModel) -> Overrides:
+        stored = previous.settings.flat() | FedUhdOptions.parse(previous.settings.flat()).flat()
+        keys = ("dimension", "directions", "anchor", "features", "image-encoder", "image-size")
+        seed = given(stored).get("projection-seed", stored["seed"])
+        return {key: stored[key] for key in keys} | {"projection-seed": seed}
 
     @property
     def output_count(self) -> int:
         """The rows of the global array: room for the clusters that a run starts with."""
-        factor = 1 if self.options.num_clusters == "adaptive" else self.options.start_factor
-        return min(factor * self.options.cluster_count, MAX_CLUSTERS)
+        is_widened = self.options.num_clusters != "adaptive" and not self.settings.init_model
+        return min(
+            (self.options.start_factor if is_widened else 1) * self.options.cluster_count, MAX_CLUSTERS
+        )
 
     def init(self) -> State:
         seed = self.settings.seed
-        return {
+        return {name: np.zeros(spec.shape, np.int8) for name, spec in self._sent().items()} | {
             "clusters": starting_clusters(seed, self.output_count, self.options.dimension),
             "projection-digest": projection_digest(run_projection(seed, self.options, self.federation)),
         }
 
+    def continued(self, previous: StoredModel) -> State:
+        """Begin with the earlier clusters, which keep their rows and names. Further rows start as halves."""
+        if previous.features != "hypervectors":
+            return super().continued(previous)
+        earlier = previous.arrays["clusters"]
+        if len(earlier) > self.output_count:
+            raise FedsenseError(f"init-model has {len(earlier)} clusters. Raise num-clusters to that.")
+        state = self.init() | {
+            name: previous.arrays[name] for name in self._sent() if name in previous.arrays
+        }
+        return state | {
+            "clusters": np.pad(earlier, ((0, self.output_count - len(earlier)), (0, 0))),
+            KEPT: np.frombuffer(json.dumps(previous.names).encode(), np.uint8),
+            "kept-count": np.array([len(earlier)]),
+        }
+
     def _sent(self) -> Spec:
-        return {
+        spec = {
             "clusters": ArraySpec((self.output_count, self.options.dimension), "int", -1e12, 1e12),
             "projection-digest": ArraySpec((8,), "int"),
         }
+        if count := direction_count(self.options, self.layout):
+            spec["directions"] = ArraySpec((count, self.layout.scaled_count), "int", -127, 127)
+            spec["gain"] = ArraySpec((1,), low=0)
+        return spec
 
     def _returned(self, count: int) -> Spec:
         shape = (self.output_count, self.options.dimension)
@@ -96,7 +133,9 @@ class FedUhdMethod(Method):
             # Each trial costs a row both ways. A prior keeps emptying clusters, so it needs more.
             trials = 2 if self.options.device_prior else 1
             training = TrialSplits(training, trials, generator(self.settings.seed, "trials", server_round))
-        return [Quantised(training, "sums", bits) if bits else training]
+        count = direction_count(self.options, self.layout) * (server_round == 1)
+        opening: list[Step] = [FindDirections(count, self.layout.scaled_count)] if count else []
+        return [*opening, Quantised(training, "sums", bits) if bits else training]
 
     def finishing_steps(self, *, is_last: bool) -> list[Step]:
         return [Census(self.options, self._sent(), len(self.layout.classes))] if is_last else []
@@ -107,7 +146,11 @@ class FedUhdMethod(Method):
     def _names(self, state: State) -> tuple[str | None, ...]:
         """Name the rows up to the last cluster that exists. The rest was only room to grow."""
         count = int(np.flatnonzero(state["clusters"].any(axis=1))[-1]) + 1
-        return name_by_vote(state["votes"][:, :count], self.layout.classes)
+        voted = name_by_vote(state["votes"][:, :count], self.layout.classes)
+        return keeping_names(json.loads(state[KEPT].tobytes()), voted) if KEPT in state else voted
+
+    def output_names(self, scored: State) -> tuple[str | None, ...]:
+        return self._names(scored) if "votes" in scored else ()
 
     def model(self, state: State) -> StoredModel:
         names = self._names(state)
@@ -115,16 +158,10 @@ class FedUhdMethod(Method):
             "clusters": state["clusters"][: len(names)].astype(np.int64),
             "limits": state["limits"],
             "projection": run_projection(self.settings.seed, self.options, self.federation),
-        }
+        } | {name: state[name] for name in ("directions", "gain") if name in state}
         return self.stored("cosines", arrays, "hypervectors", names)
 
     def describe(self, scored: State) -> dict[str, object]:
         names = self._names(scored)
         clusters = zip(names, scored["sizes"].tolist(), scored["holders"].tolist(), strict=False)
-        described: dict[str, object] = {
-            "clusters": [{"name": name, "size": size, "devices": devices} for name, size, devices in clusters]
-        }
-        if CONFUSION in scored and any(names):
-            familiar, total = scored["familiar"][:, : len(names)], int(scored[CONFUSION].sum())
-            described["named_accuracy"] = named_accuracy(familiar, total, names, self.layout.classes)
-        return described
+        return {"clusters": [{"name": name, "size": size, "devices": held} for name, size, held in clusters]}

@@ -1,10 +1,10 @@
 """Giving clusters the names of activities."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from itertools import zip_longest
 
 from common.arrays import Array
+from common.names import fold
 
 
 def name_by_vote(votes: Array, classes: Sequence[str]) -> tuple[str | None, ...]:
@@ -12,10 +12,10 @@ def name_by_vote(votes: Array, classes: Sequence[str]) -> tuple[str | None, ...]
     return tuple(classes[int(column.argmax())] if column.any() else None for column in votes.T)
 
 
-def named_accuracy(familiar: Array, total: int, names: Sequence[str | None], classes: Sequence[str]) -> float:
-    """Return the share of `total` samples whose cluster bears their class's name.
-
-    `familiar` is the (classes, clusters) counts of those that were not called unknown.
-    """
-    is_right = np.array([[name == label for name in names] for label in classes])
-    return float(familiar[is_right].sum() / total)
+def keeping_names(earlier: Sequence[str | None], voted: Sequence[str | None]) -> tuple[str | None, ...]:
+    """Return the earlier names, except where a cluster had none or a new activity now fills it."""
+    known = {fold(name): name for name in earlier if name}
+    return tuple(
+        (old or known[fold(new)]) if new and fold(new) in known else (new or old)
+        for old, new in zip_longest(earlier, voted)
+    )

@@ -40,4 +40,4 @@ def learn_limits(similarity_counts: Array, radius_counts: Array, quantile: float
 
 def is_unknown(similarities: Array, radii: Array, limits: Array) -> Array:
     """Mark the samples that break either limit."""
-    return np.asarray((similarities < limits[0]) | (radii > limits[1]))
+    return (similarities < float(limits[0])) | (radii > float(limits[1]))

@@ -19,16 +19,25 @@ class FedUhdOptions(ClusterOptions):
     """FedUHD"""
 
     dimension: int = option(1000, "D", shown="1,000; 10,000 for CIFAR", ge=8, le=limits.MAX_DIMENSION)
-    anchor: Weight = option(
-        0.0,
-        "A constant extra feature, which lets the encoding see how far a sample is from the mean",
-        shown="0; 0.75 for `recordings` in `best`",
+    projection_seed: int | None = option(
+        None, "Decides the random projection", shown="`seed`, or that of `init-model`", ge=0, lt=2**63
     )
-    device_prior: Weight | None = option(
+    directions: int = option(
+        0,
+        "Encode only this many [directions](methods.md#presets) of our window features; 0 encodes them all",
+        shown="0; 24 in `best`",
+        ge=0,
+        le=256,
+    )
+    anchor: Weight | None = option(
         None,
+        "A constant extra feature, which lets the encoding see how far a sample is from the mean",
+        shown="0; 0.75 for windows in `best`",
+    )
+    device_prior: Weight = option(
+        0.0,
         "How far a device leans towards its own large clusters. Set it to 4 only if each device sees [a few "
         "of the classes](results.md#the-device-prior)",
-        shown="0; 4 in `best` where a built-in data set has a Dirichlet split with `alpha` up to 1",
     )
     local_steps: Count = option(10, "E", shown="10; 1 in `best`")
     removal: Literal["off", "last-assignment", "nearest-global"] = option(
@@ -42,7 +51,7 @@ class FedUhdOptions(ClusterOptions):
     start_factor: int = option(
         4,
         "Start with this many times J, and merge down after round 2",
-        shown="4; 1 in `paper` and for `uci-har`",
+        shown="4; 1 in `paper`",
         ge=1,
         le=16,
     )

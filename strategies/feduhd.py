@@ -36,20 +36,23 @@ class FedUhd(SumStrategy):
         clusters = coarsen(exact, self.bits)[0]
         stability = row_cosines(clusters, previous) @ sizes / max(sizes.sum(), 1)
         if total.server_round >= self.first_merge and sizes.any():
-            clusters = self._rearranged(exact, clusters, total)
+            clusters = self._rearranged(exact, clusters, total, int(state.get("kept-count", [0])[0]))
         total.measures.update(stability=float(stability), cluster_count=int(clusters.any(axis=1).sum()))
         return state | {"clusters": clusters}
 
-    def _rearranged(self, exact: Array, coarse: Array, total: Total) -> Array:
-        """Merge surplus clusters, and put empty ones to use as halves of others."""
+    def _rearranged(self, exact: Array, coarse: Array, total: Total, kept: int) -> Array:
+        """Merge surplus clusters, and put empty ones to use as halves of others.
+
+        The first `kept` have names from an earlier model, so they stay in their rows, even when empty.
+        """
         sizes, exists = total.arrays["sizes"], exact.any(axis=1)
         # An empty cluster may belong to a device that was not heard this round.
-        is_dead = (sizes == 0) & (total.share == 1)
-        if self.price is not None or exists.sum() > self.count:
+        is_dead = (sizes == 0) & (total.share == 1) & (np.arange(len(sizes)) >= kept)
+        if not kept and (self.price is not None or exists.sum() > self.count):
             price = cluster_price(exact[sizes > 0], self.price) if self.price else 0.0
             merged = merge_cheapest(exact[exists & ~is_dead], self.count, price).astype(np.int64)
             return np.pad(coarsen(merged, self.bits)[0], ((0, len(exact) - len(merged)), (0, 0)))
-        free = np.flatnonzero((is_dead | ~exists)[: self.count] & self.revives)
+        free = np.flatnonzero((is_dead | ~exists)[: self.count] & (self.revives or kept > 0))
         rng = generator(self.seed, "split", total.server_round)
         for row, loose in zip(free, loosest_first(exact, sizes) if len(free) else (), strict=False):
             coarse[[loose, row]] = split_in_two(coarse[loose], rng)

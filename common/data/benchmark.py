@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from common.arrays import Array, digest
-from common.federation import Layout
+from common.errors import FedsenseError
+from common.federation import HeldOut, Layout
 from common.randomness import generator
+from common.settings import FOLDS
 
 VALIDATION_SHARE = 0.25
 
@@ -40,6 +42,27 @@ class Benchmark:
         parts = (self.train, self.test)
         arrays = [array for part in parts for array in (part.x, part.y, part.subjects)]
         return digest(self.layout.model_dump(), *arrays)
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        """Whether the test side is known to be of other people."""
+        own, others = self.train.subjects, self.test.subjects
+        is_apart = own is not None and others is not None and not np.isin(others, own).any()
+        return "people" if is_apart else "samples"
+
+    def for_fold(self, fold: int) -> "Benchmark":
+        """Join the two sides, and hold out every third person."""
+        parts = [part for part in (self.train, self.test) if len(part.y)]
+        if any(part.subjects is None for part in parts):
+            raise FedsenseError("holdout-fold needs subject ids on both sides, and this data lacks them.")
+        x, y, subjects = (
+            np.concatenate([getattr(p, name) for p in parts]) for name in ("x", "y", "subjects")
+        )
+        people = np.unique(subjects)
+        if len(people) < FOLDS:
+            raise FedsenseError(f"holdout-fold needs {FOLDS} people, and this data has {len(people)}.")
+        whole, held = Part(x, y, subjects), np.isin(subjects, people[fold - 1 :: FOLDS])
+        return Benchmark(self.layout, whole.take(~held), whole.take(held))
 
     def for_validation(self, seed: int) -> "Benchmark":
         """Drop the test side, and hold out a quarter of the training side in its place.

@@ -1,17 +1,18 @@
 """The samples that one device holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from common.arrays import Array, blocks
-from common.federation import Layout
+from common.federation import HeldOut, Layout
 from common.names import fold
 
 UNLABELLED = -1
 BLOCK_VALUES = 2**20
+MODEL_BLOCK = 256  # samples whose features may be far larger than they are
 
 
 class Samples(Protocol):
@@ -25,10 +26,12 @@ class Samples(Protocol):
     def __getitem__(self, index: Array | slice, /) -> Array: ...
 
 
-def in_blocks(samples: Samples, index: Array | slice = slice(None)) -> Iterator[Array]:
-    """Yield the samples, or those at `index`, in order and a few megabytes at a time."""
+def in_blocks(
+    samples: Samples, index: Array | slice = slice(None), most: int = BLOCK_VALUES
+) -> Iterator[Array]:
+    """Yield the samples, or those at `index`, in order and a few megabytes or `most` at a time."""
     chosen = np.arange(len(samples))[index]
-    size = BLOCK_VALUES // int(np.prod(samples.shape[1:]))
+    size = min(BLOCK_VALUES // int(np.prod(samples.shape[1:])), most)
     return (samples[chosen[block]] for block in blocks(len(chosen), size))
 
 
@@ -41,6 +44,13 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.y)
+
+
+def labelled_blocks(samples: Iterable[Array], labels: Array) -> Iterator[tuple[Array, Array]]:
+    """Pair consecutive blocks of samples with their labels."""
+    for block in samples:
+        yield block, labels[: len(block)]
+        labels = labels[len(block) :]
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,7 @@ class DeviceData:
     split_digest: str
     notes: tuple[str, ...] = ()  # for the user, on what was not used
     acceleration_unit: str | None = None
+    held_out: HeldOut = "samples"
 
     def with_classes(self, classes: tuple[str, ...]) -> "DeviceData":
         """Renumber the labels as in `classes`. A class that is not among them becomes unlabelled."""

@@ -1,15 +1,17 @@
-"""Turning samples into feature vectors, for the methods that cluster."""
+"""What a method sees of the samples: windows turned upright, and feature vectors to cluster."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from common.arrays import Array
+from common.arrays import Array, digest
 from common.data.device_data import DeviceData, Samples, Split, in_blocks
 from common.errors import FedsenseError, require_extra
 from common.federation import Layout
 from common.models import signal_features
+from common.models.orientation import upright
+from common.models.triads import find_triads
 from common.settings import Settings
 
 Extractor = Callable[[Array], Array]
@@ -55,3 +57,37 @@ def with_window_features(data: DeviceData) -> DeviceData:
         update={"extractor": signal_features.NAME, "feature_count": train.x.shape[1]}
     )
     return replace(data, layout=layout, train=train, test=test)
+
+
+@dataclass(frozen=True)
+class UprightWindows:
+    """Windows that are turned upright when indexed."""
+
+    windows: Samples
+    triads: Array
+    channels: tuple[str, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.windows.shape
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def __getitem__(self, index: Array | slice) -> Array:
+        return upright(self.windows[index], self.triads, self.channels)
+
+
+def with_upright_windows(data: DeviceData, settings: Settings) -> DeviceData:
+    """Return the device's data as `orientation=any` sees it."""
+    if data.layout.kind != "windows":
+        raise FedsenseError(f"orientation=any is for sensor windows, and these are {data.layout.kind}.")
+    channels = data.layout.channels
+    triads = find_triads(channels, settings)
+    train, test = (Split(UprightWindows(s.x, triads, channels), s.y) for s in (data.train, data.test))
+    return replace(data, train=train, test=test, split_digest=digest(data.split_digest, triads))
+
+
+def windows_of(split: Split) -> Samples:
+    """Return a split's samples as they were before any window features."""
+    return split.x.windows if isinstance(split.x, WindowFeatures) else split.x

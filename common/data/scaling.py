@@ -5,7 +5,7 @@ import numpy as np
 from common.arrays import Array, Arrays
 from common.data.device_data import Samples, in_blocks
 from common.errors import FedsenseError
-from common.federation import Layout
+from common.federation import Federation, Layout
 from common.models import signal_features
 from common.settings import Settings
 from common.specs import ArraySpec, Spec
@@ -47,6 +47,19 @@ def federation_scaling(
         variances = np.ones_like(mean)
     scale = np.sqrt(variances).astype(np.float32)
     return (mean * (rule != "none")).astype(np.float32), np.where(scale > 0, scale, np.float32(1))
+
+
+def channel_mean_squares(federation: Federation, settings: Settings) -> Array | None:
+    """Return each channel's mean square in the training windows, if the scaling shows it."""
+    if settings.scaling in ("none", "centre"):
+        return None
+    layout, mean = federation.layout, federation.mean.astype(np.float64)
+    # 1 is the scale of what never varied.
+    variance = np.where(federation.scale == 1, 0, np.square(federation.scale, dtype=np.float64))
+    if layout.extractor is None:
+        return np.asarray(mean**2 + variance)
+    is_balanced = settings.scaling != "standardise"
+    return signal_features.channel_mean_squares(mean, variance, layout.shape[0], is_balanced=is_balanced)
 
 
 class Scaling(Step):

@@ -11,9 +11,10 @@ from common.arrays import Array, digest
 from common.data.benchmark import Benchmark
 from common.data.dataset import Dataset
 from common.data.device_data import DeviceData, DeviceLoader, Split
-from common.data.features import with_window_features
+from common.data.features import with_upright_windows, with_window_features
 from common.data.partitions import group_by_owner, partition
 from common.data.recordings.layout.snapshot import Snapshot
+from common.data.recordings.loggers import FORMAT_1
 from common.data.recordings.source import RecordingsSource
 from common.errors import FedsenseError, not_a_choice
 from common.options import Options, Overrides
@@ -78,6 +79,8 @@ class BenchmarkSource:
             from common.data.image_features import with_image_features
 
             benchmark = with_image_features(benchmark, settings)
+        if settings.holdout_fold:
+            benchmark = benchmark.for_fold(settings.holdout_fold)
         if settings.evaluate_on == "validation":
             benchmark = benchmark.for_validation(settings.seed)
         return benchmark, data_digest
@@ -94,8 +97,7 @@ class BenchmarkSource:
         if settings.partition == "subject" and train.subjects is not None and not settings.num_clients:
             count = len(np.unique(train.subjects))
         shares = partition(train.y, train.subjects, count, settings)
-        # Each test sample goes to one device, so the summed counts are the global test score.
-        test_owners = generator(settings.seed, "test").permutation(len(benchmark.test.y)) % count
+        test_owners = _test_owners(benchmark, count, settings)
         return {
             str(number): partial(_deal, benchmark, data_digest, str(number), *share)
             for number, share in enumerate(zip(shares, group_by_owner(test_owners, count), strict=True))
@@ -128,22 +130,35 @@ class PluginSource(BenchmarkSource):
             ) from None
 
 
+def _test_owners(benchmark: Benchmark, count: int, settings: Settings) -> Array:
+    """Give each test sample to one device, so that the summed counts are the global test score."""
+    own, tested = benchmark.train.subjects, benchmark.test.subjects
+    if settings.partition != "subject" or own is None or tested is None or settings.logger == FORMAT_1:
+        return np.asarray(generator(settings.seed, "test").permutation(len(benchmark.test.y)) % count)
+    # A person's samples stay together, and with that person's training samples if there are any.
+    places = {person: at for at, person in enumerate(dict.fromkeys([*np.unique(own), *np.unique(tested)]))}
+    return np.array([places[person] % count for person in tested], np.int64)
+
+
 def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> DeviceData:
     own_train = Split(benchmark.train.x[train], benchmark.train.y[train])
     own_test = Split(benchmark.test.x[test], benchmark.test.y[test])
     split_digest = digest(benchmark.digest, train, test)
-    return DeviceData(device, benchmark.layout, own_train, own_test, data_digest, split_digest)
+    return DeviceData(
+        device, benchmark.layout, own_train, own_test, data_digest, split_digest, held_out=benchmark.held_out
+    )
 
 
+# A data set's own defaults are those of the papers.
 SOURCES: dict[str, Source] = {
     "watch": BenchmarkSource("common.data.watch"),
-    "uci-har": BenchmarkSource("common.data.uci_har", {"start-factor": 1}),
+    "uci-har": BenchmarkSource("common.data.uci_har", {"num-clusters": 12}),
     "pamap2": BenchmarkSource("common.data.pamap2", {"window": 256}),
     "cifar10": BenchmarkSource("common.data.cifar", {"num-clusters": 64, "dimension": 10_000}),
     "cifar100": BenchmarkSource(
         "common.data.cifar", {"num-clusters": 128, "dimension": 10_000, "network": "resnet18"}
     ),
-    "arrays": BenchmarkSource("common.data.npz", {"device-prior": 0}),
+    "arrays": BenchmarkSource("common.data.npz"),
     "recordings": RecordingsSource(),
 }
 
@@ -154,9 +169,7 @@ def source_named(name: str) -> Source:
     if name in SOURCES:
         return SOURCES[name]
     if plugin := load_plugin(DATASETS_GROUP, name, Dataset):  # type: ignore[type-abstract]
-        return PluginSource(
-            plugin.__module__, {"device-prior": 0, **plugin.defaults}, plugin.Options, dataset=plugin
-        )
+        return PluginSource(plugin.__module__, plugin.defaults, plugin.Options, dataset=plugin)
     raise not_a_choice("dataset", name, [*SOURCES, *plugin_names(DATASETS_GROUP)])
 
 
@@ -165,7 +178,10 @@ def simulated_devices(
 ) -> dict[str, DeviceLoader]:
     """Return a loader for each simulated device, by its name. Each does its work once."""
     loaders = source_named(settings.dataset).simulate(settings, snapshot, for_features=for_features)
-    return {device: cache(partial(_prepared, loader, for_features)) for device, loader in loaders.items()}
+    return {
+        device: cache(partial(_prepared, loader, settings, for_features))
+        for device, loader in loaders.items()
+    }
 
 
 def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_features: bool) -> DeviceData:
@@ -174,9 +190,11 @@ def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_feat
         lambda: source_named(settings.dataset).on_device(
             settings, device, snapshot, for_features=for_features
         ),
+        settings,
         for_features,
     )
 
 
-def _prepared(loader: DeviceLoader, for_features: bool) -> DeviceData:
-    return with_window_features(loader()) if for_features else loader()
+def _prepared(loader: DeviceLoader, settings: Settings, for_features: bool) -> DeviceData:
+    data = with_upright_windows(loader(), settings) if settings.orientation == "any" else loader()
+    return with_window_features(data) if for_features else data

@@ -25,9 +25,19 @@ def class_sums(
         own_sums, own_counts = member_sums(values, labels, classes)
         counts, sums = counts + own_counts, sums + own_sums
         moments += values.T @ values if with_moments else 0
-    return {"counts": counts, "sums": sums} | (
-        {"moments": moments[np.triu_indices(size)]} if with_moments else {}
-    )
+    return {"counts": counts, "sums": sums} | ({"moments": moments[upper_half(size)]} if with_moments else {})
+
+
+def upper_half(size: int) -> Array:
+    """Mark the entries of a symmetric matrix that are sent."""
+    return ~np.tri(size, k=-1, dtype=bool)
+
+
+def symmetric(half: Array, size: int) -> Array:
+    """Return the whole of a matrix from its upper half."""
+    whole, is_sent = np.empty((size, size)), upper_half(size)
+    whole[is_sent] = whole.T[is_sent] = half
+    return whole
 
 
 def solve_head(counts: Array, sums: Array, moments: Array, shrinkage: float) -> tuple[Array, Array]:
@@ -37,9 +47,7 @@ def solve_head(counts: Array, sums: Array, moments: Array, shrinkage: float) -> 
     w_c = S^-1 m_c and b_c = -m_c . w_c / 2 + log(n_c / n).
     """
     size, total = sums.shape[1], counts.sum()
-    upper = np.zeros((size, size))
-    upper[np.triu_indices(size)] = moments
-    second = upper + np.triu(upper, 1).T
+    second = symmetric(moments, size)
     means = sums / np.maximum(counts, 1)[:, None]
     within = (second - sums.T @ means) / total
     # With one sample a class there is no variance; the floor then gives nearest-mean weights.

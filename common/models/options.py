@@ -1,4 +1,4 @@
-"""The key of every method that clusters."""
+"""The keys of every method that clusters, and of every one with a pooled head."""
 
 from typing import Annotated, Literal
 
@@ -12,10 +12,24 @@ class ClusterOptions(Options):
     """Every method that clusters"""
 
     num_clusters: Annotated[int, Field(ge=1, le=limits.MAX_CLUSTERS)] | Literal["adaptive"] = option(
-        12, "J, or `adaptive`", shown="12; 24 for `recordings`, 64 for `cifar10`, 128 for `cifar100`"
+        12,
+        "J, or `adaptive`",
+        shown="24; 12 in `paper`, except on `recordings`. The paper's own are 12 for `uci-har`, 64 for "
+        "`cifar10` and 128 for `cifar100`",
     )
 
     @property
     def cluster_count(self) -> int:
         """The number of clusters, or the most that there may be if it adapts."""
         return limits.MAX_ADAPTIVE_CLUSTERS if self.num_clusters == "adaptive" else self.num_clusters
+
+
+class PooledOptions(Options):
+    """A head on fixed features"""
+
+    self_labelling: int = option(
+        2,
+        "Passes in which devices [label their own windows](wearers.md#few-labels), if labels are scarce",
+        ge=0,
+        le=10,
+    )

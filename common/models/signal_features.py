@@ -9,9 +9,12 @@ removes the sensor's unit and keeps the block's own structure.
 Stored models depend on these exact values: changed features need a new NAME.
 """
 
+import math
+
 import numpy as np
 
 from common.arrays import Array
+from common.models.xp import like, namespace, pick, wide
 
 NAME = "signal-1"
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -35,35 +38,50 @@ def _pairs(channels: int) -> tuple[Array, Array]:
     return first[near], second[near]
 
 
+def _band_powers(motion: Array) -> Array:
+    steps = motion.shape[2]
+    if isinstance(motion, np.ndarray):
+        power = np.abs(np.fft.rfft(motion * np.hanning(steps), axis=2)[:, :, 1:] / steps) ** 2
+        return np.asarray(np.add.reduceat(power, _band_starts(steps), axis=2))
+    # In an export: ONNX's own transform is inexact unless the length is a power of two.
+    waves = np.fft.rfft(np.diag(np.hanning(steps)), axis=1)[:, 1:] / steps
+    power = (motion @ like(motion, waves.real)) ** 2 + (motion @ like(motion, waves.imag)) ** 2
+    return power @ like(motion, np.add.reduceat(np.eye(steps // 2), _band_starts(steps), axis=1))
+
+
 def signal_features(windows: Array) -> Array:
     """Turn (n, channels, steps) into (n, features)."""
-    count, channels, steps = windows.shape
-    values = windows.astype(np.float64)
-    motion = values - values.mean(axis=2, keepdims=True)
+    xp, values = namespace(windows), wide(windows)
+    _, channels, steps = windows.shape
+    motion = values - xp.mean(values, axis=2, keepdims=True)
     # One sort is several times faster than numpy.quantile.
-    ranks = np.rint(np.array(QUANTILES) * (steps - 1)).astype(np.int64)
-    quantiles = np.sort(windows, axis=2)[:, :, ranks]
-    power = np.abs(np.fft.rfft(motion * np.hanning(steps), axis=2)[:, :, 1:] / steps) ** 2
-    bands = np.add.reduceat(power, _band_starts(steps), axis=2)
-    squares = motion * motion
-    spread = np.sqrt(squares.mean(axis=2))
-    skew = (squares * motion).mean(axis=2) / (spread**3 + TINY)
-    covariance = motion @ motion.transpose(0, 2, 1) / steps
-    lagged = motion[:, :, LAG:] @ motion[:, :, :-LAG].transpose(0, 2, 1) / (steps - LAG)
-    pairs = _pairs(channels)
+    ranks = np.rint(np.array(QUANTILES) * (steps - 1))
+    quantiles = pick(xp.sort(windows, axis=2, stable=False), ranks, 2)
+    bands, squares = _band_powers(motion), motion * motion
+    spread = xp.sqrt(xp.mean(squares, axis=2))
+    skew = xp.mean(squares * motion, axis=2) / (spread**3 + TINY)
+    covariance = motion @ motion.mT / steps
+    lagged = motion[:, :, LAG:] @ motion[:, :, :-LAG].mT / (steps - LAG)
+    pairs = np.ravel_multi_index(_pairs(channels), (channels, channels))
     groups = (
         quantiles,
         bands**0.25,
-        np.sqrt(bands / (bands.sum(axis=2, keepdims=True) + TINY)),
-        np.tanh(skew) * np.sqrt(spread),  # a still sensor's skew is noise
-        _signed_root(covariance[:, *pairs]),
-        _signed_root((lagged - lagged.transpose(0, 2, 1))[:, *pairs]),
+        xp.sqrt(bands / (xp.sum(bands, axis=2, keepdims=True) + TINY)),
+        xp.tanh(skew) * xp.sqrt(spread),  # a still sensor's skew is noise
+        *(_signed_root(pick(_rows(table), pairs, 1)) for table in (covariance, lagged - lagged.mT)),
     )
-    return np.hstack([group.reshape(count, np.prod(group.shape[1:])) for group in groups], dtype=np.float32)
+    features: Array = xp.concat([xp.astype(_rows(group), xp.float32) for group in groups], axis=1)
+    return features
+
+
+def _rows(values: Array) -> Array:
+    return values.reshape(values.shape[0], math.prod(values.shape[1:]))
 
 
 def _signed_root(values: Array) -> Array:
-    return np.asarray(np.sign(values) * np.sqrt(np.abs(values)))
+    xp = namespace(values)
+    root: Array = xp.sqrt(xp.abs(values)) * (wide(values > 0) - wide(values < 0))
+    return root
 
 
 def _groups(channels: int, steps: int) -> list[tuple[int, int, float]]:

@@ -90,9 +90,11 @@ class FlatModel:
 
 def stored_network(model: StoredModel) -> FlatModel:
     """Return a stored model's network, on the CPU."""
-    outputs = model.arrays["centres"].shape[1] if "centres" in model.arrays else len(model.names)
-    network = build_network(str(model.settings.flat()["network"]), model.federation, outputs)
-    return FlatModel(network, model.arrays["weights"], torch.device("cpu"))
+    name, weights = str(model.settings.flat()["network"]), model.arrays["weights"]
+    # The network's own head may have other outputs than the model: embeddings, or fewer classes.
+    bare = build_network(name, model.federation, 1)
+    outputs = (len(weights) - sum(p.numel() for p in bare.encoder.parameters())) // (bare.feature_size + 1)
+    return FlatModel(build_network(name, model.federation, outputs), weights, torch.device("cpu"))
 
 
 def to_array(tensor: Tensor) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from common.models.options import PooledOptions
 from common.options import Count, Options, Positive, Share, Weight, option
 
 
@@ -24,14 +25,20 @@ class NetworkOptions(Options):
     )
 
 
-class SupervisedOptions(NetworkOptions):
-    """Every classifier"""
+class SupervisedOptions(NetworkOptions, PooledOptions):
+    """Every classifier with a network"""
 
     pooled_head: bool = option(
         False, "Score and save the model with a head solved from summed features", shown="in `best`"
     )
+    fixed_features: bool = option(
+        False,
+        "Give that head the features of `pooled` beside the network's, and solve it as `pooled` does. Not "
+        "for images",
+        shown="in `best`",
+    )
     head_shrinkage: float = option(
-        0.05, "Of that head's covariance", shown="0.05; 0.003 in `best`", gt=0, le=1
+        0.05, "Of the head's covariance, without `fixed-features`", shown="0.05; 0.003 in `best`", gt=0, le=1
     )
     logit_adjustment: bool = option(False, "Add log(n_c + 0.1) to the logits in local training")
 

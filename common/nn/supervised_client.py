@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from common.arrays import Array
-from common.data.device_data import count_classes
+from common.data.device_data import count_classes, labelled_blocks
 from common.nn.flat_model import FlatModel, to_array
 from common.nn.options import SupervisedOptions
 from common.nn.training import Batch, TrainingClient
@@ -25,16 +25,15 @@ def shareable_counts(task: Task) -> Array:
 def shareable_features(
     model: FlatModel, task: Task, most: int | None = None
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield blocks of features and labels: a seeded choice of about `most` of each shareable class."""
+    """Return blocks of features and labels: a seeded choice of about `most` of each shareable class."""
     train, rng = task.data.train, task.rng("prototypes")
     most = most and max(most, task.settings.min_count)
     chosen = np.zeros(len(train), dtype=bool)
     for label in np.flatnonzero(shareable_counts(task)):
         chosen[rng.permutation(np.flatnonzero(train.y == label))[:most]] = True
-    labels = train.y[chosen]
-    for block in model.feature_blocks(train.x, np.flatnonzero(chosen)):
-        yield to_array(block), labels[: len(block)]
-        labels = labels[len(block) :]
+    return labelled_blocks(
+        map(to_array, model.feature_blocks(train.x, np.flatnonzero(chosen))), train.y[chosen]
+    )
 
 
 class SupervisedClient(TrainingClient):

@@ -24,6 +24,9 @@ class Checkpoint:
     profiles: dict[str, DeviceProfile]
     accepted_rounds: dict[str, int] = field(default_factory=dict)
     history: list[RoundRecord] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Each device that was inspected, with its likely fault if it is suspect.
+    verdicts: dict[str, str | None] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         """Write the checkpoint atomically."""
@@ -36,6 +39,8 @@ class Checkpoint:
             "profiles": [profile.model_dump(mode="json") for profile in self.profiles.values()],
             "accepted-rounds": self.accepted_rounds,
             "history": self.history,
+            "warnings": self.warnings,
+            "verdicts": self.verdicts,
         }
         tensor_file.save(path, "checkpoint", arrays, document)
 
@@ -52,4 +57,6 @@ class Checkpoint:
             profiles={profile.device: profile for profile in profiles},
             accepted_rounds=document["accepted-rounds"],
             history=document["history"],
+            warnings=document.get("warnings", []),
+            verdicts=document.get("verdicts", {}),
         )

@@ -26,6 +26,7 @@ def migrated(
         renamed = {name: name.replace("global/", "state/").replace("strategy/", "state/") for name in arrays}
         arrays = {renamed[name]: array for name, array in arrays.items()}
         # Recordings are now read better, but a run must go on with the windows that it began with.
-        if document["settings"]["dataset"] == "recordings":
+        # Likewise, a split by person now keeps a test person's samples together.
+        if document["settings"]["dataset"] == "recordings" or document["settings"]["partition"] == "subject":
             document["settings"]["logger"] = FORMAT_1
     return arrays, document

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from common.arrays import Arrays
+import numpy as np
+
+from common.arrays import Array, Arrays
 from common.federation import Federation
 from common.limits import MAX_MODEL_BYTES
 from common.settings import Settings
@@ -13,7 +15,16 @@ from common.store.atomic import write_atomically
 
 MODEL_FILE = "model.safetensors"
 # Paths mean nothing on the machine that a model is copied to.
-LOCAL_KEYS = ("data-dir", "cache-dir", "output-dir", "resume", "workers", "accelerator", "encoder-weights")
+LOCAL_KEYS = (
+    "data-dir",
+    "cache-dir",
+    "output-dir",
+    "resume",
+    "workers",
+    "accelerator",
+    "encoder-weights",
+    "init-model",
+)
 
 
 def model_file(path: Path) -> Path:
@@ -35,6 +46,16 @@ class StoredModel:
     arrays: Arrays
     names: tuple[str | None, ...]
     is_classifier: bool
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Each output's name, or its number as a cluster."""
+        return tuple(name or f"cluster-{number}" for number, name in enumerate(self.names))
+
+    @property
+    def triads(self) -> Array:
+        """The triads as training found them, which later rules for names must not change."""
+        return self.arrays.get("triads", np.empty((0, 4), np.int64))
 
     def pack(self) -> bytes:
         """Serialise as the content of a model file."""

@@ -1,11 +1,12 @@
 """The folder that holds one run."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
@@ -13,7 +14,7 @@ from common.errors import FedsenseError
 from common.settings import Settings, read_yaml
 from common.store.atomic import PARTIAL_SUFFIX, write_atomically, writing_to
 from common.store.checkpoint import Checkpoint, RoundRecord
-from common.store.model_file import MODEL_FILE
+from common.store.model_file import MODEL_FILE, StoredModel
 
 Summary = dict[str, Any]
 LOCK_FILE = ".lock"
@@ -29,6 +30,7 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.safetensors"
         self.model = path / MODEL_FILE
         self.device_state = path / "device-state"
+        self.names = path / "names.json"
         self.report = path / "report.html"
         self.summary = path / "summary.json"
 
@@ -101,6 +103,26 @@ class RunFolder:
             return [json.loads(line) for line in lines if line.endswith("\n")]
         except ValueError:
             raise FedsenseError(f"{self.metrics} is damaged. Resuming the run writes it again.") from None
+
+    def is_source_of(self, model: StoredModel) -> bool:
+        """Return whether this is a finished run whose model has the same arrays."""
+        if not (self.summary.exists() and self.model.exists()):
+            return False
+        own = StoredModel.load(self.model).arrays
+        return all(np.array_equal(own.get(name, ()), array) for name, array in model.arrays.items())
+
+    def write_names(self, named_model: str, names: Sequence[str | None]) -> None:
+        """Note the names that the clusters were given after the run, for its report."""
+        noted = {"model": named_model, "names": names, "rounds": self.read_summary()["rounds"]}
+        write_atomically(self.names, json.dumps(noted, ensure_ascii=False))
+
+    def read_names(self) -> tuple[str | None, list[str | None]]:
+        """Return the named model's file and its names, unless the run has gone on since."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            noted = json.loads(self.names.read_bytes())
+            if noted["rounds"] == self.read_summary()["rounds"]:
+                return noted["model"], noted["names"]
+        return None, []
 
     def write_summary(self, summary: Summary) -> None:
         """Replace the summary."""

@@ -68,7 +68,12 @@ class KMeansMethod(Method):
     supervised = False
     presets: ClassVar[dict[str, Overrides]] = {
         "paper": {"partition": "balanced-dirichlet"},
-        "best": {"partition": "balanced-dirichlet", "local-steps": 1},
+        "best": {
+            "partition": "balanced-dirichlet",
+            "local-steps": 1,
+            "num-clusters": 24,
+            "features": "computed",
+        },
     }
 
     @property

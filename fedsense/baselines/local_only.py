@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from common.arrays import Array, Arrays
+from common.data.device_data import Split
+from common.method import Method
 from common.nn.supervised_client import SupervisedClient
 from common.options import Overrides
 from common.specs import Spec
@@ -14,6 +16,7 @@ from strategies.networks.supervised import NetworkScore, SupervisedMethod
 
 class LocalOnlyMethod(SupervisedMethod):
     fixed: ClassVar[Overrides] = {"pooled-head": False}
+    is_personalised = True
 
     def own_model(self, task: Task) -> Arrays:
         """Return a device's weights: the shared start, until it has trained."""
@@ -21,6 +24,9 @@ class LocalOnlyMethod(SupervisedMethod):
 
     def init(self) -> State:
         return {}
+
+    def continued(self, previous: StoredModel) -> State:
+        return Method.continued(self, previous)
 
     def steps(self, server_round: int) -> list[Step]:
         return [TrainAlone(self)]
@@ -53,5 +59,5 @@ class TrainAlone(Step):
 class OwnScore(NetworkScore):
     method: LocalOnlyMethod
 
-    def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
-        return super().answer(self.method.own_model(task), task)
+    def logits(self, arrays: Arrays, task: Task, split: Split) -> Array:
+        return super().logits(self.method.own_model(task), task, split)

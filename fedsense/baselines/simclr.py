@@ -69,9 +69,9 @@ class SimClrMethod(NetworkMethod):
     needs_features = True
     client_class = SimClrClient
     presets: ClassVar[dict[str, Overrides]] = {
-        preset: {"partition": "balanced-dirichlet", "batch-size": 128, "network": "mlp"}
-        for preset in ("paper", "best")
+        preset: {"partition": "balanced-dirichlet", "batch-size": 128} for preset in ("paper", "best")
     }
+    fixed: ClassVar[Overrides] = {"network": "mlp"}
 
     @property
     def output_count(self) -> int:

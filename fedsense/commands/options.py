@@ -1,7 +1,9 @@
-"""Arguments that several commands share."""
+"""Arguments and output that several commands share."""
 
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -13,6 +15,40 @@ Assignments = Annotated[
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", help="A YAML file of settings. KEY=VALUE overrides it.")
 ]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, or a run folder.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of recordings.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
+
+
+def output_option(default: str) -> object:
+    return typer.Option("--output", "-o", help=f"The file to write. Default: {default}.")
+
+
+def require_free(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise FedsenseError(f"{path} exists. Choose another --output, or add --force to replace it.")
+
+
+def write_new(path: Path, content: bytes, force: bool) -> None:
+    from common.store.atomic import write_atomically
+
+    require_free(path, force)
+    write_atomically(path, content)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], align: Literal["left", "right"] = "left"
+) -> None:
+    """Print names as they are. Figures, which are aligned to the right, are never cut to fit a terminal."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (Column(name, justify=align if place else "left") for place, name in enumerate(header))
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    width = 100_000 if align == "right" else None if sys.stdout.isatty() else 240
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
 def read_overrides(config: Path | None, assignments: list[str] | None) -> dict[str, Any]:

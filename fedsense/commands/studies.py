@@ -29,6 +29,7 @@ def bench(
     from fedsense.study.formats import as_markdown
     from fedsense.study.plan import Cell, arms, read_study
     from fedsense.study.results import main_tables
+    from fedsense.study.setup import setup_tables
 
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
@@ -38,14 +39,16 @@ def bench(
     with runner as (run, at_once), progress_bar("Runs") as bar:
 
         def show(cell: Cell, outcome: Outcome, done: int, total: int) -> None:
-            accuracy = outcome.get("accuracy")
+            accuracy = (
+                None if outcome.get("too_little") else outcome.get("named_accuracy", outcome.get("accuracy"))
+            )
             result = outcome.get("error") or ("finished" if accuracy is None else f"{accuracy:.1%}")
             bar.say(f"[{done}/{total}] {cell.name}: {result}")
             bar.advance(done, total)
 
         results = run_study(study, planned, CellStore(output_dir.absolute() / "cells", run, at_once, show))
     page = write_results(study, results, output_dir, study_file.stem)
-    print(as_markdown(study.title, main_tables(results, study.baseline)))
+    print(as_markdown(study.title, [*setup_tables(study, results)[:1], *main_tables(results, study)]))
     print(f"Wrote {page}, and .csv, .md and .tex beside it.")
     if failed := [o for result in results for o in result.outcomes.values() if o["status"] != "finished"]:
         raise FedsenseError(f"{len(failed)} runs failed, the first with: {failed[0]['error']}")

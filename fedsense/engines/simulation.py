@@ -6,6 +6,7 @@ import sys
 from common.data.recordings.layout.snapshot import Snapshot
 from common.data.sources import simulated_devices, source_named
 from common.errors import FedsenseError
+from common.names import require_among
 from common.settings import Settings
 from common.store.cache import Cache
 from common.store.device_state import file_list_path
@@ -25,7 +26,10 @@ def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) 
         snapshot = Snapshot(path, is_roll_call=False) if path.exists() else None
     Cache(settings.cache_dir).prune()
     for_features = method_class(settings.strategy).needs_features
-    count = len(simulated_devices(settings, snapshot, for_features=for_features))
+    devices = simulated_devices(settings, snapshot, for_features=for_features)
+    if settings.dataset != "recordings":  # which leaves the excluded out by itself
+        require_among(devices, "exclude-devices", settings.exclude_devices)
+    count = len(devices)
     for text in [] if snapshot else source_named(settings.dataset).remarks(settings):
         note(listener, f"Warning: {text}")
     if settings.min_clients and settings.min_clients > count:

@@ -1,6 +1,6 @@
 """A trained model, ready to predict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from common.arrays import Array
-from common.data.device_data import in_blocks
+from common.data.device_data import MODEL_BLOCK, in_blocks
 from common.errors import FedsenseError
 from common.limits import MAX_VALUE
-from common.models.heads import Predictor
+from common.models.heads import Answers, Predictor
+from common.store.atomic import write_atomically
 from common.store.model_file import StoredModel
 from fedsense.inference.onnx_file import load_onnx
 from fedsense.inference.predictors import predictor_of
@@ -35,7 +36,7 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...]:
         """The name of each output. A cluster that has no name yet is 'cluster-3' and so on."""
-        return tuple(name or f"cluster-{number}" for number, name in enumerate(self._stored.names))
+        return self._stored.labels
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -53,7 +54,7 @@ class Model:
         return self._layout.sample_rate
 
     def predict(self, samples: ArrayLike) -> Array:
-        """Return a label for each raw sample; 'unknown' for one far from every cluster."""
+        """Return a label for each raw sample; 'unknown' for one unlike any training data."""
         return self.predict_with_confidence(samples)[0]
 
     def predict_index(self, samples: ArrayLike) -> Array:
@@ -62,37 +63,60 @@ class Model:
 
     def predict_with_confidence(self, samples: ArrayLike) -> tuple[Array, Array]:
         """Return the labels, and a confidence from 0 to 1: a class's probability, or a cluster's cosine."""
-        indices, confidence = self._apply(samples)
+        indices, confidence, _ = self._apply(samples)
         return np.array([*self.labels, UNKNOWN_LABEL])[indices], confidence
 
+    def predict_proba(self, samples: ArrayLike) -> Array:
+        """Return (samples, labels) probabilities. A classifier gives an unknown sample nearly even ones."""
+        return self._apply(samples).probabilities
+
+    def adapt(self, windows: ArrayLike, labels: "Iterable[str | None] | None" = None) -> "Model":
+        """Return a new model, fitted to one wearer's raw windows. This one stays as it is.
+
+        `labels` has a name for each window, or None or '' where it has none. A new name adds a class.
+        """
+        from fedsense.inference.adapting import adapted
+
+        return Model(adapted(self._stored, self._checked(windows), labels))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file for `load_model`, replacing any at that path."""
+        if not self._stored.arrays:
+            raise FedsenseError("A model from an ONNX file cannot be saved again. Copy that file.")
+        write_atomically(Path(path).expanduser(), self._stored.pack())
+
     def predict_recording(
-        self, source: "RecordingSource", *, merge: bool = False, **settings: Any
+        self, source: "RecordingSource", *, merge: bool = False, smooth: float = 0, **settings: Any
     ) -> Iterator["Prediction"]:
         """Yield a prediction for each window of a file, a folder, a DataFrame, or a stream as it arrives.
 
-        With `merge`, neighbouring windows with one label become one range. `settings` say how to
-        read it, where that differs from the training data: `sample_rate=100`, `time_unit="ms"`.
+        With `merge`, neighbouring windows with one label become one range. With `smooth`, each window takes
+        the label that prevails in that many seconds around it. `settings` say how to read the source, where
+        that differs from the training data: `sample_rate=100`, `time_unit="ms"`.
         Damaged rows and a strange unit each give a `UserWarning`.
         """
         from fedsense.inference.predicting import predict_recording
 
-        return predict_recording(self.predict_with_confidence, self._stored, source, settings, merge=merge)
+        return predict_recording(
+            self.predict_with_confidence, self._stored, source, settings, merge=merge, smooth=smooth
+        )
 
-    def _apply(self, samples: ArrayLike) -> tuple[Array, Array]:
+    def _checked(self, samples: ArrayLike) -> Array:
         array = np.asarray(samples)
         if array.shape[1:] != self.sample_shape or array.dtype.kind not in "biuf":
             expected = ", ".join(map(str, ("n", *self.sample_shape)))
             raise FedsenseError(
                 f"The model takes numbers of shape ({expected}), not {array.dtype} of shape {array.shape}."
             )
-        indices, confidences = [np.empty(0, np.int64)], [np.empty(0)]
-        for block in in_blocks(array):
-            if not (np.abs(block) <= MAX_VALUE).all():
-                raise FedsenseError(f"The samples hold NaN, infinity or a value beyond {MAX_VALUE:g}.")
-            index, confidence = self._predictor(block.astype(np.float32, copy=False))
-            indices.append(index)
-            confidences.append(confidence)
-        return np.concatenate(indices), np.concatenate(confidences)
+        if not all((np.abs(block) <= MAX_VALUE).all() for block in in_blocks(array)):
+            raise FedsenseError(f"The samples hold NaN, infinity or a value beyond {MAX_VALUE:g}.")
+        return array
+
+    def _apply(self, samples: ArrayLike) -> Answers:
+        found = [Answers(np.empty(0, np.int64), np.empty(0), np.empty((0, len(self.labels))))]
+        for block in in_blocks(self._checked(samples), most=MODEL_BLOCK):
+            found.append(self._predictor(block.astype(np.float32, copy=False)))
+        return Answers(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def load_model(path: str | PathLike[str]) -> Model:

@@ -1,20 +1,23 @@
-"""A classifier as one ONNX file, which describes its own preprocessing and needs no PyTorch to run."""
+"""A model as one ONNX file, which describes its own preprocessing and needs no PyTorch to run."""
 
 import json
 import logging
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from common.arrays import Array
 from common.errors import FedsenseError, require_extra
-from common.models.heads import Predictor
+from common.models import signal_features
+from common.models.heads import Answers, Predictor
 from common.store.model_file import StoredModel
-from fedsense.inference.predictors import require_global_model
+from fedsense.inference.predictors import predictor_of, require_global_model
 
-INPUT, OUTPUT = "samples", "probabilities"
+INPUT, OUTPUT, INDEX, CONFIDENCE = "samples", "probabilities", "index", "confidence"
 HEADER_KEY = "fedsense"  # the model file without its weights, in hexadecimal
 OPSET = 18
 
@@ -26,8 +29,9 @@ def describe(stored: StoredModel) -> dict[str, object]:
         "input": f"'{INPUT}': float32 of shape (n, {', '.join(map(str, layout.shape))}), "
         "raw and in the training "
         "data's units; the model scales it",
-        "output": f"'{OUTPUT}': float32 of shape (n, {len(stored.names)}), in the order of labels",
-        "labels": stored.names,
+        "output": f"'{OUTPUT}': float32 of shape (n, {len(stored.names)}), in the order of labels; "
+        "'{INDEX}': int64 of shape (n,), the label or -1 for unknown; '{CONFIDENCE}': float32 of shape (n,)",
+        "labels": stored.labels,
     }
     if layout.kind == "windows":
         described |= {
@@ -46,26 +50,25 @@ def describe(stored: StoredModel) -> dict[str, object]:
 def export_onnx(stored: StoredModel) -> bytes:
     """Return the content of the ONNX file."""
     require_global_model(stored)
-    if not (stored.is_classifier and stored.features == "network"):
-        raise FedsenseError(
-            f"Only classifiers with a network are exported, and this is a {stored.settings.strategy} model. "
-            "Without a network it needs no export: `fedsense predict` runs it without PyTorch."
-        )
-    require_extra("export", "fedsense export", "torch", "onnx", "onnxscript")
+    if stored.federation.layout.extractor not in (None, signal_features.NAME):
+        raise FedsenseError("A model that clusters images is not exported: its encoder is not in its file.")
+    require_extra("export", "fedsense export", "torch", "onnx", "onnxscript", "array_api_compat")
     import torch
 
-    from common.nn.flat_model import stored_network
+    predict: Callable[..., Any] = predictor_of(stored)
 
-    network = stored_network(stored).network
-    for parameter in network.parameters():  # the exporter cannot follow views of one flat vector
-        parameter.data, parameter.grad = parameter.data.clone(), None
+    class Traced(torch.nn.Module):
+        def forward(self, samples: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            outputs, confidence, probabilities = predict(samples)
+            return probabilities.float(), outputs, confidence.float()
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            torch.nn.Sequential(network, torch.nn.Softmax(dim=1)).eval(),
+            Traced().eval(),
             (torch.zeros(2, *stored.federation.layout.shape),),
             input_names=[INPUT],
-            output_names=[OUTPUT],
+            output_names=[OUTPUT, INDEX, CONFIDENCE],
             dynamic_shapes=({0: torch.export.Dim("n")},),
             opset_version=OPSET,
             dynamo=True,
@@ -94,8 +97,10 @@ def load_onnx(path: Path) -> tuple[StoredModel, Predictor]:
     except Exception:  # onnxruntime's errors share no base class
         raise FedsenseError(f"{path} is damaged, or was not written by `fedsense export`.") from None
 
-    def predict(samples: Array) -> tuple[Array, Array]:
-        (probabilities,) = session.run([OUTPUT], {INPUT: np.ascontiguousarray(samples)})
-        return probabilities.argmax(axis=1), probabilities.max(axis=1)
+    def predict(samples: Array) -> Answers:
+        probabilities, *others = session.run(None, {INPUT: np.ascontiguousarray(samples)})
+        # Format 1 has only the probabilities.
+        index, confidence = others or (probabilities.argmax(axis=1), probabilities.max(axis=1))
+        return Answers(index, confidence, probabilities)
 
     return StoredModel.unpack(header, path), predict

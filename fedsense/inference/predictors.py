@@ -1,10 +1,23 @@
 """From a stored model's data to the function that answers. No method's class is needed."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
 from common.arrays import Array
 from common.data.features import extractor_for
 from common.errors import FedsenseError, require_extra
-from common.models.heads import HEADS, Predictor
+from common.models import fixed_features
+from common.models.familiarity import Familiarity
+from common.models.heads import HEADS, Answers, Predictor, answers, or_unknown
+from common.models.orientation import upright
+from common.models.xp import namespace, wide
 from common.store.model_file import StoredModel
+from strategies.heads.calibration import TEMPERATURE
+
+Transform = Callable[[Array], Array]
+UNKNOWN_FLATTENING = 1e-4  # of an unknown sample's logits: nearly even probabilities, in the same order
 
 
 def require_global_model(stored: StoredModel) -> None:
@@ -15,31 +28,73 @@ def require_global_model(stored: StoredModel) -> None:
         )
 
 
+def as_seen(stored: StoredModel) -> Transform:
+    """Return the function from raw samples to what the method saw of them in training."""
+    layout = stored.federation.layout
+    extract = extractor_for(layout, stored.settings)
+    if stored.settings.orientation == "any":
+        return lambda samples: extract(upright(samples, stored.triads, layout.channels))
+    return extract
+
+
 def predictor_of(stored: StoredModel) -> Predictor:
-    """Return the function from raw samples to outputs and confidences."""
+    """Return the function from raw samples to answers. For an export, it takes tensors too."""
     require_global_model(stored)
-    extract, answer = extractor_for(stored.federation.layout, stored.settings), _from_features(stored)
-    return lambda samples: answer(extract(samples))
+    see, answer = as_seen(stored), _answering(stored)
+    return lambda samples: answer(see(samples))
 
 
-def _from_features(stored: StoredModel) -> Predictor:
+def _answering(stored: StoredModel) -> Predictor:
     if stored.features == "hypervectors":
         from feduhd_app.predicting import hypervector_predictor
 
         return hypervector_predictor(stored)
-    if stored.features not in ("scaled", "network") or stored.head not in HEADS:
-        raise FedsenseError(
-            f"This fedsense does not know a '{stored.head}' head on '{stored.features}' features. Upgrade it."
-        )
+    describe, arrays = features_of(stored), stored.arrays
+    if stored.head not in HEADS:
+        raise FedsenseError(f"This fedsense does not know a '{stored.head}' head. Upgrade it.")
     head = HEADS[stored.head]
-    if stored.features == "scaled":
-        return lambda features: head(stored.arrays, stored.federation.scaled(features))
+    if TEMPERATURE not in arrays:
+        return lambda seen: answers(head(arrays, describe(seen)), stored.head)
+    familiarity, temperature = (
+        Familiarity(arrays, stored.federation, stored.triads),
+        float(arrays[TEMPERATURE][0]),
+    )
+
+    def answer(seen: Array) -> Answers:
+        logits, is_unknown = wide(head(arrays, describe(seen))) / temperature, familiarity.is_unknown(seen)
+        xp = namespace(logits)
+        spread = xp.max(logits, axis=1, keepdims=True) - xp.min(logits, axis=1, keepdims=True)
+        flattened = xp.where(is_unknown[:, None], logits * UNKNOWN_FLATTENING / (spread + 1), logits)
+        return or_unknown(answers(flattened), is_unknown)
+
+    return answer
+
+
+def features_of(stored: StoredModel) -> Transform:
+    """Return the function from what the method saw to what its head takes."""
+    federation = stored.federation
+
+    def fixed(seen: Array) -> Array:
+        return fixed_features.fixed_features(seen, federation, stored.triads)
+
+    if stored.features == f"network+{fixed_features.NAME}":
+        encode = _network(stored, with_head=False)
+        return lambda seen: namespace(seen).concat([encode(seen), fixed(seen)], axis=1)
+    if stored.features == "network":
+        return _network(stored, with_head=True)
+    if stored.features not in (known := {"scaled": federation.scaled, fixed_features.NAME: fixed}):
+        raise FedsenseError(f"This fedsense does not know the features '{stored.features}'. Upgrade it.")
+    return known[stored.features]
+
+
+def _network(stored: StoredModel, *, with_head: bool) -> Transform:
     require_extra("torch", f"A {stored.settings.strategy} model", "torch")
-    from common.nn.flat_model import stored_network, to_array
+    import torch
 
-    network = stored_network(stored)
+    from common.nn.flat_model import stored_network
 
-    def predict(samples: Array) -> tuple[Array, Array]:
-        return head(stored.arrays, to_array(network.logits(samples)))
-
-    return predict
+    network = stored_network(stored).network.requires_grad_(False)
+    for parameter in network.parameters():  # the exporter cannot follow views of one flat vector
+        parameter.data, parameter.grad = parameter.data.clone(), None
+    apply: Callable[..., Any] = network if with_head else network.features
+    return lambda seen: apply(torch.tensor(seen)).numpy() if isinstance(seen, np.ndarray) else apply(seen)

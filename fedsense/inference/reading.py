@@ -22,6 +22,7 @@ ADJUSTABLE_KEYS = (
     "stride",
     "file-pattern",
     "holdout-devices",
+    "exclude-devices",
     "holdout-fraction",
     "cache-dir",
 )
@@ -51,16 +52,21 @@ def reading_settings(stored: StoredModel, overrides: Overrides) -> Settings:
     return settings
 
 
-def stream_windows(opened: Opened, settings: Settings) -> Iterator[tuple[Array, Array]]:
-    """Yield batches of windows with their start times, each as soon as its last row has been read."""
+def stream_windows(opened: Opened, settings: Settings) -> Iterator[tuple[Array, Array, int]]:
+    """Yield batches of windows with their start times, each as soon as its last row has been read.
+
+    The third item counts the gaps so far.
+    """
     window, hop = settings.window, settings.hop
     held: Rows | None = None
+    gaps = 0
     offset = 0  # of the next window in `held`; past its end when the stride is longer than a window
     for piece in opened.pieces:
         held, offset = (piece.rows, 0) if held is None or piece.follows_gap else (held + piece.rows, offset)
+        gaps += piece.follows_gap
         starts = np.arange(offset, len(held) - window + 1, hop)
         for block in blocks(len(starts), BLOCK_VALUES // (window * len(settings.channels))):
-            yield gather_windows(held.values, starts[block], window), held.times[starts[block]]
+            yield gather_windows(held.values, starts[block], window), held.times[starts[block]], gaps
         offset += len(starts) * hop
         held, offset = held[offset:], max(offset - len(held), 0)
         if opened.feed:

@@ -12,12 +12,12 @@ from common.data.recordings.layout.files import by_device
 from common.data.recordings.source import list_folder
 from common.errors import FedsenseError
 from common.models.clusters import member_sums, spherical_kmeans
-from common.models.signal_features import signal_features
 from common.randomness import generator
 from common.settings import Settings
 from common.spreadsheet import write_rows
 from common.store.model_file import StoredModel
 from fedsense.inference.model import Model
+from fedsense.inference.predictors import as_seen
 
 CANDIDATES_PER_CLUSTER = 1000
 STARTS = 5
@@ -62,8 +62,11 @@ def representatives(points: Array, count: int, rng: np.random.Generator) -> list
 
 def suggest(stored: StoredModel, settings: Settings, per_cluster: int) -> list[Suggestion]:
     """Return windows from the training side of the recordings, those of the largest clusters first."""
-    model, mark = Model(stored), fingerprint(stored)
-    recordings = [Recordings(files, settings) for files in by_device(list_folder(settings).files).values()]
+    model, mark, see = Model(stored), fingerprint(stored), as_seen(stored)
+    devices = by_device(list_folder(settings).files)
+    recordings = [
+        Recordings(files, settings) for device, files in devices.items() if not settings.excludes(device)
+    ]
     found = [np.empty((0, 3), np.int64)]  # each candidate's device, window and cluster
     for number, device in enumerate(recordings):
         windows = np.flatnonzero(device.sides()[0])
@@ -89,7 +92,7 @@ def suggest(stored: StoredModel, settings: Settings, per_cluster: int) -> list[S
             recordings[number].windows[members[members[:, 0] == number, 1]]
             for number in np.unique(members[:, 0])
         )
-        points = stored.federation.scaled(np.concatenate([signal_features(block) for block in blocks]))
+        points = stored.federation.scaled(np.concatenate([see(block) for block in blocks]))
         for member, share in representatives(points, per_cluster, rng):
             file, start, end = recordings[members[member, 0]].place(members[member, 1])
             weight = max(round(share * sizes[cluster]), 1)

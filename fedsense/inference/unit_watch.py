@@ -6,7 +6,7 @@ import numpy as np
 
 from common.arrays import Array
 from common.data.recordings import units
-from common.models import signal_features
+from common.data.scaling import channel_mean_squares
 from common.store.model_file import StoredModel
 
 # Gravity keeps an accelerometer's magnitude within this factor, and its units are 9.8 or more apart.
@@ -14,19 +14,6 @@ GRAVITY_RATIO = 3.5
 # Other sensors may be still or lively, so only far too much shows: degrees for radians are 57 times.
 OTHER_RATIO = 15
 GRAVITY_SIZES = {"g": 1, "m/s²": units.STANDARD_GRAVITY, "1/64 g": 64, "mg": 1000}
-
-
-def _mean_squares(stored: StoredModel) -> Array | None:
-    """Return each channel's mean square in the training data, if the model's scaling shows it."""
-    federation, layout = stored.federation, stored.federation.layout
-    mean, variance = federation.mean.astype(np.float64), np.square(federation.scale, dtype=np.float64)
-    if stored.settings.scaling in ("none", "centre"):
-        return None
-    variance = np.where(federation.scale == 1, 0, variance)  # the scale of what never varied
-    if layout.extractor is None:
-        return np.asarray(mean**2 + variance)
-    is_balanced = stored.settings.scaling != "standardise"
-    return signal_features.channel_mean_squares(mean, variance, layout.shape[0], is_balanced=is_balanced)
 
 
 def _unit(size: float) -> str | None:
@@ -39,7 +26,10 @@ class UnitWatch:
 
     def __init__(self, stored: StoredModel, name: str, warn: Callable[[str], None]) -> None:
         self._name, self._warn = name, warn
-        squares, sensors = _mean_squares(stored), units.sensors(stored.federation.layout.channels)
+        squares, sensors = (
+            channel_mean_squares(stored.federation, stored.settings),
+            units.sensors(stored.federation.layout.channels),
+        )
         self._watched = {
             sensor: (group, size)
             for sensor, group in sensors.items()

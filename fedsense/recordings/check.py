@@ -12,7 +12,7 @@ from common.data.recordings.device import Recordings, UnreadableError
 from common.data.recordings.index import Remark
 from common.data.recordings.layout.files import RecordingFile, by_device
 from common.data.recordings.parsing import commonest_channels
-from common.data.recordings.source import check_holdout, list_folder
+from common.data.recordings.source import list_folder, taking_part
 from common.errors import FedsenseError
 from common.limits import MAX_CLASSES
 from common.names import channel_difference, distinct_names, fold, listing
@@ -58,8 +58,7 @@ class Findings:
 def check_recordings(settings: Settings) -> Findings:
     """Read every file as a run would. One file's problem does not hide another's."""
     listed = list_folder(settings)
-    devices = by_device(listed.files)
-    check_holdout(list(devices), settings)
+    devices, settings = taking_part(by_device(listed.files), settings)
     findings = Findings(warnings=[("", text) for text in listed.remarks])
     if listed.passed_over:
         findings.warnings.append(

@@ -2,31 +2,58 @@
 
 import base64
 import io
+import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+PLOT_INCHES = 3.75  # 360 pixels, which fit a phone unscaled
+COMMAND = re.compile(r"`([a-z][a-z ._-]*)`")
 BLUE = "37, 99, 235"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff;
-  max-width: 1000px; margin: 2em auto; padding: 0 1em; }
-h1 { font-size: 1.6em; margin-bottom: .2em; } h2 { font-size: 1.15em; margin: 1.8em 0 .3em; }
-p { color: #4b5563; margin: .2em 0 .7em; } img { max-width: 100%; margin-top: 1em; }
-.figures td { white-space: nowrap; }
-.scroll { overflow: auto; max-height: 42em; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .25em .7em; border-bottom: 1px solid #e5e7eb; text-align: right; }
-thead th { position: sticky; top: 0; background: #fff; border-bottom-color: #9ca3af; }
-tr > :first-child, .words th, .words td { text-align: left; }
+  max-width: 1120px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word; }
+h1 { font-size: 1.6em; margin-bottom: .3em; } h2 { font-size: 1.15em; margin: 1.8em 0 .3em; }
+p, ul, dl { max-width: 52em; } p { color: #4b5563; margin: .2em 0 .7em; } ul { padding-left: 1.2em; }
+.lead { font-size: 1.15em; color: inherit; }
+code { background: #f3f4f6; padding: 0 .25em; border-radius: 3px; }
+dl { display: grid; grid-template-columns: max-content minmax(0, 1fr); gap: .3em 1.2em; }
+dt { font-weight: 600; } dd { margin: 0; } summary { cursor: pointer; margin: .5em 0; }
+.plots { display: flex; flex-wrap: wrap; gap: 1em; align-items: start; margin-top: 1em; }
+.plots img { width: 360px; max-width: 100%; }
+/* The shade on the right shows that there is more to scroll to. */
+.scroll { overflow-x: auto;
+  background: linear-gradient(to left, #fff 2em, #fff0) right / 3em 100% no-repeat local,
+  linear-gradient(to left, #0004, #0000) right / .8em 100% no-repeat scroll; }
+table { border-collapse: separate; border-spacing: 0; font-variant-numeric: tabular-nums; }
+th, td { padding: .25em .6em; border-bottom: 1px solid #e5e7eb; text-align: right; vertical-align: top; }
+th { border-bottom-color: #9ca3af; vertical-align: bottom; }
+.figures td + td { white-space: nowrap; } .words th, .words td { text-align: left; }
+.words td + td { overflow-wrap: anywhere; }
+tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff; padding-left: 0; }
+td > span { display: block; width: max-content; max-width: min(20em, 36vw); }
+@media (max-width: 520px) { dl { display: block; } dd { margin-bottom: .5em; } body { margin-top: 1em; } }
 """
 # The page needs no script and no network, so the browser is told to allow neither.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text that each output format renders in its own way."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
 
 
 def page(title: str, parts: Iterable[Markup]) -> str:
@@ -40,32 +67,90 @@ def page(title: str, parts: Iterable[Markup]) -> str:
     return str(template.format(POLICY, title, Markup(STYLE), title, Markup("\n").join(parts)))
 
 
+def _with_commands(text: str) -> Markup:
+    """Set the product's own commands and keys, which stand between backticks, as code."""
+    parts = COMMAND.split(text)
+    return Markup("").join(Markup("<code>{}</code>").format(p) if at % 2 else p for at, p in enumerate(parts))
+
+
+def lead(text: str) -> Markup:
+    """Return the sentences that open a page."""
+    return Markup('<p class="lead">{}</p>').format(_with_commands(text))
+
+
+def paragraph(text: str) -> Markup:
+    return Markup("<p>{}</p>").format(_with_commands(text)) if text else Markup()
+
+
 def section(title: str, note: str, *parts: Markup) -> Markup:
     """Return a heading, a line of explanation, and the parts."""
-    return Markup("<h2>{}</h2><p>{}</p>{}").format(title, note, Markup("\n").join(parts))
+    return Markup("<h2>{}</h2>{}{}").format(title, paragraph(note), Markup("\n").join(parts))
 
 
-def shaded(text: object, share: float) -> Markup:
-    """Return a table cell whose background deepens with `share`, from 0 to 1."""
-    return Markup('<td style="background: rgba({}, {:.2f})">{}</td>').format(BLUE, 0.6 * share, text)
+def facts(values: Mapping[str, object]) -> Markup:
+    """Return a list of names, each with its value."""
+    return Markup("<dl>{}</dl>").format(
+        Markup("\n").join(Markup("<dt>{}</dt><dd>{}</dd>").format(*item) for item in values.items())
+    )
+
+
+def bullets(texts: Iterable[str]) -> Markup:
+    return Markup("<ul>{}</ul>").format(Markup("\n").join(map(Markup("<li>{}</li>").format, texts)))
+
+
+def folded(title: str, part: Markup) -> Markup:
+    """Return a part that shows when its title is clicked."""
+    return Markup("<details><summary>{}</summary>{}</details>").format(title, part)
+
+
+def plots(images: Sequence[Markup]) -> Markup:
+    """Return images side by side, as far as they fit."""
+    return Markup('<div class="plots">{}</div>').format(Markup("").join(images)) if images else Markup()
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def shares(counts: Sequence[int]) -> list[Markup]:
+    """Return table cells whose backgrounds deepen with their share of the counts."""
+    cell, total = Markup('<td style="background: rgba({}, {:.2f})">{}</td>'), max(sum(counts), 1)
+    return [cell.format(BLUE, 0.6 * count / total, f"{count:,}" if count else "") for count in counts]
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], *, words: bool = False) -> Markup:
-    """Return a table. A cell is text, or the result of `shaded`. With `words`, it is aligned for prose."""
+    """Return a table. A cell is text, or comes from `shares`. With `words`, it is aligned for prose."""
 
-    def cell(value: object) -> Markup:
-        return value if isinstance(value, Markup) else Markup("<td>{}</td>").format(value)
+    def line(first: object, *rest: object) -> Markup:
+        cells = (cell if isinstance(cell, Markup) else Markup("<td>{}</td>").format(cell) for cell in rest)
+        return Markup("<tr><td><span>{}</span></td>{}</tr>").format(first, Markup("").join(cells))
 
     head = Markup("").join(Markup("<th>{}</th>").format(name) for name in header)
-    body = Markup("\n").join(Markup("<tr>{}</tr>").format(Markup("").join(map(cell, row))) for row in rows)
     template = Markup(
         '<div class="scroll"><table class="{}"><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>'
     )
-    return template.format("words" if words else "figures", head, body)
+    return template.format(
+        "words" if words else "figures", head, Markup("\n").join(line(*row) for row in rows)
+    )
+
+
+def by_round(axes: "Axes") -> None:
+    """Make the horizontal axis one of whole rounds."""
+    from matplotlib.ticker import MaxNLocator
+
+    axes.set_xlabel("Round")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def percent_limits(limits: tuple[float, float], least_span: float) -> tuple[float, float]:
+    """Widen an axis of percentages, so that noise does not look like a change."""
+    span = max(limits[1] - limits[0], least_span)
+    low = max(min((limits[0] + limits[1] - span) / 2, 101 - span), -1)
+    return low, min(low + span, 101)
 
 
 @contextmanager
-def figure(width: float, height: float) -> Iterator["Figure"]:
+def figure(height: float = 2.6) -> Iterator["Figure"]:
     """Yield a figure in the pages' style. In it, a name with dollar signs is not read as a formula."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -77,7 +162,7 @@ def figure(width: float, height: float) -> Iterator["Figure"]:
     }  # fmt: skip
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
-        yield Figure((width, height), layout="constrained")
+        yield Figure((PLOT_INCHES, height), layout="constrained")
 
 
 def image(drawing: "Figure", description: str) -> Markup:

@@ -1,132 +1,168 @@
-"""A run's report.html, built from its summary and metrics alone."""
+"""A run's report.html, built from its summary and metrics, and from any names given since."""
 
 from collections.abc import Sequence
 
-import numpy as np
 from markupsafe import Markup
 
 from common.store.atomic import write_atomically
 from common.store.checkpoint import RoundRecord
 from common.store.run_folder import RunFolder, Summary
-from fedsense.progress import headline_figures
 from fedsense.report import html
+from fedsense.report.run_plots import curves
+from fedsense.report.wording import headline_figures, opening, weak_devices
 
-MAX_ROWS = 200
+FIRST_ROWS, MAX_ROWS = 12, 1000
+TERMS = {
+    "Accuracy": "The share of held-out samples, which training never saw, that the saved model answers "
+    "rightly. "
+    "For a classifier it takes the best guess, also where prediction would say unknown. For clusters it "
+    "takes each "
+    "one's name from the training labels, and unknown is wrong.",
+    "Last rounds": "The mean accuracy of the last rounds' models, which is how FedREPA's paper scores a run.",
+    "Majority vote": "Each cluster takes its commonest held-out label. No user has those labels, so it "
+    "flatters.",
+    "Clustering": "How well clusters match classes one to one (Hungarian), and two measures of agreement "
+    "from "
+    "0 to 1 (NMI and ARI).",
+    "Worst device": "The lowest accuracy of a device on its own held-out samples. In a simulated split, "
+    "those are "
+    "its share of the test set: whole people if the split is by person, and else a random share.",
+    "Worst label mix": "The shared model's accuracy under the least favourable client's mix of classes. It "
+    "is the "
+    "paper's worst-client accuracy, and says nothing of any one wearer.",
+    "Own label mix": "The mean, over the clients, of a client's own model's accuracy under its own mix of "
+    "classes.",
+    "Suspect devices": "Their data differs from the other devices' in a way that suggests a fault. They "
+    "took part.",
+    "Stability": "How little the clusters moved in the last round; 1 is not at all.",
+    "Traffic": "The arrays that built the model, summed over all devices.",
+}
+WITHOUT_TRANSITIONS = (
+    "Only windows that lie within one activity were scored, and none across a transition. `fedsense "
+    "evaluate` "
+    "scores all the time, transitions included, and usually gives less."
+)
 
 
-def _curves(history: Sequence[RoundRecord]) -> Markup:
-    from matplotlib.ticker import MaxNLocator
-
-    scored = [
-        (r["round"], r["evaluation"]["accuracy"]) for r in history if "accuracy" in r.get("evaluation", {})
-    ]
-    rounds = [record["round"] for record in history]
-    with html.figure(10.4, 2.7) as figure:
-        *learning, traffic = panels = figure.subplots(1, 3 if scored else 2)
-        if scored:
-            learning[0].plot(
-                [r for r, _ in scored], [100 * accuracy for _, accuracy in scored], marker="o", markersize=4
-            )
-            learning[0].set_title("Held-out accuracy %")
-        for name in ("loss", "similarity", "stability"):
-            if name in history[0]:
-                learning[-1].plot(rounds, [record[name] for record in history], label=name)
-        learning[-1].set_title("Training")
-        learning[-1].legend()
-        for key, label in (("bytes_down", "to devices"), ("bytes_up", "from devices")):
-            sizes = [record[key] + record.get("evaluation", {}).get(key, 0) for record in history]
-            traffic.plot(rounds, np.cumsum(sizes) / 1e6, label=label)
-        traffic.set_title("Traffic so far, MB")
-        traffic.legend()
-        for panel in panels:
-            panel.set_xlabel("Round")
-            panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        return html.section(
-            "Learning and traffic", "", html.image(figure, "Learning curve and traffic by round")
+def _attention(summary: Summary) -> list[Markup]:
+    causes = {device: [f"Suspect: {cause}."] for device, cause in summary.get("suspect_devices", {}).items()}
+    for device in [] if summary.get("partition") else weak_devices(summary):
+        causes.setdefault(device, []).append(f"It scores only {summary['device_accuracy'][device]:.0%}.")
+    for device, rounds in summary.get("missed_rounds", {}).items():
+        causes.setdefault(device, []).append(f"It missed {len(rounds)} of {summary['rounds']} rounds.")
+    rows, parts = [[device, " ".join(texts)] for device, texts in causes.items()], []
+    if rows:
+        parts.append(
+            html.section("Devices that need attention", "", *_folded(["Device", "Why"], rows, words=True))
         )
+    if warnings := summary.get("warnings"):
+        parts.append(html.section("Warnings", "", html.bullets(warnings)))
+    return parts
 
 
-def _shares(counts: Sequence[int]) -> list[Markup]:
-    return [html.shaded(f"{count:,}" if count else "", count / max(sum(counts), 1)) for count in counts]
+def _folded(header: Sequence[str], rows: Sequence[Sequence[object]], *, words: bool = False) -> list[Markup]:
+    """Return a table. Of a long one, all but the first rows are folded away."""
+    if len(rows) <= 2 * FIRST_ROWS:
+        return [html.table(header, rows, words=words)]
+    rest = rows[FIRST_ROWS:MAX_ROWS]
+    title = f"{len(rest):,} more" + (f", of {len(rows):,} in summary.json" if len(rows) > MAX_ROWS else "")
+    return [
+        html.table(header, rows[:FIRST_ROWS], words=words),
+        html.folded(title, html.table(header, rest, words=words)),
+    ]
 
 
 def _confusion(summary: Summary) -> Markup:
-    rows = [
-        [name, *_shares(counts), "" if recall is None else f"{recall:.1%}"]
-        for name, counts, recall in zip(
-            summary["classes"], summary["confusion"], summary["recall"], strict=True
-        )
-    ]
-    note = "Held-out samples. A row is the true class, a column the model's answer."
-    return html.section("Confusion matrix", note, html.table(["", *summary["classes"], "Recall"], rows))
+    by_class = zip(summary["classes"], summary["confusion"], summary["recall"], strict=True)
+    rows = [[name, html.percent(recall), *html.shares(counts)] for name, counts, recall in by_class]
+    note = (
+        "Held-out samples. A row is the true class, a column the model's answer. Recall is a row's share of "
+        "right answers."
+    )
+    return html.section("Confusion matrix", note, html.table(["", "Recall", *summary["classes"]], rows))
 
 
-def _clusters(summary: Summary) -> Markup:
-    make_up = list(zip(*summary.get("confusion", ()), strict=True))
-    described = summary.get("clusters", [])
+def _clusters(summary: Summary, names: Sequence[str | None]) -> Markup:
+    make_up, described = list(zip(*summary.get("confusion", ()), strict=True)), summary.get("clusters", [])
+    names = names or [cluster["name"] for cluster in described]
     rows = []
-    for number in range(max(len(described), len(make_up))):
-        row: list[object] = [f"cluster-{number}"]
+    for number in range(max(len(described), len(make_up), len(names))):
+        row: list[object] = [f"cluster-{number}", *([names[number] or ""] if any(names) else [])]
         if described:
-            cluster = described[number]
-            row += [cluster["name"] or "", f"{cluster['size']:,}", cluster["devices"]]
-        rows.append(row + (_shares(make_up[number]) if make_up else []))
+            row += [f"{described[number]['size']:,}", described[number]["devices"]]
+        rows.append(row + (html.shares(make_up[number]) if make_up else []))
     header = [
         "",
-        *(["Name", "Samples", "Devices"] if described else []),
-        *(summary["classes"] if make_up else []),
+        *["Name"] * any(names),
+        *["Samples", "Devices"] * bool(described),
+        *summary["classes"] * bool(make_up),
     ]
-    note = (
-        "Each cluster's training samples and the devices that hold some; "
-        "then its held-out samples by class, if labelled."
+    note = "Each cluster's training samples and the devices that hold some" + (
+        "; then its held-out samples by class." if make_up else "."
     )
     return html.section("Cluster make-up", note, html.table(header, rows))
 
 
 def _devices(summary: Summary) -> Markup:
-    devices = list(summary["devices"].items())
-    rows = [
-        [name, f"{device['train']:,}", f"{device['held_out']:,}",
-         *_shares([*device["class_counts"], device["train"] - sum(device["class_counts"])])]
-        for name, device in devices[:MAX_ROWS]
-    ]  # fmt: skip
-    note = "Training samples by class." + (
-        f" The first {MAX_ROWS} of {len(devices)} devices." if len(devices) > MAX_ROWS else ""
+    scores = {} if summary.get("too_little") else summary.get("device_accuracy", {})
+    suspects, missed = summary.get("suspect_devices", {}), summary.get("missed_rounds", {})
+    order = sorted(summary["devices"], key=lambda d: (d not in suspects, d not in missed, scores.get(d, 2)))
+    rows = []
+    for name in order:
+        device, counts = summary["devices"][name], summary["devices"][name]["class_counts"]
+        mix = html.shares([*counts, device["train"] - sum(counts)]) if counts else []
+        own = [html.percent(scores.get(name))] if scores else []
+        rows.append([name, *own, f"{device['train']:,}", f"{device['held_out']:,}", *mix])
+    classes = [*summary["classes"], "No label"] if summary["classes"] else []
+    note = "Those that need attention come first." + (
+        " On the right are their training samples by class." if classes else ""
     )
-    header = ["Device", "Training", "Held out", *summary["classes"], "No label"]
-    return html.section("The devices' label mix", note, html.table(header, rows))
+    return html.section(
+        "Devices",
+        note,
+        *_folded(["Device", *["Accuracy"] * bool(scores), "Training", "Held out", *classes], rows),
+    )
 
 
-def _absences(history: Sequence[RoundRecord]) -> Markup:
+def _absences(history: Sequence[RoundRecord]) -> list[Markup]:
     missed: dict[tuple[str, str], list[int]] = {}
     for record in history:
         for absence in (record.get("evaluation", {}).get("absent", {}) | record["absent"]).items():
             missed.setdefault(absence, []).append(record["round"])
-    if not missed:
-        return html.section("Who missed which round", "Every device answered whenever it was asked.")
     rows = [[device, ", ".join(map(str, rounds)), reason] for (device, reason), rounds in missed.items()]
-    return html.section(
-        "Who missed which round", "", html.table(["Device", "Rounds", "Why"], rows, words=True)
-    )
+    return [
+        html.section("Who missed which round", "", *_folded(["Device", "Rounds", "Why"], rows, words=True))
+    ] * bool(rows)
 
 
 def write_report(folder: RunFolder) -> None:
     """Write the report of a run, finished or not."""
     summary, history = folder.read_summary(), folder.read_metrics()
+    named_model, names = folder.read_names()
     status = f"{summary['status']} after {summary['rounds']} rounds" + (
         f": {summary['error']}" if "error" in summary else ""
     )
-    facts = {"Status": status, **headline_figures(summary), "Seed": summary["seed"]}
-    parts = [html.table([], facts.items(), words=True)]
-    if history:
-        parts.append(_curves(history))
-    if summary.get("supervised") and "confusion" in summary:
-        parts.append(_confusion(summary))
-    elif "confusion" in summary or "clusters" in summary:
-        parts.append(_clusters(summary))
+    figures = headline_figures(summary)
+    parts = [
+        html.lead(opening(summary, named_model)),
+        html.facts(figures | {"Status": status, "Seed": summary["seed"]}),
+    ]
+    if "confusion" in summary and summary.get("samples", "windows") == "windows":
+        parts.append(html.paragraph(WITHOUT_TRANSITIONS))
+    parts += [*_attention(summary), *curves(history, is_classifier=summary.get("supervised", True))]
+    if summary.get("supervised"):
+        parts += [_confusion(summary)] if "confusion" in summary else []
+    elif "confusion" in summary or "clusters" in summary or names:
+        parts.append(_clusters(summary, names))
     if "devices" in summary:
-        parts += [_devices(summary), _absences(history)]
-    versions = ", ".join(f"{package} {version}" for package, version in summary["versions"].items())
-    parts.append(html.section("Versions", versions))
+        parts += [_devices(summary), *_absences(history)]
+    parts.append(
+        html.section("Terms", "", html.facts({term: TERMS[term] for term in figures if term in TERMS}))
+    )
+    parts.append(
+        html.section(
+            "Versions", ", ".join(f"{name} {number}" for name, number in summary["versions"].items())
+        )
+    )
     title = f"{summary['strategy']} ({summary['preset']}) on {summary['dataset']}"
     write_atomically(folder.report, html.page(title, parts))

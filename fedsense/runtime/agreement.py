@@ -1,7 +1,7 @@
 """From the devices' profiles to one layout and one list of classes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from common.errors import FedsenseError
 from common.federation import DeviceProfile, Layout
@@ -20,9 +20,9 @@ def commonest_layout(layouts: Sequence[Layout]) -> Layout:
     return max(layouts, key=lambda layout: (votes[_form(layout)], len(layout.channels)))
 
 
-def difference(layout: Layout, shared: Layout) -> str | None:
+def difference(layout: Layout, shared: Layout, whose: str = "the others'") -> str | None:
     """Say how a device's layout departs from the shared one, if it does."""
-    if channels := channel_difference(layout.channels, shared.channels):
+    if channels := channel_difference(layout.channels, shared.channels, whose):
         return channels
     if list(map(fold, layout.channels)) != list(map(fold, shared.channels)):
         return f"its channels are in another order: {listing(layout.channels)}"
@@ -45,7 +45,7 @@ def shared_layout(layouts: Sequence[Layout]) -> Layout:
     return layouts[0].model_copy(update={"classes": classes})
 
 
-def remarks(profiles: Sequence[DeviceProfile], settings: Settings) -> list[str]:
+def remarks(profiles: Sequence[DeviceProfile], settings: Settings, excluded: Iterable[str]) -> list[str]:
     """Return what the user should know of the admitted devices' data."""
     texts = grouped(
         (f"device {p.device}", f"Device {p.device}: {text}") for p in profiles for text in p.notes
@@ -57,7 +57,10 @@ def remarks(profiles: Sequence[DeviceProfile], settings: Settings) -> list[str]:
     if len(by_unit) > 1:
         groups = "; ".join(f"{listing(devices)} in {unit}" for unit, devices in by_unit.items())
         texts.append(f"Warning: the devices seem to record acceleration in different units: {groups}.")
-    present = {fold(profile.device) for profile in profiles}
-    if absent := [name for name in settings.holdout_devices if fold(name) not in present]:
-        texts.append(f"Warning: holdout-devices names {listing(absent)}, which did not answer the roll call.")
+    present = {*(fold(profile.device) for profile in profiles), *map(fold, excluded)}
+    for key, named in (("holdout", settings.holdout_devices), ("exclude", settings.exclude_devices)):
+        if absent := [name for name in named if fold(name) not in present]:
+            texts.append(
+                f"Warning: {key}-devices names {listing(absent)}, which did not answer the roll call."
+            )
     return texts

@@ -27,6 +27,8 @@ class Books:
     bytes_up: int = 0
     cpu_seconds: float = 0.0
     figures: dict[str, float] = field(default_factory=dict)
+    # If given, it is filled with each device's last upload, for the report. No update sees it.
+    uploads: dict[str, Arrays] | None = None
 
     def costs(self) -> dict[str, object]:
         """Return the part of a round's record that every phase has."""
@@ -102,6 +104,8 @@ class Courier:
             upload = step.receive(upload, sent, device)
             running.add(upload.arrays)
             heard[device] = upload if step.sees_devices else replace(upload, arrays={})
+            if books.uploads is not None:
+                books.uploads[device] = as_declared(upload.arrays, spec)
             self._book(device, reply.content, books)
             reply.content.array_records["arrays"].clear()  # Flower's records hold cycles, and would linger
 

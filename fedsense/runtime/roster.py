@@ -33,6 +33,7 @@ class Roster:
         self.refused: dict[str, str] = {}  # connected, but not admitted, and why
         self._answers: dict[int, DeviceProfile] = {}
         self._failures: dict[int, Refusal] = {}
+        self._excluded: dict[int, str] = {}
         self._asks: Counter[int] = Counter()
 
     @property
@@ -62,7 +63,9 @@ class Roster:
         self._require_quorum(settings)
         self._tell_of(self.refused)
         admitted = [self._answers[node] for node in self.nodes.values()]
-        for text in remarks(admitted, settings):
+        for text in remarks(
+            admitted, settings, settings.exclude_devices if simulated else self._excluded.values()
+        ):
             note(self._listener, text)
         return layout or shared_layout([profile.layout for profile in admitted]), simulated
 
@@ -91,17 +94,21 @@ class Roster:
         """Ask the nodes that have not answered. Return whether anything may have changed."""
         connected = set(self._grid.get_node_ids())
         gone = self._asks.keys() - connected
+        gone -= self._excluded.keys()
         for node in gone:  # it is asked afresh when it returns, perhaps repaired
             del self._asks[node]
             self._answers.pop(node, None)
             self._failures.pop(node, None)
-        new = [node for node in connected - self._answers.keys() if self._asks[node] < MAX_ASKS]
+        settled = self._answers.keys() | self._excluded.keys()
+        new = [node for node in connected - settled if self._asks[node] < MAX_ASKS]
         self._asks.update(new)
         request = RecordDict({"briefing": briefing.to_record()}) if new else RecordDict()
         for node, reply in exchange(self._grid, ROLL_CALL, dict.fromkeys(new, request), timeout):
             self._failures.pop(node, None)
             try:
-                if isinstance(reply, Refusal):
+                if isinstance(reply, Refusal) and briefing.settings.excludes(reply.device):
+                    self._excluded[node] = str(reply.device)
+                elif isinstance(reply, Refusal):
                     self._failures[node] = reply
                 else:
                     self._answers[node] = read_profile(reply.content)

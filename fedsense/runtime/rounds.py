@@ -1,11 +1,11 @@
 """Who takes which steps: the scaling, a round's training, and the scoring of the model that it leaves."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from common.arrays import Array
+from common.arrays import Array, Arrays
 from common.data.device_data import class_numbers
 from common.errors import FedsenseError, ResumableError
 from common.federation import Federation
@@ -15,12 +15,15 @@ from common.scoring import CONFUSION
 from common.specs import BadPayloadError
 from common.steps import State
 from common.store.checkpoint import Checkpoint, RoundRecord
+from fedsense.diagnosis.steps import Plan
+from fedsense.diagnosis.verdicts import suspects
 from fedsense.runtime import metrics
 from fedsense.runtime.courier import Books, Courier, outgoing
 from fedsense.runtime.events import explain
-from fedsense.runtime.phases import FINISH, SCALE, SCORE, TRAIN, steps_of
+from fedsense.runtime.phases import FINISH, INSPECT, SCALE, SCORE, TRAIN, steps_of
 from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, Roster
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
+from fedsense.runtime.scorecard import device_scores, too_little
 from fedsense.runtime.wire import Envelope
 from strategies.aggregation.noisy_link import NoisyLink
 
@@ -35,10 +38,12 @@ TITLES = {
 
 @dataclass(frozen=True)
 class Scored:
-    """A finished state, with the held-out counts if there are any, and the entry for the round's record."""
+    """A finished state, with the held-out counts if there are any, the entry for the round's record, and the
+    figures by device that only the summary gets."""
 
     state: State
     record: RoundRecord
+    by_device: dict[str, object] = field(default_factory=dict)
 
 
 def class_counts(run: Checkpoint) -> dict[str, Array]:
@@ -73,13 +78,22 @@ class Rounds:
         state, _ = self._take(SCALE, Envelope(0), {}, holders, needed, Books())
         return replace(self._run.federation, mean=state["mean"], scale=state["scale"])
 
+    def inspect(self) -> dict[str, str | None]:
+        """Return a verdict for each device that answers: its likely fault, or None."""
+        holders = [device for device in self._roster.nodes if self._counted(INSPECT, device)]
+        books = Books(uploads=(measured := dict[str, Arrays]()))
+        _, heard = self._take(INSPECT, Envelope(0), {}, holders, 0, books)
+        found = suspects(Plan(self._method), {device: measured[device] for device in heard})
+        return {device: found.get(device) for device in heard}
+
     def train(self, server_round: int) -> RoundRecord:
         """Take the round's steps with a sample of the devices, and return its record."""
         chosen, offline, needed = self._choose(server_round)
         books = Books(offline)
         state, heard = self._take(TRAIN, Envelope(server_round), self._run.state, chosen, needed, books)
         try:
-            outgoing(self._method.steps(server_round)[0], state)
+            for step in self._method.steps(server_round)[:1]:
+                outgoing(step, state)
         except BadPayloadError as error:
             raise FedsenseError(
                 f"The model diverged in round {server_round}: {error}. Lower learning-rate."
@@ -95,36 +109,50 @@ class Rounds:
             self._roster.nodes,
             self._trainers(),
         )
-        present, finishing = [device for device in trainers if device in nodes], Books()
-        needed = quorum(len(trainers), self._settings)
+        needed, finishing = quorum(len(trainers), self._settings), Books()
+        takes_all = self._method.finishes_without_labels
+        present = [d for d in nodes if d in trainers or (takes_all and self._counted(FINISH, d))]
         finished, _ = self._take(FINISH, envelope, self._run.state, present, needed, finishing)
 
         holders = sorted(
             (device for device, p in self._run.profiles.items() if p.test_count), key=natural_key
         )
-        scored, scoring = finished, Books({device: OFFLINE for device in holders if device not in nodes})
+        scored, tables = finished, dict[str, Arrays]()
+        scoring = Books({device: OFFLINE for device in holders if device not in nodes}, uploads=tables)
         if self._method.layout.classes and (present := [device for device in holders if device in nodes]):
             scored, _ = self._take(SCORE, envelope, finished, present, 1, scoring)
         # Finishing builds the model, so its traffic counts. Scoring only measures.
         record = finishing.costs() | {"absent": finishing.absent | scoring.absent}
         if CONFUSION not in scored or not scored[CONFUSION].any():
             return Scored(finished, record)
-        mixes = np.stack(list(class_counts(self._run).values()))
-        scores = metrics.scores(scored[CONFUSION], mixes, supervised=self._method.supervised)
-        return Scored(scored, {**record, **scores, **scoring.figures})
+        method, mixes = self._method, class_counts(self._run)
+        tables = {device: tables[device] for device in holders if device in tables}
+        record |= metrics.scores(
+            scored[CONFUSION], np.stack(list(mixes.values())), supervised=method.supervised
+        )
+        if cause := too_little(method, self._run, scored, tables):
+            record["too_little"] = cause
+        return Scored(
+            scored, record | scoring.figures, device_scores(method, scored, tables, mixes) if is_last else {}
+        )
+
+    def _counted(self, phase: str, device: str) -> int:
+        """Return how many of a device's samples a phase uses."""
+        profile = self._run.profiles[device]
+        return profile.train_count * (phase != SCORE) + profile.test_count * (phase in (SCORE, INSPECT))
 
     def _take(
         self, phase: str, envelope: Envelope, state: State, devices: list[str], needed: int, books: Books
     ) -> tuple[State, list[str]]:
         """Take a phase's steps. Return the new state, and the devices that were heard in all of them."""
-        settings, profiles, server_round = self._settings, self._run.profiles, envelope.server_round
+        settings, server_round = self._settings, envelope.server_round
         timeout = max(settings.round_timeout, MIN_ROLL_CALL_SECONDS if phase == SCALE else 0)
         for index, step in enumerate(steps_of(self._method, phase, server_round, is_last=envelope.is_last)):
+            if not step.is_needed(state):
+                continue
             if phase == TRAIN and (settings.link_noise or settings.packet_loss):
                 step = NoisyLink(step, settings, server_round)
-            counts = {
-                d: profiles[d].test_count if phase == SCORE else profiles[d].train_count for d in devices
-            }
+            counts = {device: self._counted(phase, device) for device in devices}
             total, devices = self._courier.take(
                 step, state, phase, replace(envelope, index=index), counts, timeout, books
             )

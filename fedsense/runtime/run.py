@@ -5,25 +5,32 @@ import time
 import traceback
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
+from common.data.sources import source_named
 from common.errors import FedsenseError, ResumableError, is_out_of_memory, out_of_memory
-from common.federation import Federation
+from common.federation import Federation, Layout
 from common.method import Method
 from common.settings import Settings
 from common.store.atomic import write_atomically
 from common.store.checkpoint import Checkpoint
+from common.store.model_file import StoredModel
 from common.store.run_folder import RunFolder, Summary
+from fedsense.continuing import continued_federation, loss_warning, lost_classes
 from fedsense.registry import METHODS, method_class
-from fedsense.resolve import settle
+from fedsense.resolve import ignored_keys_warning, settle
 from fedsense.runtime.courier import Courier
-from fedsense.runtime.events import Listener, explain, note
+from fedsense.runtime.events import Event, Listener, explain, note
 from fedsense.runtime.roster import Roster
 from fedsense.runtime.rounds import OFFLINE, Rounds, Scored
 from fedsense.runtime.summary import final_summary, progress_summary
 from fedsense.runtime.wire import INSTALL, Briefing, Envelope, Refusal
+from strategies.heads.calibration import calibration_of
+
+MAX_WARNINGS = 100
 
 
 def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 0) -> None:
@@ -42,7 +49,8 @@ class Run:
 
     def __init__(self, grid: Grid, settings: Settings, listener: Listener) -> None:
         assert settings.output_dir is not None
-        self._grid, self._settings, self._listener = grid, settings, listener
+        self._grid, self._settings, self._tell = grid, settings, listener
+        self._warnings: list[str] = []
         self.folder = RunFolder(settings.output_dir)
         self._state: Checkpoint | None = None
         self.has_begun = False
@@ -85,6 +93,37 @@ class Run:
             f"output-dir={shlex.quote(str(path))}"
         )
 
+    def _listener(self, event: Event) -> None:
+        """Pass an event on, and keep a note for the summary."""
+        self._tell(event)
+        if event["event"] == "note":
+            self._keep(event["text"])
+
+    def _keep(self, text: str) -> None:
+        if (text := text.removeprefix("Warning: ")) not in self._warnings and len(
+            self._warnings
+        ) < MAX_WARNINGS:
+            self._warnings.append(text)
+
+    def _inspect(self, rounds: Rounds, roster: Roster, state: Checkpoint) -> None:
+        """Look for suspect devices, unless all that are here have been looked at."""
+        unseen = [
+            d
+            for d in roster.nodes
+            if d not in state.verdicts and (state.profiles[d].train_count or state.profiles[d].test_count)
+        ]
+        if state.federation.layout.kind != "windows" or not unseen:
+            return
+        verdicts = rounds.inspect()
+        news = {
+            device: cause for device, cause in verdicts.items() if cause and not state.verdicts.get(device)
+        }
+        state.verdicts |= verdicts
+        if news:  # the summary has them under their own key
+            note(
+                self._tell, f"Warning: suspect device {explain(news)} To leave one out, set exclude-devices."
+            )
+
     def _write_start(self) -> None:
         self.folder.write_config(self._settings)
         self.folder.write_summary(progress_summary("running", self._settings, self._state))
@@ -93,6 +132,7 @@ class Run:
         roster, method, state = self._open()
         courier = Courier(self._grid, roster, state, self._listener)
         rounds = Rounds(method, state, roster, courier)
+        self._inspect(rounds, roster, state)
         last = self._settings.num_rounds
         scored: Scored | None = None
         for server_round in range(len(state.history) + 1, last + 1):
@@ -112,10 +152,12 @@ class Run:
         if scored is None:  # resumed with no round left
             scored = rounds.score(last, is_last=True)
             state.history[-1]["evaluation"] = scored.record
-            state.save(self.folder.checkpoint)
             self.folder.write_metrics(state.history)
+        self._inspect(rounds, roster, state)  # some may have joined since
+        state.save(self.folder.checkpoint)
 
         model = method.model(scored.state)
+        model = replace(model, arrays=model.arrays | calibration_of(scored.state))
         write_atomically(self.folder.model, packed := model.pack())
         summary = final_summary(method, state, scored, len(model.names))
         if not roster.is_simulated:
@@ -126,6 +168,7 @@ class Run:
     def _open(self) -> tuple[Roster, Method, Checkpoint]:
         """Hold the roll call, and scale. A resumed folder is left alone until its data proves unchanged."""
         state = self._state = self.folder.load_checkpoint() if self._settings.resume else None
+        self._warnings = state.warnings if state else []
         if state is None:
             self._write_start()
         elif len(state.history) > self._settings.num_rounds:
@@ -136,10 +179,7 @@ class Run:
         settings = self._settings = settle(self._settings, layout, simulated)
         bound = method_class(settings.strategy)
         if state is None:
-            state = Checkpoint(run_id, settings, Federation.unscaled(layout), {}, roster.profiles)
-            courier = Courier(self._grid, roster, state, self._listener)
-            state.federation = Rounds(bound(settings, state.federation), state, roster, courier).scale()
-            state.state = bound(settings, state.federation).init()
+            state = self._begin(run_id, roster, layout)
         self._state, state.settings, method = state, settings, bound(settings, state.federation)
         self._write_start()
         state.save(self.folder.checkpoint)
@@ -155,6 +195,28 @@ class Run:
             }
         )
         return roster, method, state
+
+    def _begin(self, run_id: str, roster: Roster, layout: Layout) -> Checkpoint:
+        """Return a new run's state before round 1: scaled and seeded, or taken from `init-model`."""
+        settings, bound = self._settings, method_class(self._settings.strategy)
+        state = Checkpoint(
+            run_id, settings, Federation.unscaled(layout), {}, roster.profiles, warnings=self._warnings
+        )
+        # The launcher has already said these.
+        remarks = source_named(settings.dataset).remarks(settings) if roster.is_simulated else []
+        for text in filter(None, [ignored_keys_warning(settings.flat()), *remarks]):
+            self._keep(text)
+        if settings.init_model:
+            previous = StoredModel.load(settings.init_model)
+            state.federation = continued_federation(previous, layout, keeps_classes=bound.keeps_classes)
+            state.state = bound(settings, state.federation).continued(previous)
+            if lost := lost_classes(previous, state.federation.layout):
+                note(self._listener, loss_warning(lost))
+        else:
+            courier = Courier(self._grid, roster, state, self._listener)
+            state.federation = Rounds(bound(settings, state.federation), state, roster, courier).scale()
+            state.state = bound(settings, state.federation).init()
+        return state
 
     def _install(self, model: bytes, roster: Roster, courier: Courier) -> list[str]:
         """Put the model file on the devices' disks, and return those that have it."""

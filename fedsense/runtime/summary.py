@@ -38,6 +38,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None) 
         "seed": settings.seed,
         "rounds": len(history),
         "accuracy": None,
+        "device_accuracy": {},
         **{cost: round(sum(entry[cost] for entry in entries), 3) for cost in COSTS},
         "seconds": round(sum(record["seconds"] for record in history), 3),
         "versions": _versions(),
@@ -50,10 +51,17 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None) 
             missed.setdefault(device, []).append(record["round"])
     counts = class_counts(state)
     profiles = [state.profiles[device] for device in counts]
+    held_out = next((p.held_out for p in profiles if p.test_count), None)
+    is_dealt_out = settings.dataset != "recordings" and any(p.simulated_nodes for p in profiles)
     return summary | {
         "data_digest": digest(sorted({profile.data_digest for profile in profiles})),
         "split_digest": digest([profile.split_digest for profile in profiles]),
         "missed_rounds": missed,
+        "warnings": state.warnings,
+        "suspect_devices": {device: cause for device, cause in state.verdicts.items() if cause},
+        "scored_on": "validation" if settings.evaluate_on == "validation" else held_out,
+        "partition": settings.partition if is_dealt_out else None,
+        "samples": state.federation.layout.kind,
         "classes": list(state.federation.layout.classes),
         "devices": {
             p.device: {
@@ -81,11 +89,19 @@ def final_summary(method: Method, state: Checkpoint, last: Scored, outputs: int)
             "recall": last.record["recall"],
             "evaluated": last.record["evaluated"],
             "confusion": confusion.tolist(),
+            "too_little": last.record.get("too_little"),
+            **last.by_device,
         }
+        if not str(summary["partition"]).endswith("dirichlet"):
+            summary.pop("own_mix_accuracy", None)
     if not method.supervised:
         summary |= {"cluster_count": outputs, "stability": state.history[-1].get("stability")}
     summary |= method.describe(last.state)
-    protocol = f"mean of the last {len(evaluations)} evaluations"
+    protocol = f"mean of the last {len(evaluations)} evaluations" if evaluations[1:] else "last evaluation"
     if not method.supervised:
         protocol = f"majority vote over {summary['cluster_count']} clusters"
-    return summary | {"supervised": method.supervised, "protocol": protocol}
+    return summary | {
+        "supervised": method.supervised,
+        "personalised": method.is_personalised,
+        "protocol": protocol,
+    }

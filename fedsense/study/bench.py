@@ -1,14 +1,19 @@
 """A whole study: tune, run, and write the results."""
 
+import re
+from itertools import product
 from pathlib import Path
 
 from common.store.atomic import write_atomically
 from fedsense.study.cells import CellStore
 from fedsense.study.formats import as_csv, as_latex, as_markdown
 from fedsense.study.plan import Arm, Study
-from fedsense.study.results import ArmResult, detail_tables, main_tables
+from fedsense.study.results import ArmResult, detail_tables, main_tables, settings_text
+from fedsense.study.setup import NARROWED, setup_tables
 from fedsense.study.study_page import study_page
 from fedsense.study.tuning import Choice, choose_settings
+
+LONGEST_NAME = 200
 
 
 def run_study(study: Study, arms: list[Arm], store: CellStore) -> list[ArmResult]:
@@ -32,14 +37,22 @@ def run_study(study: Study, arms: list[Arm], store: CellStore) -> list[ArmResult
 
 
 def write_results(study: Study, results: list[ArmResult], folder: Path, name: str) -> Path:
-    """Write `name`.csv, .md, .tex and .html, and return the last."""
-    tables = [*main_tables(results, study.baseline), *detail_tables(results)]
+    """Write `name`.csv, .md, .tex and .html, and return the last.
+
+    A narrowed study has a name of its own, and takes the plain one too unless the whole study has that.
+    """
+    tables = [*setup_tables(study, results), *main_tables(results, study), *detail_tables(results)]
     texts = {
         "csv": as_csv(results),
         "md": as_markdown(study.title, tables),
         "tex": as_latex(study.title, tables),
-        "html": study_page(study.title, results, study.baseline),
+        "html": study_page(study, results),
     }
-    for suffix, text in texts.items():
-        write_atomically(folder / f"{name}.{suffix}", text)
-    return folder / f"{name}.html"
+    names, page = [name], folder / f"{name}.html"
+    if study.narrowed:
+        is_taken = page.exists() and NARROWED.encode() not in page.read_bytes()
+        own = re.sub(r"[^\w.=-]+", "-", f"{name} {settings_text(study.narrowed)}")[:LONGEST_NAME]
+        names = [own] if is_taken else [own, name]
+    for each, (suffix, text) in product(names, texts.items()):
+        write_atomically(folder / f"{each}.{suffix}", text)
+    return folder / f"{names[0]}.html"

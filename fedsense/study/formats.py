@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from common.spreadsheet import write_rows
-from fedsense.study.results import ArmResult, Table, settings_text
+from fedsense.report.html import Table
+from fedsense.study.results import ArmResult, settings_text
 
 CSV_FIGURES = (
     "status", "rounds", "accuracy", "final_accuracy", "worst_client_accuracy", "cluster_count",
@@ -13,6 +14,8 @@ CSV_FIGURES = (
     "nmi", "ari", "bytes_up", "bytes_down", "device_cpu_seconds", "seconds", "data_digest",
     "split_digest", "error",
 )  # fmt: skip
+# These stand last, so that the other columns keep their places.
+LATER_FIGURES = ("named_accuracy", "own_mix_accuracy", "too_little")
 LATEX_ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {
@@ -41,6 +44,7 @@ def as_csv(results: Sequence[ArmResult]) -> str:
             "chosen_settings",
             "cell",
             *(f"recall {name}" for name in classes),
+            *LATER_FIGURES,
         ]
     ]
     for result in results:
@@ -57,6 +61,7 @@ def as_csv(results: Sequence[ArmResult]) -> str:
                     chosen,
                     result.cells[seed],
                     *map(recall.get, classes),
+                    *map(outcome.get, LATER_FIGURES),
                 ]
             )
     text = io.StringIO()
@@ -75,7 +80,7 @@ def as_markdown(title: str, tables: Iterable[Table]) -> str:
         rows = [table.header, ["---"] * len(table.header), *table.rows]
         lines += ["", f"## {_markdown_text(table.title)}", ""]
         lines += ["| " + " | ".join(map(_markdown_text, row)) + " |" for row in rows]
-        lines += ["", table.note] if table.note else []
+        lines += ["", _markdown_text(table.note)] if table.note else []
     return "\n".join(lines) + "\n"
 
 

@@ -5,12 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 
 from common.arrays import digest
 from common.errors import FedsenseError, did_you_mean
 from common.options import Overrides, given
-from common.settings import Settings, read_yaml
+from common.settings import FOLDS, Settings, read_yaml
 from fedsense.registry import method_class
 from fedsense.resolve import default_of, with_defaults
 
@@ -50,8 +58,25 @@ class Study(_Section):
     grid: dict[str, Values] = {}
     seeds: Seeds = 3
     first_seed: int = Field(0, ge=0)
+    folds: bool = False
     baseline: str | None = None
     tune: Tuning | None = None
+    _narrowed: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def narrowed(self) -> dict[str, str]:
+        """The grid's axes that the command line has cut to one value."""
+        return self._narrowed
+
+    def narrowed_to(self, values: dict[str, str]) -> "Study":
+        """Return a part of the study. Its rows keep the split that they have in the whole."""
+        shared = {
+            k: v for k, v in arms(self)[-1].overrides.items() if k == "partition" and k not in self.grid
+        }
+        grid = self.grid | {key: [value] for key, value in values.items()}
+        part = self.model_copy(update={"settings": {**shared, **self.settings}, "grid": grid})
+        part._narrowed = values
+        return part
 
     @property
     def axes(self) -> dict[str, list[str]]:
@@ -90,8 +115,6 @@ def read_study(path: Path, overrides: Overrides) -> Study:
     settings = {key: value for key, value in overrides.items() if key not in own}
     try:
         study = Study.model_validate({"title": path.stem, **content, **own})
-        grid = {key: [settings[key]] if key in settings else values for key, values in study.grid.items()}
-        study = study.model_copy(update={"settings": study.settings | settings, "grid": grid})
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
@@ -101,13 +124,19 @@ def read_study(path: Path, overrides: Overrides) -> Study:
                 f"{path}: '{place}' is not a key of a study.{did_you_mean(place, known)}"
             ) from None
         raise FedsenseError(f"{path}: {place} {problem['msg'].removeprefix('Value error, ')}.") from None
+    if not content or not (study.settings or study.grid or study.variants or settings):
+        raise FedsenseError(
+            f"{path} is empty: a study needs settings, variants or a grid. See docs/studies.md."
+        )
+    narrowed = {key: settings.pop(key) for key in study.grid if key in settings}
+    study = study.model_copy(update={"settings": study.settings | settings})
     layers: list[Overrides] = [study.settings, study.grid, *study.variants.values()]
     for layer in layers:
         if taken := [key for key in OWN_KEYS if key in given(layer)]:
             raise FedsenseError(
                 f"{path}: a study sets {taken[0]} itself. Use seeds, first-seed and --output-dir."
             )
-    return study
+    return study.narrowed_to(narrowed) if narrowed else study
 
 
 @dataclass(frozen=True)
@@ -117,10 +146,14 @@ class Arm:
     row: str
     condition: str
     overrides: Overrides
+    label: str  # the row's name, with its key unless that goes without saying
+    own: Overrides  # what the row changes
+    folds: bool = False
 
     def cell(self, seed: int, extra: Overrides) -> "Cell":
         """Return the run with this seed, and with `extra` laid over the arm's settings."""
-        return Cell(with_defaults({**self.overrides, **extra, "seed": seed}))
+        fold = {"holdout-fold": seed % FOLDS + 1} if self.folds else {}
+        return Cell(with_defaults({**self.overrides, **extra, **fold, "seed": seed}))
 
 
 @dataclass(frozen=True)
@@ -155,5 +188,14 @@ def arms(study: Study) -> list[Arm]:
             # Methods have different default partitions, but rows must share each seed's split.
             if "partition" not in method_class(settings.strategy).fixed:
                 shared.setdefault("partition", settings.partition)
-            found.append(Arm(row, label, overrides))
+            found.append(
+                Arm(
+                    row,
+                    label,
+                    overrides,
+                    row if row_key in (VARIANT, "strategy") else f"{row_key}={row}",
+                    own,
+                    study.folds,
+                )
+            )
     return found

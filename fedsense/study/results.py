@@ -5,21 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from common.options import Overrides
+from fedsense.report.html import Table
 from fedsense.study.cells import Outcome
-from fedsense.study.plan import Arm
+from fedsense.study.plan import Arm, Study
 from fedsense.study.tuning import Choice
 
 MISSING = "-"
-
-
-@dataclass(frozen=True)
-class Table:
-    """Text that each output format renders in its own way."""
-
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,6 +25,11 @@ class ArmResult:
     def values(self, key: str) -> dict[int, float]:
         """Return a figure of each seed that finished and has it."""
         return {seed: outcome[key] for seed, outcome in self.outcomes.items() if outcome.get(key) is not None}
+
+    def scores(self, key: str) -> dict[int, float]:
+        """Return each seed's figure, or else its `accuracy`; but none that rests on too little."""
+        figures = self.values("accuracy") | self.values(key)
+        return {seed: figure for seed, figure in figures.items() if not self.outcomes[seed].get("too_little")}
 
     def mean(self, key: str) -> float | None:
         """Return a figure's mean over the seeds."""
@@ -70,8 +66,21 @@ def _spread(values: Sequence[float]) -> str:
     return f"{_number(statistics.fmean(values))} ± {_number(statistics.stdev(values))}"
 
 
-def _versus(result: ArmResult, baseline: ArmResult) -> str:
-    difference = paired_difference(result.values("accuracy"), baseline.values("accuracy"))
+def baseline_of(group: list[ArmResult], study: Study) -> ArmResult:
+    """Return the result that the others are compared with."""
+    return next((result for result in group if result.arm.row == study.baseline), group[0])
+
+
+def compared_key(group: list[ArmResult]) -> str:
+    """Return `named_accuracy`, which is what users get, if every row that clusters has it."""
+    clustering = [result for result in group if result.values("nmi")]
+    return (
+        "named_accuracy" if clustering and all(r.values("named_accuracy") for r in clustering) else "accuracy"
+    )
+
+
+def _versus(result: ArmResult, baseline: ArmResult, key: str) -> str:
+    difference = paired_difference(result.scores(key), baseline.scores(key))
     if result is baseline or difference is None:
         return MISSING
     mean, half = difference
@@ -80,38 +89,76 @@ def _versus(result: ArmResult, baseline: ArmResult) -> str:
     )
 
 
-def _main_table(title: str, group: list[ArmResult], baseline_row: str | None) -> Table:
-    baseline = next((result for result in group if result.arm.row == baseline_row), group[0])
-    # Each column: its title, the summary's key, a factor and the digits.
+def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
+    baseline, key = baseline_of(group, study), compared_key(group)
+    by_names, has_clusters = key != "accuracy", any(result.values("nmi") for result in group)
+    # Each column: its title, the figure's key, a factor and the digits.
     columns = [
-        ("Lowest seed %", "lowest", 100, 1), ("Worst client %", "worst_client_accuracy", 100, 1),
+        ("Majority vote %", "vote", 100, 1) if by_names else ("By names %", "named_accuracy", 100, 1),
+        ("Lowest run %", "lowest", 100, 1), ("Worst device %", "worst device", 100, 1),
+        ("Worst label mix %", "worst mix", 100, 1), ("Own label mix %", "own mix", 100, 1),
         ("J", "cluster_count", 1, 0), ("Hungarian %", "hungarian_accuracy", 100, 1), ("NMI", "nmi", 1, 3),
         ("ARI", "ari", 1, 3), ("MB up", "bytes_up", 1e-6, 2), ("MB down", "bytes_down", 1e-6, 2),
         ("CPU s", "device_cpu_seconds", 1, 1),
     ]  # fmt: skip
+    any_is_personal = any(result.mean("personalised") for result in group)
 
-    def figure(result: ArmResult, key: str) -> float | None:
-        return min(result.values("accuracy").values(), default=None) if key == "lowest" else result.mean(key)
+    def of_run(outcome: Outcome, name: str) -> float | None:
+        is_dealt_out, devices = outcome.get("partition"), outcome.get("device_accuracy", {})
+        derived = {
+            "vote": outcome["accuracy"] if "nmi" in outcome else None,
+            "worst device": min(devices.values())
+            if len(devices) > 1 and is_dealt_out in (None, "subject")
+            else None,
+            "worst mix": outcome.get("worst_client_accuracy")
+            if is_dealt_out not in (None, "subject")
+            else None,
+            "own mix": outcome.get("own_mix_accuracy") if any_is_personal else None,
+        }
+        is_hidden = outcome.get("too_little") and not name.startswith(("bytes", "device_cpu", "cluster"))
+        return None if is_hidden else derived.get(name, outcome.get(name))
+
+    def figure(result: ArmResult, name: str) -> float | None:
+        if name == "lowest":
+            return min(scores.values()) if len(scores := result.scores(key)) > 1 else None
+        values = [
+            value for outcome in result.outcomes.values() if (value := of_run(outcome, name)) is not None
+        ]
+        return statistics.fmean(values) if values else None
 
     shown = [column for column in columns if any(figure(result, column[1]) is not None for result in group)]
     rows = [
         [
-            result.arm.row,
+            result.arm.label,
             f"{sum(o['status'] == 'finished' for o in result.outcomes.values())}/{len(result.outcomes)}",
-            _spread(list(result.values("accuracy").values())),
-            _versus(result, baseline),
-            *(_number(figure(result, key), factor, digits) for _, key, factor, digits in shown),
+            _spread(list(result.scores(key).values())),
+            *[_versus(result, baseline, key)] * (len(group) > 1),
+            *(_number(figure(result, name), factor, digits) for _, name, factor, digits in shown),
         ]
         for result in group
     ]
-    note = "Mean ± standard deviation over seeds. Differences are paired by seed, with a 95% t-interval."
-    if any(result.values("cluster_count") for result in group):
-        note += (
-            " A clustering's accuracy is a majority vote, "
-            "which rises with J and flatters on a small test set."
+    header = ["", "Seeds", "Accuracy %", *[f"Against {baseline.arm.label}"] * (len(group) > 1)]
+    return Table(
+        title, [*header, *(column[0] for column in shown)], rows, _note(group, by_names, has_clusters)
+    )
+
+
+def _note(group: list[ArmResult], by_names: bool, has_clusters: bool) -> str:
+    note = "One seed, so chance alone may explain a difference."
+    if any(len(result.scores("accuracy")) > 1 for result in group):
+        note = "Mean ± standard deviation over seeds."
+        note += " Differences are paired by seed, with a 95% t-interval." * (len(group) > 1)
+    if has_clusters:
+        note += " A clustering's accuracy is " + (
+            "by its clusters' names. The majority vote is the paper's measure, "
+            if by_names
+            else "a majority vote, "
         )
-    header = ["", "Seeds", "Accuracy %", f"Against {baseline.arm.row}", *(column[0] for column in shown)]
-    return Table(title, header, rows, note)
+        note += "which rises with J and flatters on a small test set."
+    causes = {o["too_little"] for result in group for o in result.outcomes.values() if o.get("too_little")}
+    return note + (
+        f" Scores are left out where there is too little for them: {min(causes)}." if causes else ""
+    )
 
 
 def _recall_table(title: str, group: list[ArmResult]) -> Table | None:
@@ -123,7 +170,7 @@ def _recall_table(title: str, group: list[ArmResult]) -> Table | None:
         known = [value for value in values if value is not None]
         return _number(statistics.fmean(known) if known else None)
 
-    rows = [[result.arm.row, *(recall(outcomes, name) for name in classes)] for result, outcomes in scored]
+    rows = [[result.arm.label, *(recall(outcomes, name) for name in classes)] for result, outcomes in scored]
     return (
         Table(title, ["", *classes], rows, "Of the last round's model; mean over seeds.") if classes else None
     )
@@ -134,10 +181,10 @@ def settings_text(overrides: Overrides) -> str:
     return " ".join(f"{key}={value}" for key, value in overrides.items())
 
 
-def main_tables(results: Sequence[ArmResult], baseline: str | None) -> list[Table]:
+def main_tables(results: Sequence[ArmResult], study: Study) -> list[Table]:
     """Return the comparison of the rows under each condition."""
     return [
-        _main_table(condition or "Results", group, baseline)
+        _main_table(condition or "Results", group, study)
         for condition, group in by_condition(results).items()
     ]
 
@@ -150,7 +197,7 @@ def detail_tables(results: Sequence[ArmResult]) -> list[Table]:
     ]
     tried = [
         [
-            r.arm.row,
+            r.arm.label,
             r.arm.condition,
             settings_text(candidate),
             _number(score),
@@ -161,7 +208,7 @@ def detail_tables(results: Sequence[ArmResult]) -> list[Table]:
         for candidate, score in r.choice.trials
     ]
     failed = [
-        [r.arm.row, r.arm.condition, str(seed), outcome["error"]]
+        [r.arm.label, r.arm.condition, str(seed), outcome["error"]]
         for r in results
         for seed, outcome in r.outcomes.items()
         if outcome["status"] != "finished"

@@ -1,25 +1,26 @@
 """What the classifiers with a network share: their protocol, the pooled head and their score."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from common.arrays import Array, Arrays
-from common.data.device_data import UNLABELLED
+from common.data.device_data import Split, class_numbers
+from common.models import fixed_features
 from common.models.linear import class_sums, solve_head
+from common.models.ridge import HEAD
+from common.nn.flat_model import to_array
 from common.nn.options import SupervisedOptions
 from common.nn.supervised_client import SupervisedClient, shareable_features
 from common.nn.training import TrainingClient
 from common.options import Overrides
-from common.scoring import CONFUSION, Score
+from common.scoring import LogitScore
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
+from strategies.heads.ridge_head import FixedFeatures, RidgeScore, head_steps
 from strategies.networks.method import NetworkMethod
-
-HEAD_SUMS = "head-"  # before the names of the sums in a state and in a model file
 
 
 class SupervisedMethod(NetworkMethod):
@@ -29,22 +30,75 @@ class SupervisedMethod(NetworkMethod):
     options: SupervisedOptions
     scored_rounds = 5
     # `best` gives every classifier the same help, so that comparisons under one preset stay fair.
-    presets: ClassVar[dict[str, Overrides]] = {"best": {"pooled-head": True, "head-shrinkage": 0.003}}
+    presets: ClassVar[dict[str, Overrides]] = {
+        "best": {"pooled-head": True, "fixed-features": True, "head-shrinkage": 0.003}
+    }
     client_class: ClassVar[type[TrainingClient]] = SupervisedClient
 
+    @classmethod
+    def inherited(cls, previous: StoredModel) -> Overrides:
+        return {"network": previous.settings.flat()["network"]} if "network" in previous.features else {}
+
+    @property
+    def _has_ridge_head(self) -> bool:
+        return self.options.pooled_head and self.options.fixed_features and self.layout.kind != "images"
+
+    @property
+    def finishes_without_labels(self) -> bool:
+        return self._has_ridge_head
+
+    def continued(self, previous: StoredModel) -> State:
+        """Begin with the earlier encoder, and the earlier head's rows for the classes that remain."""
+        if "network" not in previous.features or not previous.is_classifier:
+            return super().continued(previous)
+        state, size, outputs = self.init(), self.feature_size, self.output_count
+        encoder = len(state["weights"]) - outputs * (size + 1)
+        fresh, old = state["weights"][encoder:], previous.arrays["weights"][encoder:]
+        known = len(old) // (size + 1)  # adapting adds classes, but not to the network
+        rows = class_numbers(previous.federation.layout.classes[:known], self.layout.classes)
+        weights, biases = fresh[:-outputs].reshape(outputs, size), fresh[-outputs:]
+        # A head that was solved in place of the trained one is far too sharp to train on from.
+        if previous.head == "ridge" or not previous.settings.flat()["pooled-head"]:
+            weights[rows[rows >= 0]] = old[:-known].reshape(known, size)[rows >= 0]
+            biases[rows[rows >= 0]] = old[-known:][rows >= 0]
+        return state | {
+            "weights": np.concatenate([previous.arrays["weights"][:encoder], weights.ravel(), biases])
+        }
+
     def finishing_steps(self, *, is_last: bool) -> list[Step]:
+        if self._has_ridge_head:
+            return head_steps(BesideNetwork(self), self.options.self_labelling)
         return [PooledHead(self)] if self.options.pooled_head else []
 
     def scoring(self) -> Step:
+        if self._has_ridge_head:
+            return RidgeScore(BesideNetwork(self))
         return NetworkScore(self, {"weights": self.weights_spec})
 
     def model(self, state: State) -> StoredModel:
-        arrays = {name: a for name, a in state.items() if name == "weights" or name.startswith(HEAD_SUMS)}
+        arrays = {name: a for name, a in state.items() if name == "weights" or name.startswith(HEAD)}
+        if self._has_ridge_head:
+            return self.stored("ridge", arrays, f"network+{fixed_features.NAME}")
         return self.stored("softmax", arrays, "network")
 
 
+class BesideNetwork(FixedFeatures):
+    """The encoder's output, and then the fixed features."""
+
+    def __init__(self, method: SupervisedMethod) -> None:
+        super().__init__(method)
+        self._method, self.sent = method, {"weights": method.weights_spec}
+        self.size += method.feature_size
+
+    def blocks(self, arrays: Arrays, task: Task, split: Split) -> Iterator[Array]:
+        model, start = self._method.build_model(arrays["weights"]), 0
+        for fixed in super().blocks(arrays, task, split):
+            rows = slice(start, start := start + len(fixed))
+            yield np.hstack([np.vstack([*map(to_array, model.feature_blocks(split.x, rows))]), fixed])
+
+
 class PooledHead(Step):
-    """Puts a head that is solved from summed features in place of the trained one."""
+    """Puts shrinkage LDA on the encoder's summed output in place of the trained head."""
 
     def __init__(self, method: SupervisedMethod) -> None:
         self._method, self._shape = method, (method.output_count, method.feature_size)
@@ -69,18 +123,13 @@ class PooledHead(Step):
             return state
         head = np.append(*solve_head(**total.arrays, shrinkage=self._method.options.head_shrinkage))
         weights = np.append(state["weights"][: -len(head)], head).astype(np.float32)
-        return state | {"weights": weights} | {HEAD_SUMS + name: sums for name, sums in total.arrays.items()}
+        return state | {"weights": weights} | {HEAD + name: sums for name, sums in total.arrays.items()}
 
 
-class NetworkScore(Score):
+class NetworkScore(LogitScore):
     def __init__(self, method: SupervisedMethod, model: Spec) -> None:
         super().__init__(model, method.output_count, method.output_count)
         self.method = method
 
-    def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
-        test = task.data.test
-        logits = self.method.build_model(arrays["weights"]).logits(test.x).cpu()
-        total = functional.cross_entropy(
-            logits, torch.tensor(test.y), ignore_index=UNLABELLED, reduction="sum"
-        )
-        return {CONFUSION: logits.argmax(dim=1).numpy()}, float(total) / max(int((test.y >= 0).sum()), 1)
+    def logits(self, arrays: Arrays, task: Task, split: Split) -> Array:
+        return to_array(self.method.build_model(arrays["weights"]).logits(split.x))

@@ -36,7 +36,12 @@ def test_agrees_with_the_first_release(windows, case):
     """The fixture has 64 evenly spaced values of what 715c584 trained, and all of FedUHD's."""
     strategy, preset, rounds, *more = case.split()
     summary = train(
-        windows, dict(each.split("=") for each in more), strategy=strategy, preset=preset, num_rounds=rounds
+        windows,
+        {"fixed-features": False},
+        dict(each.split("=") for each in more),
+        strategy=strategy,
+        preset=preset,
+        num_rounds=rounds,
     )
     arrays = model_arrays(summary)
     if strategy == "feduhd":

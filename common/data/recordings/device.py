@@ -18,7 +18,7 @@ from common.data.recordings.layout.files import RecordingFile
 from common.data.recordings.layout.snapshot import as_of_now, changed
 from common.data.windows import gather_windows, hold_out_in_time, window_starts
 from common.errors import FedsenseError
-from common.federation import MAX_NOTES, Layout
+from common.federation import MAX_NOTES, HeldOut, Layout
 from common.names import distinct_names, fold, grouped, listing
 from common.settings import Settings
 from common.store.atomic import replacing
@@ -212,7 +212,11 @@ class Recordings:
         split_digest = digest(self._content, layout.model_dump(), index.stretches, *members)
         found = Counter(units.acceleration_unit(facts.magnitudes) for facts in self.facts)
         unit = next((unit for unit, _ in found.most_common() if unit), None)
-        data = DeviceData(device, layout, train, test, self._content, split_digest, tuple(notes), unit)
+        is_apart = settings.holdout_devices and settings.evaluate_on == "test"
+        held_out: HeldOut = "people" if is_apart else "later"
+        data = DeviceData(
+            device, layout, train, test, self._content, split_digest, tuple(notes), unit, held_out
+        )
         # A label that no whole window carries could be neither learnt nor scored.
         return data.with_classes(
             distinct_names(index.classes[label] for label in np.unique(self.labels) if label >= 0)

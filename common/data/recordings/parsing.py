@@ -37,7 +37,7 @@ def parse_device(files: Sequence[RecordingFile], settings: Settings, output: Bin
     """
     findings = Findings()
     plan = plan_device(files, settings, findings)
-    tables = _label_tables(plan.label_files, settings, findings)
+    tables = label_tables(plan.label_files, settings, findings)
     usable = [planned for planned in plan.recordings if planned.rate]
     if not usable:
         if not findings.problems:
@@ -75,7 +75,8 @@ def parse_device(files: Sequence[RecordingFile], settings: Settings, output: Bin
     return SignalIndex(channels, tuple(writer.book.names), rate, writer.row_count, findings, stretches)
 
 
-def _label_tables(files: list[RecordingFile], settings: Settings, findings: Findings) -> list[RangeTable]:
+def label_tables(files: list[RecordingFile], settings: Settings, findings: Findings) -> list[RangeTable]:
+    """Read the tables of ranges, and note what is wrong with any."""
     tables = []
     for file in files:
         try:

@@ -13,9 +13,9 @@ from common.data.recordings.layout.files import RecordingFile, by_device
 from common.data.recordings.layout.listing import Listing, find_recordings
 from common.data.recordings.layout.snapshot import Snapshot, listed_once
 from common.errors import FedsenseError
-from common.names import fold, listing
+from common.names import require_among
 from common.options import Options, Overrides
-from common.settings import Settings
+from common.settings import FOLDS, Settings
 from common.store.cache import Cache
 
 
@@ -24,12 +24,21 @@ def list_folder(settings: Settings, device: str | None = None) -> Listing:
     return find_recordings(existing(settings.data_dir, "recordings"), settings, device)
 
 
-def check_holdout(devices: list[str], settings: Settings) -> None:
-    """Refuse `holdout-devices` that are not among `devices`."""
-    if strangers := [name for name in settings.holdout_devices if fold(name) not in map(fold, devices)]:
-        raise FedsenseError(
-            f"holdout-devices names {listing(strangers)}, but the devices are: {listing(devices, 20)}."
-        )
+def taking_part(
+    devices: dict[str, list[RecordingFile]], settings: Settings
+) -> tuple[dict[str, list[RecordingFile]], Settings]:
+    """Return the devices that are not excluded, and settings that name a fold's devices."""
+    require_among(devices, "holdout-devices", settings.holdout_devices)
+    require_among(devices, "exclude-devices", settings.exclude_devices)
+    kept = {device: files for device, files in devices.items() if not settings.excludes(device)}
+    if not kept:
+        raise FedsenseError("exclude-devices leaves no device.")
+    if not settings.holdout_fold:
+        return kept, settings
+    if settings.holdout_devices or len(kept) < FOLDS:
+        raise FedsenseError(f"holdout-fold needs at least {FOLDS} devices, and no holdout-devices.")
+    held = tuple(kept)[settings.holdout_fold - 1 :: FOLDS]
+    return kept, settings.model_copy(update={"holdout_devices": held})
 
 
 @contextmanager
@@ -51,8 +60,8 @@ def _load(files: list[RecordingFile], device: str, settings: Settings) -> Device
 class RecordingsSource:
     """In simulation, each device in the folder is a client. One client takes them all."""
 
-    # Several clusters for each activity: people move differently, and a cluster takes one name.
-    defaults: ClassVar[Overrides] = {"num-clusters": 24, "anchor": 0.75, "device-prior": 0}
+    # The papers have no J for these. People move differently, so an activity needs several clusters.
+    defaults: ClassVar[Overrides] = {"num-clusters": 24}
     options = Options
 
     def remarks(self, settings: Settings) -> list[str]:
@@ -63,9 +72,9 @@ class RecordingsSource:
     ) -> dict[str, DeviceLoader]:
         with _files(settings, snapshot) as files:
             devices = by_device(files)
-        check_holdout(list(devices), settings)
+        devices, settings = taking_part(devices, settings)
         if settings.num_clients == 1 and len(devices) > 1:
-            devices = {"all": files}
+            devices = {"all": [file for file in files if file.device in devices]}
         if settings.num_clients not in (None, len(devices)):
             raise FedsenseError(
                 f"{settings.data_dir} holds {len(devices)} devices, and each is a client, but "
@@ -77,6 +86,8 @@ class RecordingsSource:
     def on_device(
         self, settings: Settings, device: str, snapshot: Snapshot | None, *, for_features: bool
     ) -> DeviceData:
+        if settings.holdout_fold:
+            raise FedsenseError("holdout-fold is for simulations. On a fleet, set holdout-devices.")
         # The server's settings must not make a device read outside its own folder.
         if settings.label_file and Path(settings.label_file).expanduser().is_absolute():
             raise FedsenseError("on a real device, label-file must name a file within its data-dir.")

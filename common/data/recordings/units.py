@@ -12,13 +12,16 @@ STANDARD_GRAVITY = 9.81
 # An accelerometer's mean magnitude, in g, from lying still to running.
 USUAL_MAGNITUDE = (0.8, 2.0)
 UNNAMED = "x, y, z"
+# In this order, since 'body_acc_x' and 'gravity.x' have a y that is no axis.
+AXES = [re.compile(p) for p in (r"[\W_]*column\d+$", r"(^|[\W_]+)[xyz](?=$|[\W_])", r"[xyz](?=$|[\W_])")]
 
 
 def sensors(channels: Sequence[str]) -> dict[str, list[int]]:
     """Group channels such as acc_x, acc_y and acc_z into one sensor, by their names without the axis."""
     groups: dict[str, list[int]] = {}
     for number, name in enumerate(channels):
-        stem = re.sub(r"^column\d+$|[\W_]*[xyz](?=$|[\W_])|^[xyz][\W_]+", "", fold(name), count=1)
+        stems = (axis.sub("", fold(name), count=1).strip("_. ") for axis in AXES if axis.search(fold(name)))
+        stem = next(stems, fold(name))
         groups.setdefault(stem or UNNAMED, []).append(number)
     return groups
 

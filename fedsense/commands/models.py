@@ -1,0 +1,202 @@
+"""`fedsense predict`, `evaluate`, `adapt` and `export`: what is done with a saved model."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from common.errors import FedsenseError
+from fedsense.commands.options import (
+    Assignments,
+    Folder,
+    Force,
+    ModelPath,
+    output_option,
+    print_table,
+    read_overrides,
+    require_free,
+    write_new,
+)
+
+if TYPE_CHECKING:
+    from fedsense.inference.model import Model
+    from fedsense.inference.sources import RecordingSource
+
+Smooth = Annotated[
+    float,
+    typer.Option(
+        min=0, metavar="SECONDS", help="Give each window the label that prevails in this much time around it."
+    ),
+]
+
+
+@contextmanager
+def _warnings_shown() -> Iterator[list[str]]:
+    said: list[str] = []
+
+    def show(message: object, *_: object) -> None:
+        said.append(str(message))
+        print(f"Warning: {message}", file=sys.stderr, flush=True)
+
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield said
+
+
+def predict(
+    model: ModelPath,
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="A recording, or a folder of them; - is standard input.")
+    ] = "-",
+    assignments: Assignments = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Join neighbouring windows that have one label.")
+    ] = False,
+    smooth: Smooth = 0,
+    totals: Annotated[bool, typer.Option("--totals", help="Write only the time in each activity.")] = False,
+) -> None:
+    """Write start, end, label and confidence for each window of a recording or a live stream, as CSV."""
+    from common.spreadsheet import write_rows
+    from fedsense.inference.model import load_model
+
+    if "=" in file and not Path(file).exists():  # settings, with the file left out
+        file, assignments = "-", [file, *(assignments or [])]
+    settings, loaded = read_overrides(None, assignments), load_model(model)
+    source = sys.stdin.buffer if file == "-" else file
+    try:
+        with _warnings_shown():
+            if totals:
+                _write_totals(loaded, source, smooth, settings)
+                return
+            for number, found in enumerate(
+                loaded.predict_recording(source, merge=merge, smooth=smooth, **settings)
+            ):
+                row = {**found._asdict(), "confidence": round(found.confidence, 4)}
+                row |= {"recording": found.recording} if found.recording else {}
+                write_rows(sys.stdout, [row.values()] if number else [row, row.values()])
+                sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _write_totals(model: "Model", source: "RecordingSource", smooth: float, settings: dict[str, Any]) -> None:
+    from common.spreadsheet import write_rows
+    from fedsense.inference.predicting import durations
+
+    seconds: dict[str, float] = {}
+    try:
+        for label, length in durations(
+            model.predict_with_confidence, model._stored, source, settings, smooth
+        ):
+            seconds[label] = seconds.get(label, 0) + length
+    finally:  # Ctrl-C is how a live stream ends
+        if seconds and sys.exc_info()[0] in (None, KeyboardInterrupt):
+            whole, ranked = sum(seconds.values()), sorted(seconds.items(), key=lambda item: -item[1])
+            rows = [(label, round(own, 2), round(own / whole, 4)) for label, own in ranked]
+            write_rows(sys.stdout, [("label", "seconds", "share"), *rows])
+
+
+def evaluate(
+    model: ModelPath,
+    folder: Folder,
+    assignments: Assignments = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    smooth: Smooth = 0,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write this HTML page.")] = None,
+    force: Force = False,
+) -> None:
+    """Score a model on labelled recordings: overall, by device and by class."""
+    from fedsense.inference import evaluating
+    from fedsense.inference.labelled import LabelledFolder
+    from fedsense.inference.model import load_model
+    from fedsense.inference.predicting import warn
+    from fedsense.report.evaluation_page import evaluation_page, figures, tables
+
+    if output:
+        require_free(output, force)
+    loaded = load_model(model)
+    with _warnings_shown() as said:
+        recordings = LabelledFolder(loaded._stored, folder, read_overrides(None, assignments))
+        found = evaluating.evaluate(loaded.predict_with_confidence, loaded._stored, recordings, smooth)
+        for text in found["warnings"]:
+            warn(text)
+    found["warnings"] = said
+    if as_json:
+        print(json.dumps(found, ensure_ascii=False, indent=2))
+    else:
+        print("\n".join(f"{title:<19}{text}" for title, text in figures(found).items()))
+        for table in tables(found):
+            print(f"\n{table.title}. {table.note}".rstrip(". "))
+            print_table(table.header, table.rows, align="right")
+    if output:
+        write_new(
+            output,
+            evaluation_page(f"{model.absolute().name} on {folder.absolute().name}", found).encode(),
+            force,
+        )
+        print(f"Wrote {output}", file=sys.stderr)
+
+
+def adapt(
+    model: ModelPath,
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="One wearer's recordings, with or without labels.")
+    ],
+    assignments: Assignments = None,
+    output: Annotated[Path | None, output_option("model-adapted.safetensors, beside the model")] = None,
+    force: Force = False,
+) -> None:
+    """Write a new model that is fitted to one wearer. A label that the model lacks adds a class."""
+    from common.names import listing
+    from common.store.model_file import model_file
+    from fedsense.inference import wearer
+    from fedsense.inference.adapting import adapted, require_adaptable
+    from fedsense.inference.labelled import LabelledFolder
+    from fedsense.inference.model import load_model
+
+    stored, source = load_model(model)._stored, model_file(model)
+    require_adaptable(stored)
+    output = output or source.with_name(f"{source.stem}-adapted.safetensors")
+    if output.exists() and output.samefile(source):
+        raise FedsenseError(f"{output} is the model to adapt, which is kept. Choose another --output.")
+    require_free(output, force)
+    with _warnings_shown():
+        recordings = LabelledFolder(stored, folder, read_overrides(None, assignments))
+        windows, labels = wearer.read_windows(stored, recordings)
+    fitted, labelled = adapted(stored, windows, labels), sum(label is not None for label in labels)
+    write_new(output, fitted.pack(), force)
+    print(f"Adapted to {len(windows):,} windows, {labelled:,} of them labelled.")
+    if added := fitted.names[len(stored.names) :]:
+        print(f"New classes: {listing(added)}.")
+    overlap = (recordings.settings.window - 1) // recordings.settings.hop
+    if gain := wearer.gain(stored, windows, labels, overlap):
+        print(
+            "Accuracy went from {:.1%} to {:.1%}, on {:,} labelled windows kept out of a trial.".format(*gain)
+        )
+    else:
+        print(
+            "There are too few labels to measure the gain. `fedsense evaluate` does, on labelled recordings."
+        )
+    print(f"Wrote {output}")
+
+
+def export(
+    model: ModelPath,
+    output: Annotated[Path | None, output_option("model.onnx, beside the model")] = None,
+    force: Force = False,
+) -> None:
+    """Write a model as ONNX, with its features, for a device without PyTorch or without Python."""
+    from common.store.model_file import StoredModel, model_file
+    from fedsense.inference.onnx_file import describe, export_onnx
+
+    stored = StoredModel.load(model)
+    output = output or model_file(model).with_suffix(".onnx")
+    write_new(output, export_onnx(stored), force)
+    print(json.dumps(describe(stored), ensure_ascii=False, indent=2))
+    print(f"Wrote {output}", file=sys.stderr)

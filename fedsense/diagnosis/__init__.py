@@ -1,0 +1,1 @@
+"""Finding devices whose data is suspect: what each measures of itself, and what that means."""

@@ -1,0 +1,157 @@
+"""A run's summary in words, for the console and the report. A summary of format 1 lacks some keys."""
+
+from common.names import listing
+from common.store.run_folder import Summary
+
+SCORED_ON = {
+    "people": "new people",
+    "later": "the same wearers, later",
+    "validation": "validation data",
+    "samples": "the test set",
+}
+METHOD_NAMES = {"fedrepa": "FedREPA", "feduhd": "FedUHD"}
+POOR_BELOW = 0.6
+FAR_BELOW_THE_REST = 0.2
+
+
+def counted(count: int, noun: str) -> str:
+    """Return '1 device' or '3 devices'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def scored_on(summary: Summary) -> str:
+    """Return whose samples the scores rest on."""
+    return SCORED_ON.get(summary.get("scored_on") or "", "held-out samples")
+
+
+def headline(summary: Summary) -> float | None:
+    """Return the accuracy that a user of the saved model gets, if that is known."""
+    key = "final_accuracy" if summary.get("supervised") else "named_accuracy"
+    return None if summary.get("too_little") else summary.get(key)
+
+
+def weak_devices(summary: Summary) -> list[str]:
+    """Return the devices that score far below the whole, the worst first."""
+    scores, whole = summary.get("device_accuracy", {}), headline(summary) or 0
+    return sorted((d for d, own in scores.items() if own < whole - FAR_BELOW_THE_REST), key=scores.get)
+
+
+def _accuracy(summary: Summary) -> str:
+    if summary["status"] != "finished":
+        return "not final"
+    if summary["accuracy"] is None:
+        return "not measured: no held-out labels"
+    if cause := summary.get("too_little"):
+        return f"not shown: {cause}"
+    if (accuracy := headline(summary)) is None:
+        return "not measured: the clusters have no names"
+    how = "" if summary["supervised"] else " by cluster names"
+    return f"{accuracy:.1%}{how}, on {scored_on(summary)} ({counted(summary['evaluated'], 'sample')})"
+
+
+def _scores(summary: Summary) -> dict[str, str]:
+    figures = {}
+    if not summary["supervised"]:
+        figures["Majority vote"] = (
+            f"{summary['accuracy']:.1%} (the paper's measure, over "
+            f"{counted(summary['cluster_count'], 'cluster')})"
+        )
+        figures["Clustering"] = (
+            f"Hungarian {summary['hungarian_accuracy']:.1%}, NMI {summary['nmi']:.3f}, ARI "
+            f"{summary['ari']:.3f}"
+        )
+    elif summary["protocol"].startswith("mean"):
+        figures["Last rounds"] = f"{summary['accuracy']:.1%} ({summary['protocol']})"
+    if len(scores := summary.get("device_accuracy", {})) > 1:
+        worst = min(scores, key=scores.get)
+        figures["Worst device"] = (
+            f"{worst}: {scores[worst]:.1%} ({counted(summary['device_evaluated'][worst], 'sample')})"
+        )
+    is_dealt_out = summary.get("partition", summary["dataset"] != "recordings")
+    if is_dealt_out and "worst_client_accuracy" in summary:
+        figures["Worst label mix"] = (
+            f"{summary['worst_client_accuracy']:.1%} (the test set, weighted as one client's labels)"
+        )
+    if summary.get("personalised") and "own_mix_accuracy" in summary:
+        figures["Own label mix"] = (
+            f"{summary['own_mix_accuracy']:.1%} (each client's model, weighted as its labels)"
+        )
+    return figures
+
+
+def headline_figures(summary: Summary) -> dict[str, str]:
+    """Return what a reader should see first of a run."""
+    figures = {"Accuracy": _accuracy(summary)}
+    if summary["accuracy"] is not None and not summary.get("too_little"):
+        figures |= _scores(summary)
+    if suspects := summary.get("suspect_devices"):
+        figures["Suspect devices"] = listing(suspects)
+    if sizes := [cluster["size"] for cluster in summary.get("clusters", []) if cluster["size"]]:
+        figures["Clusters"] = f"{len(sizes)} in use, of {min(sizes):,} to {max(sizes):,} samples"
+    if summary.get("stability") is not None:
+        figures["Stability"] = f"{summary['stability']:.4f} (the clusters' cosine with the round before)"
+    figures["Traffic"] = f"{summary['bytes_up'] / 1e6:.2f} MB up, {summary['bytes_down'] / 1e6:.2f} MB down"
+    if "installed_on" in summary:
+        figures["Model is on"] = listing(summary["installed_on"]) or "no device"
+    if missed := summary.get("missed_rounds"):
+        figures["Missed rounds"] = listing(f"{device} ({len(rounds)})" for device, rounds in missed.items())
+    return figures
+
+
+def opening(summary: Summary, named_model: str | None = None) -> str:
+    """Return three sentences: what was trained, how good it is and for whom, and the next step."""
+    method = METHOD_NAMES.get(summary["strategy"], f"The method {summary['strategy']}")
+    if summary["status"] != "finished":
+        return (
+            f"{method} has trained for {counted(summary['rounds'], 'round')}, and there is no model yet. "
+            "Unless it "
+            "is still running, continue with: fedsense run resume=true output-dir=FOLDER"
+        )
+    trainers = sum(bool(device["train"]) for device in summary["devices"].values())
+    if summary["supervised"]:
+        learnt = f"learnt to tell {len(summary['classes'])} classes apart"
+    else:
+        learnt = f"found {counted(summary['cluster_count'], 'cluster')}"
+    trained = f"{method} {learnt} on {counted(trainers, 'device')}."
+    return f"{trained} {_verdict(summary)} {next_step(summary, named_model)}"
+
+
+def _verdict(summary: Summary) -> str:
+    if summary["accuracy"] is None:
+        return "It was not scored, since no held-out sample has a label."
+    if cause := summary.get("too_little"):
+        return f"No accuracy is shown: {cause.partition(':')[0]}."
+    holders, whom = summary.get("device_accuracy", {}), scored_on(summary)
+    if summary.get("scored_on") == "people" and len(holders) == 1 and not summary.get("partition"):
+        whom = f"one new person, {listing(holders)}, which says little of others"
+    if (accuracy := headline(summary)) is None:
+        return (
+            f"Scored on {whom}, the best names for them would be right {summary['accuracy']:.0%} of the time."
+        )
+    subject = "each client's own model is" if summary.get("personalised") else "the saved model is"
+    subject = subject if summary["supervised"] else "its clusters' names are"
+    return f"Scored on {whom}, {subject} right {accuracy:.0%} of the time."
+
+
+def next_step(summary: Summary, named_model: str | None = None) -> str:
+    """Return what to do with a finished run."""
+    clusters, reads_recordings = summary.get("clusters"), summary.get("samples", "windows") == "windows"
+    if named_model:
+        return f"Its clusters have been named since: next, use {named_model} with `fedsense predict`."
+    if not summary["supervised"] and reads_recordings and not any(c["name"] for c in clusters or ()):
+        return "Next, give the clusters names with `fedsense suggest` and then `fedsense name`."
+    if suspects := summary.get("suspect_devices"):
+        return f"Next, check the data of {listing(suspects, 3)}, or train again with `exclude-devices`."
+    if summary.get("personalised"):
+        return "It is a control, with no shared model: next, compare it with other methods in a study."
+    if summary["accuracy"] is None or summary.get("too_little"):
+        return "Next, record and label more, and score the model with `fedsense evaluate`."
+    if weak := summary.get("partition") is None and weak_devices(summary):
+        return f"Next, look at the labels and the sensor of {listing(weak, 3)}, where it does far worse."
+    if summary.get("scored_on") == "later":
+        return "New wearers are harder: next, train with `holdout-devices` to see how it does on them."
+    if not reads_recordings:
+        return "Next, use it from Python with `fedsense.load_model`."
+    if summary["supervised"] and (headline(summary) or 0) < POOR_BELOW:
+        return "Next, see in the report which classes it confuses, and add wearers or use `fedsense adapt`."
+    return "Next, use it on a recording with `fedsense predict`."

@@ -1,0 +1,87 @@
+"""What the held-out counts say of a model: overall, on each device, and whether they are too few."""
+
+import statistics
+from collections.abc import Mapping
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.data.device_data import class_numbers
+from common.method import Method
+from common.names import listing
+from common.scoring import CONFUSION, KNOWN
+from common.steps import State
+from common.store.checkpoint import Checkpoint
+from fedsense.runtime import metrics
+
+LEAST_SAMPLES = 20
+LEAST_A_CLUSTER = 3  # training samples
+LEAST_VOTES_A_CLUSTER = 1.5
+
+
+def _right(tables: Arrays, class_of: Array) -> int:
+    """Count the samples whose output stands for their class. For clusters, `unknown` is wrong."""
+    table, outputs = tables.get(KNOWN, tables[CONFUSION]), np.flatnonzero(class_of >= 0)
+    return int(table[class_of[outputs], outputs].sum(dtype=np.int64))
+
+
+def device_scores(
+    method: Method, scored: State, tables: Mapping[str, Arrays], mixes: Mapping[str, Array]
+) -> dict[str, object]:
+    """Return the summary's figures by names and by device. `mixes` are the devices' training label counts."""
+    names, total = method.output_names(scored), scored[CONFUSION]
+    tables = {device: own for device, own in tables.items() if own[CONFUSION].any()}
+    figures: dict[str, object] = {}
+    if any(names):
+        class_of = class_numbers(tuple(name or "" for name in names), method.layout.classes)
+        if not method.supervised:
+            figures["named_accuracy"] = _right(scored, class_of) / int(total.sum())
+    else:
+        class_of, tables = total.argmax(axis=0), {d: {CONFUSION: own[CONFUSION]} for d, own in tables.items()}
+    sizes = {device: int(own[CONFUSION].sum(dtype=np.int64)) for device, own in tables.items()}
+    figures["device_accuracy"] = {
+        device: _right(own, class_of) / sizes[device] for device, own in tables.items()
+    }
+    figures["device_evaluated"] = sizes
+    if method.supervised:
+        # A personal model is known only from its own device's share of the test set.
+        judged = (
+            {d: own[CONFUSION] for d, own in tables.items()}
+            if method.is_personalised
+            else dict.fromkeys(mixes, total)
+        )
+        own_mix = [
+            metrics.worst_client_accuracy(table, mixes[device][None]) for device, table in judged.items()
+        ]
+        if known := [value for value in own_mix if value is not None]:
+            figures["own_mix_accuracy"] = statistics.fmean(known)
+    return figures
+
+
+def too_little(method: Method, run: Checkpoint, scored: State, tables: Mapping[str, Arrays]) -> str | None:
+    """Say why the score should not be shown, if it rests on too little."""
+    total, classes = scored[CONFUSION], method.layout.classes
+    present, count = [classes[row] for row in np.flatnonzero(total.any(axis=1))], int(total.sum())
+    if not method.supervised:
+        clusters = int(scored["clusters"].any(axis=1).sum()) if "clusters" in scored else total.shape[1]
+        samples, used = sum(p.train_count for p in run.profiles.values()), np.count_nonzero(total.any(axis=0))
+        if samples < LEAST_A_CLUSTER * clusters or (
+            len(present) > 1 and count < LEAST_VOTES_A_CLUSTER * used
+        ):
+            return (
+                f"too little data for so many clusters: {samples:,} training and {count:,} held-out samples "
+                "for "
+                f"{clusters}. Record more, or lower num-clusters"
+            )
+    if len(present) < 2 or 2 * len(present) < len(classes):
+        return f"too few classes to score: the held-out labels show only {listing(present)}"
+    if count < LEAST_SAMPLES:
+        return f"too few samples to score: only {count} are held out with a label. Label or hold out more"
+    holders = [device for device, own in tables.items() if own[CONFUSION].any()]
+    if len(holders) == 1 and len(run.profiles) > 2 and run.profiles[holders[0]].held_out == "later":
+        return (
+            f"too few devices to score: of {len(run.profiles)}, only {holders[0]} has held-out labels. Label "
+            "some "
+            "time on others"
+        )
+    return None

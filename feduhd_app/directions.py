@@ -1,0 +1,74 @@
+"""Choosing, without labels, the directions in which the features tell activities apart.
+
+Windows that are close in time mostly show one activity, so their differences N are spread that does not
+matter; so is the spread W between the devices' means. The directions are the leading generalised eigenvectors
+of the total covariance against N + WEARER_WEIGHT * W. All three are sums.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.data.device_data import in_blocks
+from common.models.linear import symmetric, upper_half
+from common.specs import ArraySpec, Spec
+from common.steps import State, Step, Task, Total, Upload
+
+WEARER_WEIGHT = 1.0
+SHRINKAGE = 0.3
+LEVELS = 31  # a direction travels as integers up to this
+LENGTH = 1.5  # of a typical sample afterwards, which is about what it is before
+HALF_FLOAT_SAMPLES = 20_000
+
+
+def leading_directions(total: Array, nuisance: Array, count: int) -> Arrays:
+    """Return `directions`, (count, features) integers, and the `gain` that gives samples their LENGTH."""
+    size = len(total)
+    floor = (SHRINKAGE * np.trace(nuisance) + 1e-3 * np.trace(total)) / size + 1e-12
+    spreads, axes = np.linalg.eigh(nuisance)
+    whitening = axes / np.sqrt(spreads.clip(0) + floor)
+    leading = (whitening @ np.linalg.eigh(whitening.T @ total @ whitening)[1][:, -count:]).T
+    directions = np.rint(leading * (LEVELS / np.abs(leading).max())).astype(np.int8)
+    spread = max(float(np.trace(directions @ total @ directions.T)), 1e-12)
+    return {"directions": directions, "gain": np.array([LENGTH / np.sqrt(spread)], np.float32)}
+
+
+@dataclass
+class FindDirections(Step):
+    """The step before the first round's training."""
+
+    count: int
+    size: int
+
+    def is_needed(self, state: State) -> bool:
+        return not state["directions"].any()
+
+    def up(self, count: int) -> Spec:
+        # The shrinkage is far above the rounding of 16 bits, which halve the largest upload of a run.
+        half = ArraySpec((self.size * (self.size + 1) // 2,), "float16", -65_000, 65_000)
+        return dict.fromkeys(
+            ("total", "nuisance"), half if count < HALF_FLOAT_SAMPLES else ArraySpec(half.shape)
+        )
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        train, apart = task.data.train, -(-task.settings.window // task.settings.hop)
+        total, changes = np.zeros((2, self.size, self.size))
+        sums, pairs = np.zeros(self.size), 0
+        for block in map(task.federation.scaled, in_blocks(train.x)):
+            steps = block[apart:] - block[:-apart]
+            total, sums = total + block.T @ block, sums + block.sum(axis=0)
+            changes, pairs = changes + steps.T @ steps, pairs + len(steps)
+        nuisance = changes * len(train) / max(2 * pairs, 1) + WEARER_WEIGHT * np.outer(sums, sums) / len(
+            train
+        )
+        limit, is_sent = self.up(len(train))["total"].high, upper_half(self.size)
+        found = {
+            "total": total[is_sent].clip(-limit, limit),
+            "nuisance": nuisance[is_sent].clip(-limit, limit),
+        }
+        return Upload(found, len(train))
+
+    def update(self, state: State, total: Total) -> State:
+        matrices = {name: symmetric(half / total.count, self.size) for name, half in total.arrays.items()}
+        return state | leading_directions(**matrices, count=self.count)
