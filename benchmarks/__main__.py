@@ -1,9 +1,21 @@
-"""Usage: python -m benchmarks [NAME...]. UCI HAR is downloaded, unless FEDSENSE_HAR names its folder."""
+"""Usage: python -m benchmarks [NAME...]. UCI HAR is downloaded, unless FEDSENSE_HAR names its folder.
+
+The benchmarks of wearers and suspects read the sets in FEDSENSE_DATA.
+"""
 
 import os
 import sys
 
-from benchmarks import device_message, feduhd, ray_scaling, recordings, server_memory, training
+from benchmarks import (
+    device_message,
+    feduhd,
+    ray_scaling,
+    recordings,
+    server_memory,
+    suspects,
+    training,
+    wearers,
+)
 from fedsense.engines.processes import QUIET_SWITCHES
 
 BENCHMARKS = {
@@ -17,6 +29,8 @@ BENCHMARKS = {
     "device-message": device_message.beside_idle_client,
     "server-memory": server_memory.many_devices,
     "ray": ray_scaling.many_clients,
+    "suspects": suspects.planted_faults,
+    **wearers.BENCHMARKS,
 }
 
 if __name__ == "__main__":

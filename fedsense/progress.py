@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from common.store.run_folder import Summary
-from fedsense.report.wording import headline_figures, next_step
+from fedsense.report.wording import counted, headline_figures, next_step
 from fedsense.runtime.events import Event, explain
 
 if TYPE_CHECKING:
@@ -19,8 +19,9 @@ def describe(event: Event) -> str:
             settings = event["settings"]
             resumed = f", resuming after round {event['done']}" if event["done"] else ""
             return (
-                f"{settings['strategy']} ({settings['preset']}) on {settings['dataset']}: {event['devices']} "
-                f"devices, {event['samples']:,} training samples, {settings['num-rounds']} rounds{resumed}"
+                f"{settings['strategy']} ({settings['preset']}) on {settings['dataset']}: "
+                f"{counted(event['devices'], 'device')}, "
+                f"{event['samples']:,} training samples, {counted(settings['num-rounds'], 'round')}{resumed}"
             )
         case "round":
             return _round_line(event["record"])
@@ -33,7 +34,7 @@ def describe(event: Event) -> str:
 
 def _round_line(record: dict[str, Any]) -> str:
     evaluation = record.get("evaluation", {})
-    parts = [f"round {record['round']:>3}", f"{record['devices']} devices"]
+    parts = [f"round {record['round']:>3}", counted(record["devices"], "device")]
     parts += [f"{name} {record[name]:.3f}" for name in ("loss", "similarity", "stability") if name in record]
     if "accuracy" in evaluation and "too_little" not in evaluation:
         parts.append(f"{'majority vote' if 'nmi' in evaluation else 'accuracy'} {evaluation['accuracy']:.1%}")
@@ -47,7 +48,11 @@ def closing_summary(summary: Summary) -> str:
     figures = headline_figures(summary) | {"Run folder": summary["output_dir"]}
     lines = [f"  {title:<17}{text}" for title, text in figures.items()]
     return "\n".join(
-        [f"Finished {summary['rounds']} rounds in {summary['seconds']:.1f} s.", *lines, next_step(summary)]
+        [
+            f"Finished {counted(summary['rounds'], 'round')} in {summary['seconds']:.1f} s.",
+            *lines,
+            next_step(summary),
+        ]
     )
 
 

@@ -11,7 +11,7 @@ from common.errors import FedsenseError, did_you_mean
 from common.federation import Layout
 from common.names import listing
 from common.options import AUTO, Options, Overrides, Scalar, given
-from common.settings import DataOptions, Settings
+from common.settings import Settings
 from common.store.run_folder import RunFolder
 from fedsense.continuing import inherited_settings
 from fedsense.registry import all_options, method_class, own_options
@@ -31,6 +31,8 @@ OPERATIONAL_KEYS = (
     "workers",
     "accelerator",
 )
+# Only the config.yaml of a run, in any release, gives all of these.
+CONFIG_FILE_KEYS = {"dataset", "partition", "alpha", "window", "features", "image-encoder", "max-gap"}
 
 
 def parse_settings(overrides: Overrides) -> Settings:
@@ -99,7 +101,7 @@ def ignored_keys_warning(overrides: Overrides) -> str | None:
     own = own_options(asked)
     ignored = {k: v for k, v in (asked.model_extra or {}).items() if not any(k in o.own_keys() for o in own)}
     # A run's config.yaml also lists keys that nobody chose.
-    if given(DataOptions().flat()).keys() <= values.keys():
+    if values.keys() >= CONFIG_FILE_KEYS:
         from_data = source_named(asked.dataset).defaults
         ignored = {k: v for k, v in ignored.items() if v not in (default_of(k, asked), from_data.get(k))}
     return f"strategy={asked.strategy} ignores {listing(ignored)}." if ignored else None

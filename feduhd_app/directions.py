@@ -1,8 +1,8 @@
 """Choosing, without labels, the directions in which the features tell activities apart.
 
 Windows that are close in time mostly show one activity, so their differences N are spread that does not
-matter; so is the spread W between the devices' means. The directions are the leading generalised eigenvectors
-of the total covariance against N + WEARER_WEIGHT * W. All three are sums.
+matter. So is the spread W between the devices' means, unless the devices differ by activity. The directions
+are the leading generalised eigenvectors of the total covariance against N + w W. All of these are sums.
 """
 
 from dataclasses import dataclass
@@ -15,16 +15,31 @@ from common.models.linear import symmetric, upper_half
 from common.specs import ArraySpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 
-WEARER_WEIGHT = 1.0
-SHRINKAGE = 0.3
+WEARER_WEIGHT = 2.0
+SHRINKAGE = 0.6
+MAIN_AXES = 4
+ALIKE_BELOW, UNLIKE_FROM = 0.10, 0.15
+MATRICES = ("within", "between", "changes")
 LEVELS = 31  # a direction travels as integers up to this
 LENGTH = 1.5  # of a typical sample afterwards, which is about what it is before
 HALF_FLOAT_SAMPLES = 20_000
 
 
-def leading_directions(total: Array, nuisance: Array, count: int) -> Arrays:
+def wearer_weight(within: Array, between: Array) -> float:
+    """Return w, which is 0 if the devices seem to differ by activity.
+
+    The main spread within a device is that between its activities. If the devices' means differ along those
+    same axes, their mixes of activities differ, and W holds what the clusters should find.
+    """
+    spreads, axes = (each[..., -MAIN_AXES:] for each in np.linalg.eigh(within))
+    apart = (axes * (between @ axes)).sum(axis=0)
+    share = (apart / (apart + spreads).clip(1e-12)).mean()
+    return float(np.interp(share, [ALIKE_BELOW, UNLIKE_FROM], [WEARER_WEIGHT, 0]))
+
+
+def leading_directions(within: Array, between: Array, changes: Array, count: int) -> Arrays:
     """Return `directions`, (count, features) integers, and the `gain` that gives samples their LENGTH."""
-    size = len(total)
+    total, nuisance, size = within + between, changes + wearer_weight(within, between) * between, len(within)
     floor = (SHRINKAGE * np.trace(nuisance) + 1e-3 * np.trace(total)) / size + 1e-12
     spreads, axes = np.linalg.eigh(nuisance)
     whitening = axes / np.sqrt(spreads.clip(0) + floor)
@@ -47,9 +62,7 @@ class FindDirections(Step):
     def up(self, count: int) -> Spec:
         # The shrinkage is far above the rounding of 16 bits, which halve the largest upload of a run.
         half = ArraySpec((self.size * (self.size + 1) // 2,), "float16", -65_000, 65_000)
-        return dict.fromkeys(
-            ("total", "nuisance"), half if count < HALF_FLOAT_SAMPLES else ArraySpec(half.shape)
-        )
+        return dict.fromkeys(MATRICES, half if count < HALF_FLOAT_SAMPLES else ArraySpec(half.shape))
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train, apart = task.data.train, -(-task.settings.window // task.settings.hop)
@@ -59,15 +72,11 @@ class FindDirections(Step):
             steps = block[apart:] - block[:-apart]
             total, sums = total + block.T @ block, sums + block.sum(axis=0)
             changes, pairs = changes + steps.T @ steps, pairs + len(steps)
-        nuisance = changes * len(train) / max(2 * pairs, 1) + WEARER_WEIGHT * np.outer(sums, sums) / len(
-            train
-        )
-        limit, is_sent = self.up(len(train))["total"].high, upper_half(self.size)
-        found = {
-            "total": total[is_sent].clip(-limit, limit),
-            "nuisance": nuisance[is_sent].clip(-limit, limit),
-        }
-        return Upload(found, len(train))
+        between = np.outer(sums, sums) / len(train)
+        found = (total - between, between, changes * len(train) / max(2 * pairs, 1))
+        limit, is_sent = self.up(len(train))["within"].high, upper_half(self.size)
+        halves = (matrix[is_sent].clip(-limit, limit) for matrix in found)
+        return Upload(dict(zip(MATRICES, halves, strict=True)), len(train))
 
     def update(self, state: State, total: Total) -> State:
         matrices = {name: symmetric(half / total.count, self.size) for name, half in total.arrays.items()}

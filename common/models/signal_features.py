@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from common.arrays import Array
-from common.models.xp import like, namespace, pick, wide
+from common.models.xp import ascending, like, namespace, pick, wide
 
 NAME = "signal-1"
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -56,7 +56,7 @@ def signal_features(windows: Array) -> Array:
     motion = values - xp.mean(values, axis=2, keepdims=True)
     # One sort is several times faster than numpy.quantile.
     ranks = np.rint(np.array(QUANTILES) * (steps - 1))
-    quantiles = pick(xp.sort(windows, axis=2, stable=False), ranks, 2)
+    quantiles = pick(ascending(windows), ranks, 2)
     bands, squares = _band_powers(motion), motion * motion
     spread = xp.sqrt(xp.mean(squares, axis=2))
     skew = xp.mean(squares * motion, axis=2) / (spread**3 + TINY)

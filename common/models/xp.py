@@ -29,6 +29,13 @@ def pick(array: Array, index: object, axis: int) -> Array:
     return result
 
 
+def ascending(array: Array) -> Array:
+    """Sort along the last axis. The exporter knows only PyTorch's plainest way to say so."""
+    tensor: Any = array
+    result: Array = np.sort(array) if isinstance(array, np.ndarray) else tensor.sort().values
+    return result
+
+
 def wide(array: Array) -> Array:
     """Return an array as float64."""
     xp = namespace(array)

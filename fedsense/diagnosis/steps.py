@@ -15,19 +15,16 @@ from common.data.recordings.units import sensors
 from common.data.scaling import channel_mean_squares
 from common.method import Method
 from common.models.clusters import member_sums
-from common.models.linear import class_sums, symmetric
+from common.models.linear import class_sums
 from common.models.triads import NO_GRAVITY, loose_channels
 from common.privacy import withhold_small
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
-from fedsense.diagnosis.traits import MOST_CHANNELS, TURNS, Traits
+from fedsense.diagnosis.labels import LEAST_WINDOWS, OfLabels, judge_labels
+from fedsense.diagnosis.traits import MOST_CHANNELS, Traits
 
 MOST_WINDOWS, MOST_VALUES = 600, 2**21
-LEAST_WINDOWS = 5  # of a class or a level of vigour, on the other devices, to judge by it
 VIGOUR_EDGES = 2.0 ** np.arange(-6, 0)  # of an accelerometer's motion over its size
-SHRINKAGE = 0.05
-# A label is rejected if its squared distance exceeds the nearest class's by this factor and by this much.
-REJECTED_RATIO, REJECTED_GAP = 1.3, 12
 
 
 class Plan:
@@ -58,6 +55,7 @@ class Plan:
 
         return {
             "counts": CountSpec((self.classes,), high=count),
+            "holders": ArraySpec((self.classes,), "int", 0, count),
             "sums": sums(self.classes, self.size),
             "moments": sums(self.size * (self.size + 1) // 2),
             "level-counts": CountSpec((self.levels,), high=count),
@@ -109,7 +107,8 @@ class Sample:
         sizes, counts = member_sums(self.sizes, self.levels, plan.levels)
         counts = withhold_small(counts, self._least)
         by_level = {"level-counts": counts, "level-sizes": sizes * (counts > 0)[:, None]}
-        return class_sums(labelled, plan.classes, plan.size, with_moments=True) | by_level
+        by_class = class_sums(labelled, plan.classes, plan.size, with_moments=True)
+        return by_class | by_level | {"holders": (by_class["counts"] >= LEAST_WINDOWS).astype(np.int64)}
 
 
 @dataclass
@@ -139,9 +138,7 @@ class Comparison(Survey):
         return {
             "flat": ArraySpec((len(self.plan.channels),), low=0, high=1),
             "sizes": ArraySpec((2 * len(self.plan.sensors),), low=-200, high=200),
-            "judged": CountSpec((1,), high=count),
-            "rejected": ArraySpec((1,), low=0, high=1),
-            "turn-gain": ArraySpec((1,), low=0, high=200),
+            "of-labels": ArraySpec((len(OfLabels._fields),), low=0),
         }
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
@@ -155,35 +152,9 @@ class Comparison(Survey):
             "flat": (np.ptp(sample.windows, axis=2) == 0).mean(axis=0),
             "sizes": np.median(gaps, axis=0) if len(gaps) >= LEAST_WINDOWS else np.zeros(gaps.shape[1]),
         }
-        judged, rejected, gain = self._judge_labels(sample, others)
-        of_labels = {"judged": [judged], "rejected": [rejected], "turn-gain": [gain]}
-        return Upload(found | {name: np.array(value) for name, value in of_labels.items()}, sample.count)
-
-    def _judge_labels(self, sample: Sample, others: Arrays) -> tuple[int, float, float]:
-        """Return the windows judged, the share of rejected labels, and what the best turn of axes gains."""
-        counts, labels = others["counts"], sample.labels[sample.labels >= 0]
-        is_known = counts >= LEAST_WINDOWS
-        if not (is_judged := is_known[labels]).any():
-            return 0, 0, 0
-        means = others["sums"] / np.maximum(counts, 1)[:, None]
-        second = symmetric(others["moments"], self.plan.size) / counts.sum()
-        spreads = second.diagonal() - (counts @ means / counts.sum()) ** 2
-        within = (
-            second - others["sums"].T @ means / counts.sum() + np.diag(SHRINKAGE * spreads.clip(0) + 1e-3)
-        )
-        whitening = np.linalg.cholesky(np.linalg.inv(within))
-        traits, centres, labels = sample.traits, means @ whitening, labels[is_judged]
-
-        def to_own_class(seen: Traits) -> Array:
-            return np.asarray(np.square(seen.rows()[is_judged] @ whitening - centres[labels]).sum(axis=1))
-
-        points, own = traits.rows()[is_judged] @ whitening, to_own_class(traits)
-        nearest = np.min([np.square(points - centre).sum(axis=1) for centre in centres[is_known]], axis=0)
-        rejected = ((own > REJECTED_RATIO * nearest) & (own > nearest + REJECTED_GAP)).mean()
-        every = list(range(self.plan.triads))
-        choices = [every, *([triad] for triad in every[:4] if len(every) > 1)] if every else []
-        costs = [np.log1p(to_own_class(traits.turned(c, *turn))).mean() for c in choices for turn in TURNS]
-        return len(labels), float(rejected), float(costs[0] - min(costs)) if costs else 0.0
+        labels = sample.labels[sample.labels >= 0]
+        of_labels = judge_labels(sample.traits, labels, others, self.plan.triads)
+        return Upload(found | {"of-labels": np.array(of_labels, np.float32)}, sample.count)
 
     def update(self, state: State, total: Total) -> State:
         return state

@@ -6,6 +6,7 @@ import numpy as np
 
 from common.arrays import Arrays
 from common.names import listing
+from fedsense.diagnosis.labels import OfLabels
 from fedsense.diagnosis.steps import Plan
 
 LEAST_DEVICES = 3  # of two that differ, either may be the odd one
@@ -14,25 +15,31 @@ FLAT_SHARE, FLAT_ALONE, FLAT_ON_OTHERS = 0.25, 0.9, 0.05
 # Gravity keeps an accelerometer's size steady; other sensors vary with the wearer.
 GRAVITY_RATIO, OTHER_RATIO, LOOSE_RATIO = 3, 5, 20
 TURN_GAIN = 0.4
-REJECTED_SHARE, REJECTED_RATIO = 0.25, 3
+REJECTED_SHARE, FLAGRANT_SHARE, REJECTED_RATIO = 0.25, 0.15, 3
+NEARLY_ALL, SWAPPED_SHARE = 0.8, 0.67
+# With fewer, one wearer's habits pass for the norm, so a device must differ by more.
+ENOUGH_PEERS, ENOUGH_CLASSES = 7, 4
+# A faulty device distorts what the others are compared with, so beside it only a plain case is named.
+PLAIN = 2
 
 
 def suspects(plan: Plan, measured: Mapping[str, Arrays]) -> dict[str, str]:
     """Return each suspect device's likely cause."""
-    if not measured:
-        return {}
-    judged = [own for own in measured.values() if own["judged"][0] >= LEAST_JUDGED]
-    usual = {name: np.median([own[name] for own in measured.values()], axis=0) for name in ("flat", "sizes")}
-    causes = {}
+    usual, causes = None, {}
+    if len(measured) >= LEAST_DEVICES:
+        usual = {
+            name: np.median([own[name] for own in measured.values()], axis=0) for name in ("flat", "sizes")
+        }
     for device, own in measured.items():
-        cause = _stuck(plan, own, usual if len(measured) >= LEAST_DEVICES else None)
-        if len(measured) >= LEAST_DEVICES:
-            cause = cause or _units(plan, own, usual)
-        if len(judged) >= LEAST_DEVICES and own["judged"][0] >= LEAST_JUDGED:
-            cause = cause or _axes_or_labels(own, judged)
-        if cause:
-            causes[device] = cause
-    return causes
+        if cause := _stuck(plan, own, usual) or (usual and _units(plan, own, usual)):
+            causes[device] = (np.inf, cause)
+    of_labels = {device: OfLabels(*own["of-labels"].tolist()) for device, own in measured.items()}
+    judged = {device: own for device, own in of_labels.items() if own.windows >= LEAST_JUDGED}
+    if len(judged) >= LEAST_DEVICES:
+        typical = OfLabels(*np.median(list(judged.values()), axis=0))
+        causes = {device: _axes_or_labels(own, typical) for device, own in judged.items()} | causes
+    bar = min(max([1, *(strength for strength, _ in causes.values())]), PLAIN)
+    return {device: causes[device][1] for device in measured if causes.get(device, (0,))[0] >= bar}
 
 
 def _stuck(plan: Plan, own: Arrays, usual: Arrays | None) -> str | None:
@@ -59,14 +66,24 @@ def _units(plan: Plan, own: Arrays, usual: Arrays) -> str | None:
     return None
 
 
-def _axes_or_labels(own: Arrays, judged: list[Arrays]) -> str | None:
-    usual = {name: float(np.median([each[name] for each in judged])) for name in ("turn-gain", "rejected")}
-    rejected = float(own["rejected"][0])
-    if own["turn-gain"][0] > TURN_GAIN + usual["turn-gain"]:
-        return "its axes seem swapped or flipped, or it is worn another way round than the others"
-    if rejected > max(REJECTED_SHARE, REJECTED_RATIO * usual["rejected"]):
-        return (
-            f"its labels may be wrong: a model of the other devices rejects {rejected:.0%} of them, where "
-            f"{usual['rejected']:.0%} is usual"
-        )
-    return None
+def _axes_or_labels(own: OfLabels, typical: OfLabels) -> tuple[float, str]:
+    """Return the likelier cause, and how strong the case is: from 1, it is enough."""
+    doubt = max(ENOUGH_PEERS / own.peers, 1) * max(ENOUGH_CLASSES / max(own.classes, 1), 1) ** 0.5
+    if (strength := (own.turn_gain - typical.turn_gain) / (TURN_GAIN * doubt)) >= 1:
+        return strength, "its axes seem swapped or flipped, or it is worn another way round than the others"
+    strength = max(
+        own.rejected / max(min(REJECTED_SHARE * doubt, NEARLY_ALL), REJECTED_RATIO * typical.rejected),
+        own.flagrant / max(FLAGRANT_SHARE, REJECTED_RATIO * typical.flagrant),
+    )
+    is_all_wrong = (
+        own.classes > 1 and own.wrong >= max(NEARLY_ALL, 2 * typical.wrong) and own.rejected > REJECTED_SHARE
+    )
+    is_swapped = own.swapped >= max(SWAPPED_SHARE, 2 * typical.swapped)
+    # If a turn explains a good part, it is more likely an odd way of wearing it.
+    if (is_all_wrong or is_swapped) and own.turn_gain < TURN_GAIN / 2:
+        strength = max(strength, PLAIN)
+    return strength, (
+        f"its labels may be wrong: a model of the other devices disagrees with {own.wrong:.0%} of them, "
+        "where "
+        f"{typical.wrong:.0%} is usual"
+    )

@@ -9,7 +9,7 @@ from common.store.checkpoint import RoundRecord
 from common.store.run_folder import RunFolder, Summary
 from fedsense.report import html
 from fedsense.report.run_plots import curves
-from fedsense.report.wording import headline_figures, opening, weak_devices
+from fedsense.report.wording import counted, headline_figures, opening, weak_devices
 
 FIRST_ROWS, MAX_ROWS = 12, 1000
 TERMS = {
@@ -139,7 +139,7 @@ def write_report(folder: RunFolder) -> None:
     """Write the report of a run, finished or not."""
     summary, history = folder.read_summary(), folder.read_metrics()
     named_model, names = folder.read_names()
-    status = f"{summary['status']} after {summary['rounds']} rounds" + (
+    status = f"{summary['status']} after {counted(summary['rounds'], 'round')}" + (
         f": {summary['error']}" if "error" in summary else ""
     )
     figures = headline_figures(summary)

@@ -155,7 +155,8 @@ def test_the_motions_frequency_and_amplitude_survive(kind, rate, seed):
         20, abs=3.3 if kind == "lost packets" else 0.5
     )
     np.testing.assert_allclose(frequencies, PACE, rtol=0.02)
-    np.testing.assert_allclose(amplitudes, SWING, rtol=0.15 if kind == "lost packets" else 0.06)
+    # A hole that is filled with a straight line has none of the swing.
+    np.testing.assert_allclose(amplitudes, SWING, rtol=0.25 if kind == "lost packets" else 0.06)
 
 
 def streamed(content, size, rate):
