@@ -21,6 +21,12 @@ from common.steps import State, Step, Task
 from common.store.model_file import StoredModel
 
 
+def cannot_continue(strategy: str, previous: StoredModel) -> FedsenseError:
+    """Return the error for an `init-model` of a kind that a method cannot use."""
+    kind = f"{previous.settings.strategy} ({previous.settings.preset})"
+    return FedsenseError(f"strategy={strategy} cannot start from this model of {kind}. Leave out init-model.")
+
+
 class Method(ABC):
     """A way to learn, bound to one run's settings and data layout. It keeps nothing between rounds."""
 
@@ -81,10 +87,7 @@ class Method(ABC):
 
     def continued(self, previous: StoredModel) -> State:
         """Return the state before round 1 of a run that starts from a model with the same layout."""
-        raise FedsenseError(
-            f"strategy={self.settings.strategy} cannot start from a {previous.settings.strategy} model. "
-            "Leave out init-model."
-        )
+        raise cannot_continue(self.settings.strategy, previous)
 
     @abstractmethod
     def steps(self, server_round: int) -> list[Step]:

@@ -6,6 +6,7 @@ from common.data.recordings.device import READING_KEYS
 from common.data.recordings.loggers import FORMAT_1
 from common.errors import FedsenseError
 from common.federation import Federation, Layout
+from common.method import cannot_continue
 from common.names import distinct_names, fold, listing
 from common.options import Overrides, given
 from common.settings import Settings
@@ -27,8 +28,10 @@ def inherited_settings(asked: Settings, overrides: Overrides) -> dict[str, objec
         keys = ("dataset", "file-pattern", *READING_KEYS)
         usual |= {key: stored[key] for key in keys if key != "label-file" and stored[key] != FORMAT_1}
     method = method_class(str(chosen.get("strategy", stored["strategy"])))
+    if method.supervised != previous.is_classifier:
+        raise cannot_continue(str(chosen["strategy"]), previous)
     fixed = {key: stored[key] for key in SAMPLE_KEYS} | dict(method.inherited(previous))
-    if not previous.is_classifier and not method.supervised:
+    if not method.supervised:
         usual["num-clusters"] = len(previous.names)
     for key, value in asked.flat().items():
         if key in chosen and key in given(fixed) and value != fixed[key]:

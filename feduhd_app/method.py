@@ -29,8 +29,6 @@ from strategies.feduhd import SETTLING_ROUNDS, FedUhd
 from strategies.training import Training
 
 ANCHOR = 0.75
-CLUSTER_PRICE = 0.02
-PRICE_UNDER_PRIOR = 0.004  # the prior empties most surplus clusters by itself
 KEPT = "kept-names"  # in the state, as JSON
 
 
@@ -57,11 +55,7 @@ class FedUhdMethod(Method):
 
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
-        prior = FedUhdOptions.parse(settings.flat()).device_prior
-        return {
-            "anchor": ANCHOR * (layout.extractor == signal_features.NAME),
-            "cluster-price": PRICE_UNDER_PRIOR if prior else CLUSTER_PRICE,
-        }
+        return {"anchor": ANCHOR * (layout.extractor == signal_features.NAME)}
 
     @classmethod
     def inherited(cls, previous: StoredModel) -> Overrides:

@@ -59,10 +59,9 @@ class FedUhdOptions(ClusterOptions):
     wire_bits: Annotated[int, AfterValidator(_wire_bits)] = option(
         0, "Bits for each value on the wire; 0 sends exact sums", shown="0; 3 in `best`"
     )
-    cluster_price: float | None = option(
-        None,
+    cluster_price: float = option(
+        0.004,
         "With `adaptive`: the share of the fit that a cluster must add. Lower gives more clusters",
-        shown="0.02; 0.004 with a device prior",
         gt=0,
         lt=1,
     )

@@ -1,4 +1,8 @@
+import csv
+import html
+import io
 import json
+import re
 import subprocess
 import sys
 import time
@@ -6,14 +10,17 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 from safetensors.numpy import load_file
+from typer.testing import CliRunner
 
 from common.data.device_data import DeviceData, Split
 from common.federation import Federation, Layout
 from common.steps import Task, Total
 from common.store.cache import Cache
 from common.store.device_state import DeviceState
+from fedsense.cli import app as cli_app
 from fedsense.client_app import app
 from fedsense.engines.local import LocalGrid, simulated_nodes
 from fedsense.engines.simulation import prepare_simulation
@@ -129,6 +136,27 @@ def cli(*arguments, code=0, **options):
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def command(*arguments, code=0):
+    """Run a command in this process, and return its standard output."""
+    result = CliRunner().invoke(cli_app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.stdout
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def edit(path, change):
+    change(pd.read_csv(path)).to_csv(path, index=False)
+
+
+def lead_of(folder):
+    """Return the sentences that open a run's report."""
+    found = re.search(r'<p class="lead">(.*?)</p>', (Path(folder) / "report.html").read_text())
+    return html.unescape(re.sub("</?code>", "", found[1]))
 
 
 def wait_for(condition, seconds=300):

@@ -14,7 +14,7 @@ LEAST_JUDGED = 10
 FLAT_SHARE, FLAT_ALONE, FLAT_ON_OTHERS = 0.25, 0.9, 0.05
 # Gravity keeps an accelerometer's size steady; other sensors vary with the wearer.
 GRAVITY_RATIO, OTHER_RATIO, LOOSE_RATIO = 3, 5, 20
-TURN_GAIN = 0.4
+TURN_GAIN = 0.5
 REJECTED_SHARE, FLAGRANT_SHARE, REJECTED_RATIO = 0.25, 0.15, 3
 NEARLY_ALL, SWAPPED_SHARE = 0.8, 0.67
 # With fewer, one wearer's habits pass for the norm, so a device must differ by more.
@@ -60,7 +60,8 @@ def _units(plan: Plan, own: Arrays, usual: Arrays) -> str | None:
         ratio = GRAVITY_RATIO if shows_gravity else OTHER_RATIO if len(channels) == 3 else LOOSE_RATIO
         if min(size, motion * 2) > ratio or max(size, motion / 2) < 1 / ratio:
             return (
-                f"its units seem to differ: '{plan.sensor_name(sensor)}' is {size:.3g} times as large as on "
+                f"its units seem to differ: '{plan.sensor_name(sensor)}' is about {float(f'{size:.1g}'):g} "
+                "times as large as on "
                 "the other devices"
             )
     return None
@@ -80,7 +81,7 @@ def _axes_or_labels(own: OfLabels, typical: OfLabels) -> tuple[float, str]:
     )
     is_swapped = own.swapped >= max(SWAPPED_SHARE, 2 * typical.swapped)
     # If a turn explains a good part, it is more likely an odd way of wearing it.
-    if (is_all_wrong or is_swapped) and own.turn_gain < TURN_GAIN / 2:
+    if (is_all_wrong or is_swapped) and own.turn_gain < TURN_GAIN * 0.4:
         strength = max(strength, PLAIN)
     return strength, (
         f"its labels may be wrong: a model of the other devices disagrees with {own.wrong:.0%} of them, "

@@ -22,6 +22,8 @@ MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
 # A window's weight as a share of all that the model was trained on, and the most for a class or for all.
 LABELLED_WEIGHT, MOST_FOR_A_CLASS = 0.004, 0.2
 UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED = 0.001, 1.0
+NEW_CLASS_WEIGHT = 2  # times the average class's, so that it wins where the wearer renames an activity
+SPILLED_SHARE = 0.4
 NEIGHBOURS, NEIGHBOURS_SAY, PASSES = 6, 0.7, 10
 
 
@@ -60,10 +62,12 @@ def adapted(stored: StoredModel, windows: Array, labels: Iterable[object] | None
     sums, added = ridge.sums_in(stored.arrays), len(names) - len(stored.names)
     sums |= {"counts": np.pad(sums["counts"], (0, added)), "sums": np.pad(sums["sums"], ((0, added), (0, 0)))}
     total, is_labelled = float(sums["counts"].sum()), numbers >= 0
+    shared, discounts = sums, np.zeros(len(names), np.float32)
     if is_labelled.any():
         sums = ridge.added(sums, _labelled_sums(features[is_labelled], numbers[is_labelled], sums), total)
+        discounts += _discounts(features[is_labelled], numbers[is_labelled], shared, sums)
     if count := int((~is_labelled).sum()):
-        own = _own_labels(features[~is_labelled], ridge.Ridge.of(sums))
+        own = _own_labels(features[~is_labelled], ridge.Ridge.of(sums), discounts)
         weights = np.full(count, min(UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED / count))
         sums = ridge.added(sums, _weighted_sums(features[~is_labelled], own, weights, len(names)), total)
 
@@ -76,6 +80,7 @@ def adapted(stored: StoredModel, windows: Array, labels: Iterable[object] | None
     }
     layout = stored.federation.layout.model_copy(update={"classes": names})
     arrays = stored.arrays | ridge.solved(sums) | familiar
+    arrays[f"{ridge.HEAD}biases"] -= discounts
     return replace(stored, federation=replace(stored.federation, layout=layout), arrays=arrays, names=names)
 
 
@@ -133,6 +138,7 @@ def _labelled_sums(features: Array, labels: Array, shared: Arrays) -> Arrays:
         shared["sums"] / shared["counts"].clip(1e-9)[:, None],
     )
     weights = np.minimum(LABELLED_WEIGHT, MOST_FOR_A_CLASS / counts.clip(1))
+    weights = np.where(is_shared, weights, NEW_CLASS_WEIGHT / classes / counts.clip(1))
     moves = [
         features[labels == each].mean(axis=0) - means[each]
         for each in np.flatnonzero(is_shared & (counts > 0))
@@ -149,9 +155,22 @@ def _labelled_sums(features: Array, labels: Array, shared: Arrays) -> Arrays:
     )
 
 
-def _own_labels(features: Array, terms: ridge.Ridge) -> Array:
+def _discounts(features: Array, labels: Array, before: Arrays, after: Arrays) -> Array:
+    """Return what to take off each labelled class's logit, if some shared classes have no labels.
+
+    Part of what a class gained also lifts it on the wearer's similar activities, which gained nothing.
+    """
+    is_shared, members = before["counts"] > 0, labels == np.arange(len(before["counts"]))[:, None]
+    if members[is_shared].any(axis=1).all():
+        return np.zeros(len(members))
+    old, new = (HEADS["ridge"](ridge.Ridge.of(sums).head(), features).T for sums in (before, after))
+    gains = ((new - old) * members).sum(axis=1) / members.sum(axis=1).clip(1)
+    return np.asarray(SPILLED_SHARE * gains.clip(0) * is_shared)
+
+
+def _own_labels(features: Array, terms: ridge.Ridge, discounts: Array) -> Array:
     """Label a wearer's windows. Those that are alike mostly show one activity, so they share their logits."""
-    first = logits = HEADS["ridge"](terms.head(), features)
+    first = logits = HEADS["ridge"](terms.head(), features) - discounts
     centred = (features - features.mean(axis=0)).astype(np.float32)
     whitening = np.linalg.inv(np.linalg.cholesky(terms.covariance)).astype(np.float32)
     points, count = unit_rows(centred @ whitening.T), min(NEIGHBOURS, len(features))

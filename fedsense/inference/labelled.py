@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common.data.recordings.index import Findings
+from common.data.recordings.index import Findings, Remark
 from common.data.recordings.labels.book import LabelBook
 from common.data.recordings.labels.matching import share_out
 from common.data.recordings.layout.files import RecordingFile, by_device
@@ -53,8 +53,6 @@ class Labelled:
                 found[0] = (run.pop()[0], *found[0][1:])
             run += found
             yield piece
-        for text in grouped(self._reader.warnings()):
-            warn(text)
 
 
 def _holds(folder: Path, table: str) -> bool:
@@ -100,6 +98,7 @@ class LabelledFolder:
         }
 
     def __iter__(self) -> Iterator[Labelled]:
+        remarks: list[Remark] = []
         for device, files in self.devices.items():
             findings = Findings()
             plan = plan_device(files, self.settings, findings)
@@ -107,10 +106,11 @@ class LabelledFolder:
             if findings.problems:
                 raise FedsenseError(grouped(findings.problems)[0])
             shares, strays = share_out(tables, [planned.recording for planned in plan.recordings])
-            for text in grouped([*findings.warnings, *strays]):
-                warn(text)
+            remarks += [*findings.warnings, *strays]
             for planned, own in zip(plan.recordings, shares, strict=True):
                 if planned.rate:
-                    yield Labelled(
-                        device, RecordingReader(planned.recording, self.settings, self._rate, self.book, own)
-                    )
+                    reader = RecordingReader(planned.recording, self.settings, self._rate, self.book, own)
+                    yield Labelled(device, reader)
+                    remarks += reader.warnings()
+        for text in grouped(remarks):
+            warn(text)

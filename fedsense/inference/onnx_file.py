@@ -72,6 +72,7 @@ def export_onnx(stored: StoredModel) -> bytes:
             dynamic_shapes=({0: torch.export.Dim("n")},),
             opset_version=OPSET,
             dynamo=True,
+            optimize=False,  # it would drop the tiny terms that keep a constant channel from giving NaN
             verbose=False,
         )
     assert program is not None

@@ -56,11 +56,11 @@ def evaluation_page(title: str, found: Evaluation) -> str:
     """Return the whole page."""
     scores, (*plain, confusion) = found["device_accuracy"], tables(found)
     lead = (
-        f"On {counted(len(scores), 'device')}, the model is right {found['accuracy']:.0%} of the labelled "
+        f"On {counted(len(scores), 'device')}, the model is right {found['accuracy']:.1%} of the labelled "
         "time."
     )
     if len(scores) > 1:
-        lead += f" It does worst on {min(scores, key=scores.get)}, with {min(scores.values()):.0%}."
+        lead += f" It does worst on {min(scores, key=scores.get)}, with {min(scores.values()):.1%}."
     rows = [
         [name, *html.shares([round(s) for s in row])]
         for name, row in zip(found["classes"], found["confusion"], strict=True)

@@ -20,7 +20,7 @@ COMMAND = re.compile(r"`([a-z][a-z ._-]*)`")
 BLUE = "37, 99, 235"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff;
-  max-width: 1120px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word; }
+  max-width: 1200px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word; }
 h1 { font-size: 1.6em; margin-bottom: .3em; } h2 { font-size: 1.15em; margin: 1.8em 0 .3em; }
 p, ul, dl { max-width: 52em; } p { color: #4b5563; margin: .2em 0 .7em; } ul { padding-left: 1.2em; }
 .lead { font-size: 1.15em; color: inherit; }
@@ -33,14 +33,15 @@ dt { font-weight: 600; } dd { margin: 0; } summary { cursor: pointer; margin: .5
 .scroll { overflow-x: auto;
   background: linear-gradient(to left, #fff 2em, #fff0) right / 3em 100% no-repeat local,
   linear-gradient(to left, #0004, #0000) right / .8em 100% no-repeat scroll; }
-table { border-collapse: separate; border-spacing: 0; font-variant-numeric: tabular-nums; }
+table { font-size: 14px; border-collapse: separate; border-spacing: 0; font-variant-numeric: tabular-nums; }
 th, td { padding: .25em .6em; border-bottom: 1px solid #e5e7eb; text-align: right; vertical-align: top; }
 th { border-bottom-color: #9ca3af; vertical-align: bottom; }
 .figures td + td { white-space: nowrap; } .words th, .words td { text-align: left; }
 .words td + td { overflow-wrap: anywhere; }
 tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff; padding-left: 0; }
 td > span { display: block; width: max-content; max-width: min(20em, 36vw); }
-@media (max-width: 520px) { dl { display: block; } dd { margin-bottom: .5em; } body { margin-top: 1em; } }
+@media (max-width: 520px) { dl { display: block; } dd { margin-bottom: .5em; } body { margin-top: 1em; }
+  table { font-size: 13px; } th, td { padding: .25em .45em; } }
 """
 # The page needs no script and no network, so the browser is told to allow neither.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

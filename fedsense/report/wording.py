@@ -5,7 +5,7 @@ from common.store.run_folder import Summary
 
 SCORED_ON = {
     "people": "new people",
-    "later": "the same wearers, later",
+    "later": "the same wearers' later recordings",
     "validation": "validation data",
     "samples": "the test set",
 }
@@ -126,11 +126,11 @@ def _verdict(summary: Summary) -> str:
         whom = f"one new person, {listing(holders)}, which says little of others"
     if (accuracy := headline(summary)) is None:
         return (
-            f"Scored on {whom}, the best names for them would be right {summary['accuracy']:.0%} of the time."
+            f"Scored on {whom}, the best names for them would be right {summary['accuracy']:.1%} of the time."
         )
     subject = "each client's own model is" if summary.get("personalised") else "the saved model is"
     subject = subject if summary["supervised"] else "its clusters' names are"
-    return f"Scored on {whom}, {subject} right {accuracy:.0%} of the time."
+    return f"Scored on {whom}, {subject} right {accuracy:.1%} of the time."
 
 
 def next_step(summary: Summary, named_model: str | None = None) -> str:

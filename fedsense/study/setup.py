@@ -52,4 +52,5 @@ def setup_tables(study: Study, results: Sequence[ArmResult]) -> list[Table]:
         r.arm.label: settings_text({k: v for k, v in r.arm.own.items() if v != AUTO}) or "nothing"
         for r in results
     }
-    return [*tables, Table("What each row changes", ["Row", "Changes"], list(changes.items()))]
+    rows = Table("What each row changes", ["Row", "Changes"], list(changes.items()))
+    return [*tables, rows] if any(label != text for label, text in changes.items()) else tables

@@ -23,6 +23,7 @@ from tests.helpers import (
     assert_same_model,
     cli,
     is_alive,
+    lead_of,
     make_windows,
     rounds_done,
     train,
@@ -110,7 +111,10 @@ def test_a_ray_run_matches_local_and_touches_only_loopback(windows):
     ]
     done = subprocess.run([*tracing, *command], env=bare, capture_output=True, text=True)
     assert done.returncode == 0 and "round   3" in done.stderr, done.stderr
-    assert_same_model("a run", train(windows, strategy="feduhd"))
+    local = train(windows, strategy="feduhd")
+    assert_same_model("a run", local)
+    assert json.loads(Path("a run/summary.json").read_text())["device_accuracy"] == local["device_accuracy"]
+    assert f"names are right {local['named_accuracy']:.1%} of the time" in lead_of("a run")
     if tracing:
         sent = [line for line in Path("trace").read_text().splitlines() if " bind(" not in line]
         found = {text for line in sent for text in re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', line)}
@@ -142,7 +146,7 @@ def test_bare_flwr_run_in_the_checkout(windows, tmp_path, scratch):
         output = process.stdout.read().decode()
     assert "Finished 3 rounds" in output, output
     assert_same_model(
-        "run", train(windows, strategy="feduhd", num_clients=2, dimension=1000, num_clusters=12)
+        "run", train(windows, strategy="feduhd", num_clients=2, dimension=1000, num_clusters=24)
     )
 
 

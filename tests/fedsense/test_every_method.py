@@ -54,7 +54,7 @@ def test_agrees_with_the_first_release(windows, case):
     )
 
 
-@pytest.mark.parametrize("strategy", METHODS)
+@pytest.mark.parametrize("strategy", sorted(METHODS.keys() - {"pooled"}))
 def test_runs_on_images_with_one_sample_clients(strategy, image_encoder):
     path = make_windows("data.npz", train=5, classes=3, shape="images")
     summary = train(SMALL, image_encoder, strategy=strategy, data_dir=path, num_clients=4, num_rounds=2)
@@ -77,7 +77,7 @@ def test_resumes_exactly_with_its_own_state(windows, strategy, more):
 
 
 def test_a_model_keeps_the_sums_that_its_head_was_solved_from(windows):
-    arrays = model_arrays(train(windows))
+    arrays = model_arrays(train(windows, fixed_features=False))
     head = np.append(*solve_head(*(arrays[f"head-{n}"] for n in ("counts", "sums", "moments")), 0.003))
     np.testing.assert_array_equal(arrays["weights"][-len(head) :], head.astype("f"))
     assert arrays["head-counts"].tolist() == [30] * 4

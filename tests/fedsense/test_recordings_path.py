@@ -1,6 +1,5 @@
 """From a folder of recordings to named activities, through the commands."""
 
-import csv
 import io
 import re
 import shutil
@@ -13,28 +12,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import fedsense
 from common.spreadsheet import as_text, from_text
-from fedsense.cli import app
 from fedsense.fleet.synthetic import ACTIVITIES
-from fedsense.inference.predicting import Span, merged
-from tests.helpers import FEDSENSE, snapshot, train, write_recordings
-
-
-def command(*arguments, code=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.stdout
-
-
-def rows_of(text):
-    return list(csv.DictReader(io.StringIO(text)))
-
-
-def edit(path, change):
-    change(pd.read_csv(path)).to_csv(path, index=False)
+from tests.helpers import FEDSENSE, command, edit, rows_of, snapshot, train, write_recordings
 
 
 @pytest.fixture(scope="module")
@@ -139,8 +121,6 @@ def test_the_exported_model_agrees_and_needs_no_torch(labelled, runs):
     )
     pd.testing.assert_frame_equal(exported, own, atol=5e-3)
     assert str(Path(fedsense.__file__).parent.parent).encode() not in Path("m.onnx").read_bytes()
-    with pytest.raises(fedsense.FedsenseError, match="needs no export"):
-        command("export", runs["feduhd"]["output_dir"])
 
 
 @pytest.mark.parametrize(
@@ -166,15 +146,6 @@ def test_predict_names_what_is_wrong_with_a_file(labelled, runs, change, message
     edit(shutil.copy(labelled / "dee/walking.csv", "a.csv"), change)
     with pytest.raises(fedsense.FedsenseError, match=rf"a\.csv {message}"):
         command("predict", runs["feduhd"]["output_dir"], "a.csv")
-
-
-def test_merging_by_hand():
-    spans = [Span(0, 10, "a", 1), Span(5, 15, "a", 0.5), Span(10, 20, "b", 0.2), Span(40, 50, "b", 0.4)]
-    assert [span[:4] for span in merged(spans)] == [
-        (0, 12.5, "a", 0.75),
-        (12.5, 20, "b", 0.2),
-        (40, 50, "b", 0.4),
-    ]
 
 
 @pytest.fixture

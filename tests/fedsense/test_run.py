@@ -46,7 +46,13 @@ def test_accuracy_is_the_mean_of_the_last_five_rounds_and_bytes_are_array_bytes(
         np.mean([r["evaluation"]["accuracy"] for r in history(summary)[2:]])
     )
     weights = (8 * 3 + 1) * 32 + (4 * 32 + 1) * (32 + 64) + 65 * 128 + 129 * 4
-    assert summary["bytes_up"] == summary["bytes_down"] == 7 * 4 * weights * 4
+    assert {record[key] for record in history(summary) for key in ("bytes_up", "bytes_down")} == {
+        4 * weights * 4
+    }
+    # The calibration at the end sends the weights once more, and gets under 2 kB from each device.
+    assert (
+        summary["bytes_down"] == 8 * 4 * weights * 4 and 0 < summary["bytes_up"] - 7 * 4 * weights * 4 < 8000
+    )
 
 
 def test_the_seed_matters_and_how_often_we_evaluate_does_not(windows):

@@ -32,7 +32,7 @@ def test_names_stay_text_in_markdown_and_latex():
     assert r"50\%\_\textbackslash{}input\{x\}" in as_latex("t", [table])
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "studies").glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted((ROOT / "studies").rglob("*.yaml")), ids=lambda path: path.stem)
 def test_the_shipped_studies_are_valid(path):
     study = read_study(path, {})
     for arm in arms(study):

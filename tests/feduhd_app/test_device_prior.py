@@ -1,10 +1,11 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from common.settings import read_yaml
+from fedsense.resolve import with_defaults
 from feduhd_app.device_prior import nearest_under_prior
+from feduhd_app.options import FedUhdOptions
 from tests.helpers import assert_same_model, differ, train
 
 # Four samples are clearly in cluster 0. The last is nearer to cluster 1, by 1. The mean margin is 8.2.
@@ -23,20 +24,17 @@ def test_one_sample_or_one_cluster_has_nothing_to_lean_on():
     assert nearest_under_prior(DOTS, np.array([0, 1, 0]), 100).tolist() == [1] * 5
 
 
-@pytest.mark.parametrize(
-    ("settings", "weight"),
-    [
-        ({}, 4),
-        ({"alpha": 5}, 0),
-        ({"partition": "iid"}, 0),
-        ({"partition": "subject"}, 0),
-        ({"preset": "paper"}, 0),
-        ({"partition": "iid", "device-prior": 1.5}, 1.5),
-    ],
-)
-def test_auto_is_on_only_where_a_benchmark_is_dealt_out_by_class(settings, weight):
-    summary = train(settings, strategy="feduhd", num_rounds=1, dimension=64, num_clients=2, output_dir="run")
-    assert float(read_yaml(Path(summary["output_dir"], "config.yaml"))["device-prior"]) == weight
+def test_no_default_depends_on_the_split_or_on_the_data_sets_name(windows, recordings):
+    def resolved(*layers):
+        summary = train(*layers, strategy="feduhd", num_rounds=1, dimension=64, num_clusters="auto")
+        config = read_yaml(Path(summary["output_dir"], "config.yaml"))
+        return {key: config.get(key) for key in FedUhdOptions.own_keys()}
+
+    default = resolved({"alpha": 0.1})
+    assert default["device-prior"] == "0.0"
+    for other in ({"partition": "subject"}, windows, {"dataset": "recordings", "data-dir": recordings}):
+        assert resolved(other) == default
+    assert with_defaults({"strategy": "feduhd", "dataset": "uci-har"}).flat()["start-factor"] == 4
 
 
 def test_users_data_gets_no_prior_unless_asked_and_then_only_after_round_two(windows, recordings):

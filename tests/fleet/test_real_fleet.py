@@ -23,6 +23,7 @@ from tests.helpers import (
     cli,
     history,
     is_alive,
+    lead_of,
     rounds_done,
     train,
     wait_for,
@@ -122,8 +123,14 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
     assert not any(map(is_alive, started))
     assert "Refused broken: day-1.csv has two columns named 'acc_x'" in said()
     assert summary()["installed_on"] == ["ann", "bob"] and "broken" in summary()["missed_rounds"]
-    assert_same_model("run", fleet.local_twin(settings, "ann", "bob"))
+    twin = fleet.local_twin(settings, "ann", "bob")
+    assert_same_model("run", twin)
     assert_same_model("run", fleet.device_folder("bob"))
+    assert summary()["device_accuracy"] == twin["device_accuracy"] and "on 2 devices. Scored on" in lead_of(
+        "run"
+    )
+    page = Path("run/report.html").read_text()
+    assert "Refused broken" in page and "It missed 2 of 2 rounds" in page and "Worst label mix" not in page
     assert ",standing," in cli("predict", fleet.device_folder("ann"), fleet.recording("ann")).stdout
 
 

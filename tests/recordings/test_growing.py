@@ -101,6 +101,6 @@ def test_a_stored_run_resumes_on_the_windows_that_it_began_with(version):
         assert [p.label for p in model.predict_recording(source)] == expected["labels"].tolist()
         for rounds in (3, 4):  # the second starts from a checkpoint of today's format
             train(output_dir="run", resume=True, data_dir="data", num_rounds=rounds)
-        for name, array in model_arrays("run").items():
-            np.testing.assert_allclose(array, expected[name], rtol=1e-4, atol=1e-6)
+        for name in set(expected.files) - {"labels"}:
+            np.testing.assert_allclose(model_arrays("run")[name], expected[name], rtol=1e-4, atol=1e-6)
     assert len(fedsense.load_model("run").channels) == len(model.channels)

@@ -160,6 +160,8 @@ def test_a_training_round_is_one_exchange(windows):
     assert kinds == [
         "query.roll_call",
         "query.scale",
+        "query.inspect",
+        "query.inspect",
         "train",
         "train",
         "train",

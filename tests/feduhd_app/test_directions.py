@@ -1,0 +1,20 @@
+import numpy as np
+
+from feduhd_app.directions import LENGTH, WEARER_WEIGHT, leading_directions, wearer_weight
+
+# The first four features show the activity, the fifth the wearer, and the last is noise.
+WITHIN, CHANGES = np.diag([4.0, 3, 3, 3, 0.1, 2]), np.diag([0.1, 0.2, 0.2, 0.2, 0.1, 2])
+
+
+def test_the_directions_pass_over_noise_and_wearers():
+    between = np.diag([0, 0, 0, 0, 9.0, 0])
+    found = leading_directions(WITHIN, between, CHANGES, 4)
+    assert wearer_weight(WITHIN, between) == WEARER_WEIGHT and not found["directions"][:, 4:].any()
+    scaled = found["directions"] * found["gain"]
+    np.testing.assert_allclose(np.trace(scaled @ (WITHIN + between) @ scaled.T), LENGTH**2, rtol=1e-5)
+
+
+def test_devices_that_differ_by_activity_are_not_taken_for_wearers():
+    between = np.diag([4.0, 3, 3, 3, 0, 0])
+    assert wearer_weight(WITHIN, between) == 0
+    assert np.flatnonzero(leading_directions(WITHIN, between, CHANGES, 1)["directions"]).tolist() == [0]
