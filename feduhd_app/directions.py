@@ -16,7 +16,7 @@ from common.specs import ArraySpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 
 WEARER_WEIGHT = 2.0
-SHRINKAGE = 0.6
+SHRINKAGE, SHRINKAGE_WITHOUT_WEARERS = 0.6, 2.0
 MAIN_AXES = 4
 ALIKE_BELOW, UNLIKE_FROM = 0.10, 0.15
 MATRICES = ("within", "between", "changes")
@@ -39,8 +39,10 @@ def wearer_weight(within: Array, between: Array) -> float:
 
 def leading_directions(within: Array, between: Array, changes: Array, count: int) -> Arrays:
     """Return `directions`, (count, features) integers, and the `gain` that gives samples their LENGTH."""
-    total, nuisance, size = within + between, changes + wearer_weight(within, between) * between, len(within)
-    floor = (SHRINKAGE * np.trace(nuisance) + 1e-3 * np.trace(total)) / size + 1e-12
+    weight = wearer_weight(within, between)
+    total, nuisance, size = within + between, changes + weight * between, len(within)
+    shrinkage = np.interp(weight, [0, WEARER_WEIGHT], [SHRINKAGE_WITHOUT_WEARERS, SHRINKAGE])
+    floor = (shrinkage * np.trace(nuisance) + 1e-3 * np.trace(total)) / size + 1e-12
     spreads, axes = np.linalg.eigh(nuisance)
     whitening = axes / np.sqrt(spreads.clip(0) + floor)
     leading = (whitening @ np.linalg.eigh(whitening.T @ total @ whitening)[1][:, -count:]).T

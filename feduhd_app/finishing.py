@@ -48,7 +48,10 @@ class Census(Step):
 
     def update(self, state: State, total: Total) -> State:
         counts = total.arrays
-        limits = novelty.learn_limits(counts["similarities"], counts["radii"], self._options.unknown_quantile)
+        margin = novelty.MARGIN_WITH_DIRECTIONS if "directions" in state else 1
+        limits = novelty.learn_limits(
+            counts["similarities"], counts["radii"], self._options.unknown_quantile, margin
+        )
         return state | counts | {"limits": limits}
 
 

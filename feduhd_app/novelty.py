@@ -11,6 +11,8 @@ from common.arrays import Array
 SIMILARITY_BINS = 200  # over cosines from -1 to 1
 RADIUS_BINS = 256  # half an octave each, around 1
 RADIUS_MARGIN = 1.5
+# Directions are fitted to the training people, so a new wearer's best cosines fall further short of 1.
+MARGIN_WITH_DIRECTIONS = 1.15
 NO_LIMITS = np.array([-1.0, 1e30])
 
 
@@ -26,7 +28,7 @@ def radius_histogram(radii: Array) -> Array:
     return np.bincount(bins.astype(np.int64), minlength=RADIUS_BINS)
 
 
-def learn_limits(similarity_counts: Array, radius_counts: Array, quantile: float) -> Array:
+def learn_limits(similarity_counts: Array, radius_counts: Array, quantile: float, margin: float = 1) -> Array:
     """Return the lowest familiar cosine, and the largest familiar distance.
 
     At most `quantile` of the training samples fall under the first, and none beyond the second.
@@ -35,7 +37,8 @@ def learn_limits(similarity_counts: Array, radius_counts: Array, quantile: float
         return NO_LIMITS
     lowest_bin = np.searchsorted(similarity_counts.cumsum(), quantile * similarity_counts.sum(), side="right")
     widest_edge = np.flatnonzero(radius_counts)[-1] + 1 - RADIUS_BINS // 2
-    return np.array([2 * lowest_bin / SIMILARITY_BINS - 1, RADIUS_MARGIN * 2.0 ** (widest_edge / 2)])
+    lowest = 2 * lowest_bin / SIMILARITY_BINS - 1
+    return np.array([max(lowest - (margin - 1) * (1 - lowest), -1), RADIUS_MARGIN * 2.0 ** (widest_edge / 2)])
 
 
 def is_unknown(similarities: Array, radii: Array, limits: Array) -> Array:

@@ -1,5 +1,5 @@
 title: Where FedUHD's device prior helps, and where it harms
-settings: {dataset: uci-har, strategy: feduhd, evaluate-every: 20}
+settings: {dataset: uci-har, strategy: feduhd, alpha: 0.1, evaluate-every: 20}
 variants:
   "off": {device-prior: 0}
   "on": {device-prior: 4}

@@ -1,8 +1,7 @@
-title: The best preset on UCI HAR, with the same network and head for all, on seeds that no tuning used
-# FedProto was the best rival on the validation people, in har-best-rivals.yaml.
+title: The best preset on UCI HAR, with the same head for all, on seeds that no tuning used
 settings: {dataset: uci-har, preset: best, num-clients: 10, num-rounds: 40, evaluate-every: 10}
 grid:
-  strategy: [fedrepa, fedavg, fedproto, central]
+  strategy: [fedrepa, fedavg, pooled, central]
   alpha: [0.1, 0.05]
 first-seed: 3
 seeds: 5

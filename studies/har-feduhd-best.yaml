@@ -3,8 +3,8 @@ settings: {dataset: uci-har, strategy: feduhd, num-clients: 10, alpha: 0.1, num-
 variants:
   best: {}
   exact sums: {wire-bits: 0}
-  no device prior: {device-prior: 0}
-  own features: {features: computed}
+  no directions: {directions: 0}
+  the 561 features: {features: provided}
   paper: {preset: paper}
 first-seed: 16
 seeds: 10
