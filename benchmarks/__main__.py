@@ -7,7 +7,7 @@ import os
 import sys
 
 from benchmarks import (
-    device_message,
+    device,
     feduhd,
     ray_scaling,
     recordings,
@@ -26,7 +26,9 @@ BENCHMARKS = {
     "recordings-live": recordings.live,
     "recordings-limits": recordings.limits,
     "training": training.rounds,
-    "device-message": device_message.beside_idle_client,
+    "device-cpu": device.cpu,
+    "device-wall": device.wall,
+    "device-rest": device.rest,
     "server-memory": server_memory.many_devices,
     "ray": ray_scaling.many_clients,
     "suspects": suspects.planted_faults,

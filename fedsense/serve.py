@@ -1,5 +1,7 @@
 """The server's side of a run, the same under every engine."""
 
+from collections.abc import Mapping
+
 from flwr.serverapp import Grid
 
 from common.errors import ResumableError
@@ -11,10 +13,17 @@ from fedsense.runtime.run import Run
 from fedsense.runtime.threads import limit_threads
 
 
-def serve(grid: Grid, settings: Settings, listener: Listener, *, report: bool = True) -> Summary:
+def serve(
+    grid: Grid,
+    settings: Settings,
+    listener: Listener,
+    *,
+    report: bool = True,
+    enrolled: Mapping[bytes, str] | None = None,
+) -> Summary:
     """Run to the end over `grid`, and return the summary. A run that stops gets a report too."""
     limit_threads(settings.threads)
-    run = Run(grid, settings, listener)
+    run = Run(grid, settings, listener, enrolled or {})
     try:
         return run.execute() | {"output_dir": str(run.folder.path)}
     finally:

@@ -3,11 +3,14 @@
 import itertools
 import json
 import sys
+from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from common.errors import FedsenseError
+from fedsense.fleet.status import names_by_key
+from fedsense.flower_private import is_fleet, stop_blocking
 from fedsense.progress import describe
 from fedsense.resolve import ignored_keys_warning, resolve_settings
 from fedsense.runtime.events import Event, note
@@ -43,7 +46,12 @@ def main(grid: Grid, context: Context) -> None:
     try:
         if not is_launched and (warning := ignored_keys_warning(overrides)):
             note(tell, f"Warning: {warning}")
-        tell({"event": "finished", "summary": serve(grid, resolve_settings(overrides), tell)})
+        enrolled = {}
+        if is_fleet(grid):
+            stop_blocking(grid)
+            enrolled = names_by_key(Path())  # a fleet's SuperExec runs in the server's folder
+        summary = serve(grid, resolve_settings(overrides), tell, enrolled=enrolled)
+        tell({"event": "finished", "summary": summary})
     except (FedsenseError, OSError) as error:
         tell({"event": "failed", "text": str(error)})
         raise FedsenseError(str(error)) from None  # so that Flower marks the run as failed

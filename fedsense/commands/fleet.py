@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from common.errors import not_a_choice
-from fedsense.commands.options import Assignments, read_overrides
+from fedsense.commands.options import Assignments, print_table, read_overrides
 
 app = typer.Typer(no_args_is_help=True, help="Set up real devices, or try a fleet on this machine.")
 Devices = Annotated[list[str], typer.Argument(metavar="DEVICE...", help="The devices' names.")]
@@ -25,7 +25,8 @@ def init(
         str | None, typer.Option(help="grpc or https. Default: that of the installed Flower.")
     ] = None,
     control_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="On loopback, with gRPC. Default: 8000.")
+        int | None,
+        typer.Option(min=1, max=65535, help="On loopback. Default: 8000, or 8001 if devices use that."),
     ] = None,
 ) -> None:
     """Write certificates, keys, start scripts and systemd units for a server and its devices."""
@@ -59,6 +60,40 @@ def register(server_folder: Annotated[Path, typer.Argument(metavar="SERVER_FOLDE
     for device, is_new in register_keys(server_folder).items():
         print(f"{device}: {'registered' if is_new else 'registered already'}")
     print(f"The connection is in {add_connection(server_folder)}.")
+
+
+@app.command()
+def status(server_folder: Annotated[Path, typer.Argument(metavar="[SERVER_FOLDER]")] = Path()) -> None:
+    """On the server: list each device, whether it is online, and when it was last seen."""
+    from fedsense.fleet.status import fleet_status
+
+    inner = server_folder / "server"  # the whole fleet's folder will do too
+    rows = [
+        (
+            each.device,
+            each.status,
+            f"{each.last_seen.astimezone():%Y-%m-%d %H:%M:%S %Z}" if each.last_seen else "never",
+        )
+        for each in fleet_status(inner if inner.is_dir() else server_folder)
+    ]
+    print_table(("Device", "Status", "Last seen"), rows)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def device(
+    context: typer.Context,
+    superlink: Annotated[str, typer.Option(metavar="HOST:PORT")],
+    root_certificates: Annotated[Path | None, typer.Option(help="The fleet's ca.crt.")] = None,
+) -> None:
+    """On a device: a SuperNode that runs only the installed fedsense. It takes flower-supernode's flags."""
+    import os
+
+    from fedsense.engines.processes import QUIET_SWITCHES
+
+    os.environ.update(QUIET_SWITCHES)  # Flower reads them when it is imported
+    from fedsense.device.resident import stay_resident
+
+    stay_resident(superlink, root_certificates, context.args)
 
 
 @app.command()

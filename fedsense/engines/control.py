@@ -75,9 +75,9 @@ class Control:
             raise
         return True
 
-    def is_running(self, run_id: str) -> bool:
-        """Return whether a run has yet to end."""
-        return not self._ask("list", "--run-id", run_id)["runs"][0]["status"].startswith("finished")
+    def run_status(self, run_id: str) -> str:
+        """Return 'pending', 'starting', 'running' or 'finished'."""
+        return str(self._ask("list", "--run-id", run_id)["runs"][0]["status"]).partition(":")[0]
 
     def stop(self, run_id: str) -> None:
         """Stop a run, if it can be reached and has not ended."""

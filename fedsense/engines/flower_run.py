@@ -3,9 +3,11 @@
 import json
 import re
 import shutil
+import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +26,7 @@ from fedsense.server_app import EVENT_MARK, LAUNCHER_KEY
 PACKAGES = ("fedsense", "fedrepa_app", "feduhd_app", "strategies", "common")
 LOG_TAIL_LINES = 25
 RECONNECT_SECONDS = 180
+PICK_UP_SECONDS = 30  # a SuperExec asks for work each second
 
 
 def stage_app(folder: Path, keys: Iterable[str] = ()) -> Path:
@@ -59,15 +62,26 @@ class FlowerRun:
     def __init__(self, control: Control, scratch: Path, listener: Listener) -> None:
         self._control, self._scratch, self._listener = control, scratch, listener
         self.run_id: str | None = None
-        self._seen = 0
+        self._seen, self._is_watched, self._is_abandoned = 0, False, False
+        self._watch = threading.Timer(PICK_UP_SECONDS, self._stop_if_pending)
+        self._watch.daemon = True
         self._tail: deque[str] = deque(maxlen=LOG_TAIL_LINES)
 
-    def follow(self, config: Mapping[str, Scalar], *options: str, may_reconnect: bool = False) -> Summary:
+    def follow(self, config: Mapping[str, Scalar], *options: str, is_fleet: bool = False) -> Summary:
         """Submit the run, pass its events to the listener, and return its summary."""
         name, run_config = self._control.name, self._scratch / "run-config.toml"
         run_config.write_bytes(tomli_w.dumps(config).encode())  # in a file, no value needs quoting
-        app = stage_app(self._scratch, config)
-        summary = self._read("run", str(app), name, "--stream", "--run-config", str(run_config), *options)
+        app, self._is_watched = stage_app(self._scratch, config), is_fleet
+        try:
+            summary = self._read("run", str(app), name, "--stream", "--run-config", str(run_config), *options)
+        finally:
+            self._watch.cancel()
+        if self._is_abandoned:
+            raise FedsenseError(
+                f"No SuperExec took up the run within {PICK_UP_SECONDS} s, so it was withdrawn. On the "
+                "server, start start-superexec.sh or fedsense-superexec.service."
+            )
+        may_reconnect = is_fleet
         while summary is None and self.run_id and may_reconnect:
             may_reconnect = self._is_still_running(self.run_id)
             summary = self._read("log", self.run_id, name, "--stream" if may_reconnect else "--show")
@@ -80,12 +94,19 @@ class FlowerRun:
             raise FedsenseError(f"{what}. Flower's last words:\n" + "\n".join(self._tail))
         return summary
 
+    def _stop_if_pending(self) -> None:
+        """Without a SuperExec a run stays pending for ever. Stopping it also ends its log."""
+        with suppress(FedsenseError):
+            if self.run_id and not self._seen and self._control.run_status(self.run_id) == "pending":
+                self._is_abandoned = True
+                self._control.stop(self.run_id)
+
     def _is_still_running(self, run_id: str) -> bool:
         """The log stream has broken. Wait for the SuperLink to answer, and ask it."""
         deadline, has_told = time.monotonic() + RECONNECT_SECONDS, False
         while time.monotonic() < deadline:
             try:
-                return self._control.is_running(run_id)
+                return self._control.run_status(run_id) != "finished"
             except FedsenseError:
                 if not has_told:
                     note(self._listener, f"Lost the SuperLink. Trying again for {RECONNECT_SECONDS} s.")
@@ -106,6 +127,8 @@ class FlowerRun:
                 if not line.startswith(EVENT_MARK):
                     if self.run_id is None and (started := re.search(r"started run (\d+)", line)):
                         self.run_id = started[1]
+                        if self._is_watched:
+                            self._watch.start()
                     self._tail.extend([line] if line else [])
                     continue
                 event = json.JSONDecoder().raw_decode(line.removeprefix(EVENT_MARK))[0]

@@ -1,8 +1,4 @@
-"""The `local` engine: the ServerApp's loop and the ClientApp, without Flower's processes.
-
-This is the only file that uses Flower's private API: it sets `TaskIdentity`, and builds messages
-with their own `Metadata`.
-"""
+"""The `local` engine: the ServerApp's loop and the ClientApp, without Flower's processes."""
 
 import itertools
 import logging
@@ -15,8 +11,7 @@ from concurrent import futures
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
-from flwr.app import Context, Error, Message, Metadata, RecordDict
-from flwr.supercore.task_identity import TaskIdentity
+from flwr.app import Context, Error, Message, RecordDict
 from threadpoolctl import threadpool_limits
 
 from common.settings import Settings
@@ -24,6 +19,7 @@ from common.store.run_folder import Summary
 from fedsense.client_app import app
 from fedsense.engines.helper import Handler, Helper
 from fedsense.engines.simulation import gpu_count, prepare_simulation, worker_count
+from fedsense.flower_private import SERVER_NODE, assume_server_identity, with_id
 from fedsense.node import forget_simulation
 from fedsense.registry import method_class, method_row
 from fedsense.runtime.events import Listener
@@ -31,15 +27,10 @@ from fedsense.runtime.wire import Receipt, unpack_shared
 from fedsense.serve import serve
 from strategies.training import NodeList
 
-SERVER_NODE = 1
-FIRST_NODE = 2
+FIRST_NODE = SERVER_NODE + 1
 PULL_SECONDS = 0.5
 PULL_BATCH = 16  # a server that woke for each reply would slow the devices, which share its interpreter
 _run_ids = itertools.count(1)
-
-
-def _assume_identity(run_id: int) -> None:
-    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, run_id, SERVER_NODE
 
 
 def _kind(request: Message) -> tuple[int, str]:
@@ -85,24 +76,10 @@ class LocalGrid(NodeList):
         self._cpu_seconds: dict[tuple[int, str], float] = {}
         self._inbox = _Inbox(0)
         self._message_ids = itertools.count()
-        _assume_identity(run_id)
+        assume_server_identity(run_id)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:  # type: ignore[override]
-        requests = {}
-        for message in messages:
-            old, message_id = message.metadata, str(next(self._message_ids))
-            metadata = Metadata(
-                old.run_id,
-                message_id,
-                SERVER_NODE,
-                old.dst_node_id,
-                "",
-                "",
-                old.created_at,
-                old.ttl,
-                old.message_type,
-            )
-            requests[message_id] = Message(content=message.content, metadata=metadata)  # type: ignore[call-overload]
+        requests = {(key := str(next(self._message_ids))): with_id(message, key) for message in messages}
         self._inbox = _Inbox(len(requests))  # the loop has stopped waiting for earlier ones
         # With the longest first, no core waits at the end of a round for one large device.
         for message_id in sorted(requests, key=lambda key: -self._cpu_seconds.get(_kind(requests[key]), 0)):
@@ -161,7 +138,7 @@ def _borrowed_process() -> Iterator[None]:
 
 def _warm_app(settings: Settings) -> Handler:
     """Return a helper's ClientApp, with the slow imports done."""
-    _assume_identity(0)
+    assume_server_identity(0)
     method_class(settings.strategy)
     return app
 

@@ -5,14 +5,18 @@ environment. Ours starts in an empty folder and ends with the run.
 """
 
 import os
+import platform
 import site
+import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import tomli_w
 
-from common.errors import require_extra
+from common.errors import FedsenseError, require_extra
 from common.settings import Settings
+from common.store.cache import Cache
 from common.store.run_folder import RunFolder, Summary
 from fedsense.engines.control import Control
 from fedsense.engines.flower_run import FlowerRun
@@ -57,9 +61,25 @@ def _federation_config(settings: Settings) -> str:
     return " ".join(f"{key}={value}" for key, value in (config | {"client-resources-num-gpus": gpus}).items())
 
 
+def _require_ray() -> None:
+    lacking = {
+        "Intel Macs": sys.platform == "darwin" and platform.machine() == "x86_64",
+        "Windows with Python 3.13 or later": sys.platform == "win32" and sys.version_info >= (3, 13),
+        "Python 3.15 or later": sys.version_info >= (3, 15),
+    }
+    for where, is_here in lacking.items():
+        if is_here and find_spec("ray") is None:
+            raise FedsenseError(
+                f"Ray has no build for {where}. Use --engine local, which gives the same model."
+            )
+    require_extra("simulation", "--engine ray", "ray")
+
+
 def run_on_ray(settings: Settings, listener: Listener) -> Summary:
     """Run a simulation on Ray: on this machine, or on the cluster that RAY_ADDRESS names."""
-    require_extra("simulation", "--engine ray", "ray")
+    _require_ray()
+    if not os.environ.get("RAY_ADDRESS"):  # Ray gets another home, where macOS would look for the cache
+        settings = settings.replace(cache_dir=Cache(settings.cache_dir).root)
     settings = prepare_simulation(settings, listener)
     assert settings.output_dir is not None
     # Ray's socket paths must stay under about 100 characters, which the usual temporary folder can break.

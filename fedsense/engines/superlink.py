@@ -44,7 +44,7 @@ def run_through(control: Control, overrides: Overrides, listener: Listener) -> S
     with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch:
         run = FlowerRun(control, Path(scratch), listener)
         try:
-            return run.follow(config, may_reconnect=True)
+            return run.follow(config, is_fleet=True)
         except KeyboardInterrupt as interrupt:
             if run.run_id:
                 control.stop(run.run_id)

@@ -8,6 +8,8 @@ import tomli_w
 from common.errors import FedsenseError
 from fedsense.fleet import keys, scripts
 from fedsense.fleet.plan import FIRST_NODE_PORT, PLAN_FILE, FleetPlan, check_names
+from fedsense.fleet.proxy import nginx_config
+from fedsense.fleet.units import systemd_unit
 
 MODES = {".key": 0o600, ".sh": 0o755}
 
@@ -45,9 +47,15 @@ def write_fleet(folder: Path, plan: FleetPlan, devices: list[str]) -> None:
         "config.toml": tomli_w.dumps(config),
         "start-superlink.sh": scripts.superlink_script(plan),
         "start-superexec.sh": scripts.superexec_script(plan),
-        "fedsense-superlink.service": scripts.systemd_unit("SuperLink", "server/start-superlink.sh"),
-        "fedsense-superexec.service": scripts.systemd_unit("SuperExec", "server/start-superexec.sh"),
+        "fedsense-superlink.service": systemd_unit("SuperLink", "server", "start-superlink.sh"),
+        "fedsense-superexec.service": systemd_unit("SuperExec", "server", "start-superexec.sh"),
     }
+    if plan.has_proxy:
+        server |= {
+            "nginx.conf": nginx_config(plan),
+            "start-proxy.sh": scripts.proxy_script(),
+            "fedsense-proxy.service": systemd_unit("proxy", "server", "start-proxy.sh"),
+        }
     _create(folder / "server", server | certificates)
     add_devices(folder, devices)
 
@@ -68,7 +76,7 @@ def add_devices(folder: Path, devices: list[str]) -> None:
             "ca.crt": authority,
             # Each has its own local port, so that several can be tried on one machine.
             "start.sh": scripts.node_script(plan, device, FIRST_NODE_PORT + number),
-            "fedsense-device.service": scripts.systemd_unit(f"device {device}", "device/start.sh"),
+            "fedsense-device.service": systemd_unit(f"device {device}", "device", "start.sh"),
         }
         _create(folder / "devices" / device, own)
         (folder / "devices" / device / "data").mkdir()

@@ -18,10 +18,13 @@ class LoopbackFleet:
     As a context, it runs the server, and at its end stops all that it started.
     """
 
-    def __init__(self, folder: Path, devices: list[str]) -> None:
+    def __init__(self, folder: Path, devices: list[str], *, behind_proxy: bool = False) -> None:
         transport, (port, control_port) = installed_transport(), free_ports(2)
         self.plan = make_plan(
-            f"127.0.0.1:{port}", "fleet", transport, control_port if transport == "grpc" else None
+            f"127.0.0.1:{port}",
+            "fleet",
+            transport,
+            control_port if transport == "grpc" or behind_proxy else None,
         )
         write_fleet(folder, self.plan, devices)
         self.folder, self.server = folder, folder / "server"
@@ -54,6 +57,8 @@ class LoopbackFleet:
         try:
             self.start_superlink()
             self.start(self.server / "start-superexec.sh")
+            if self.plan.has_proxy:
+                self.start(self.server / "start-proxy.sh")
             register_keys(self.server)
         except BaseException:
             self.__exit__()

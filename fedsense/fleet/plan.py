@@ -22,7 +22,7 @@ Transport = Literal["grpc", "https"]
 
 
 class FleetPlan(BaseModel):
-    """Devices reach `host` on `port`. Over HTTPS, Flower serves its control API on that same port."""
+    """Devices reach `host` on `port`. The SuperLink serves control on `control_port`, on loopback."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -42,6 +42,16 @@ class FleetPlan(BaseModel):
     def is_loopback(self) -> bool:
         """Whether the fleet lives on one machine."""
         return self.host in ("localhost", "127.0.0.1")
+
+    @property
+    def listen_host(self) -> str:
+        """The address on which the server listens for devices."""
+        return "127.0.0.1" if self.is_loopback else "::" if ":" in self.host else "0.0.0.0"
+
+    @property
+    def has_proxy(self) -> bool:
+        """Whether devices reach the SuperLink through nginx."""
+        return self.transport == "https" and self.port != self.control_port
 
     @property
     def control_host(self) -> str:
@@ -93,12 +103,13 @@ def make_plan(server: str, name: str, transport: Transport, control_port: int | 
         )
     check_names([name], "fleet")
     if transport == "https":
-        shared = int(port or control_port or CONTROL_PORT)
-        if control_port not in (None, shared):
-            raise FedsenseError(
-                "Over HTTPS, Flower uses one port for devices and for control. Leave out --control-port."
-            )
-        return FleetPlan(name=name, host=host, transport=transport, port=shared, control_port=shared)
+        # Flower has one port for both, so a proxy keeps control from the network. One machine needs none.
+        public = int(port or control_port or CONTROL_PORT)
+        own = control_port or public
+        plan = FleetPlan(name=name, host=host, transport=transport, port=public, control_port=own)
+        if own == public and not plan.is_loopback:
+            return plan.model_copy(update={"control_port": CONTROL_PORT + (public == CONTROL_PORT)})
+        return plan
     plan = FleetPlan(
         name=name,
         host=host,

@@ -1,18 +1,17 @@
 """Taking one step with some devices: each reply is checked, added to the sum, and let go."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from common.arrays import Arrays
-from common.errors import FedsenseError
 from common.specs import BadPayloadError, as_declared, checked
 from common.steps import State, Step, Total, Upload
 from common.store.checkpoint import Checkpoint
-from fedsense.runtime.events import Listener, note
-from fedsense.runtime.exchange import exchange
+from fedsense.runtime.events import Listener, note, waiting_for
+from fedsense.runtime.exchange import Request, exchange
 from fedsense.runtime.roster import Roster
 from fedsense.runtime.wire import Briefing, Envelope, Receipt, Refusal, array_bytes, read_upload, to_record
 from strategies.aggregation.summing import FixedPointSum
@@ -46,88 +45,98 @@ def outgoing(step: Step, state: State) -> Arrays:
     return checked(as_declared(step.broadcast(state), spec), spec)
 
 
-class Courier:
-    """Addresses requests, and sorts what comes back into a sum and reasons for absence."""
+class Errand:
+    """One step with the devices that have `counts` samples: its request, and the sum of their replies."""
 
-    def __init__(self, grid: Grid, roster: Roster, run: Checkpoint, listener: Listener) -> None:
-        self._grid, self._roster, self._run, self._listener = grid, roster, run, listener
-        self.briefing = Briefing(run.run_id, run.settings, run.federation)
-        self._briefing_record = self.briefing.to_record()
-
-    def send(
-        self,
-        phase: str,
-        envelope: Envelope,
-        content: RecordDict,
-        devices: Iterable[str],
-        timeout: float,
-        reply_bytes: int = 1,
-    ) -> Iterator[tuple[str, Message | Refusal]]:
-        """Send `content` to the devices, and yield their replies as they come."""
-        names = {self._roster.nodes[device]: device for device in devices}
-        requests = {node: self._address(device, envelope, content) for node, device in names.items()}
-        return (
-            (names[node], reply)
-            for node, reply in exchange(self._grid, phase, requests, timeout, reply_bytes)
-        )
-
-    def take(
+    def __init__(
         self,
         step: Step,
         state: State,
         phase: str,
         envelope: Envelope,
         counts: Mapping[str, int],
-        timeout: float,
         books: Books,
-    ) -> tuple[Total, list[str]]:
-        """Take a step with the devices that have `counts` samples. Return the sum, and who is in it."""
-        try:
-            sent = outgoing(step, state)
-        except BadPayloadError as error:
-            raise FedsenseError(
-                f"strategy={self._run.settings.strategy} sends what it has not declared: {error}."
-            ) from None
-        request, spec = RecordDict({"arrays": to_record(sent)}), step.up(1)
-        books.bytes_down += array_bytes(request) * len(counts)
-        running, heard, absent = FixedPointSum(spec), dict[str, Upload](), {}
-        reply_bytes = sum(each.max_bytes for each in spec.values()) or 1
-        for device, reply in self.send(phase, envelope, request, counts, timeout, reply_bytes):
-            if isinstance(reply, Refusal):
-                absent[device] = reply.reason
-                continue
-            try:
-                upload = read_upload(reply.content, step.up(counts[device]), step.diagnostics, counts[device])
-            except BadPayloadError as error:
-                absent[device] = f"its reply was left out: {error}"
-                continue
-            upload = step.receive(upload, sent, device)
-            running.add(upload.arrays)
-            heard[device] = upload if step.sees_devices else replace(upload, arrays={})
-            if books.uploads is not None:
-                books.uploads[device] = as_declared(upload.arrays, spec)
-            self._book(device, reply.content, books)
-            reply.content.array_records["arrays"].clear()  # Flower's records hold cycles, and would linger
+    ) -> None:
+        self.phase, self.envelope, self.counts = phase, envelope, counts
+        self._step, self._books, self._spec = step, books, step.up(1)
+        self._sent = outgoing(step, state)
+        self.request = RecordDict({"arrays": to_record(self._sent)})
+        self.reply_bytes = sum(each.max_bytes for each in self._spec.values()) or 1
+        books.bytes_down += array_bytes(self.request) * len(counts)
+        self._sum, self._heard, self._absent = (
+            FixedPointSum(self._spec),
+            dict[str, Upload](),
+            dict[str, str](),
+        )
 
-        # From here on in the devices' own order, so that the order of arrival cannot matter.
-        books.absent |= {device: absent[device] for device in counts if device in absent}
-        senders = [device for device in counts if device in heard]
-        uploads = [heard[device] for device in senders]
+    def accept(self, device: str, reply: Message | Refusal) -> Receipt:
+        """Add a sound reply, or note why there is none."""
+        step, books, count = self._step, self._books, self.counts[device]
+        if isinstance(reply, Refusal):
+            self._absent[device] = reply.reason
+            return Receipt()
+        try:
+            upload = read_upload(reply.content, step.up(count), step.diagnostics, count)
+        except BadPayloadError as error:
+            self._absent[device] = f"its reply was left out: {error}"
+            return Receipt()
+        upload, receipt = step.receive(upload, self._sent, device), Receipt.read(reply.content)
+        self._sum.add(upload.arrays)
+        self._heard[device] = upload if step.sees_devices else replace(upload, arrays={})
+        if books.uploads is not None:
+            books.uploads[device] = as_declared(upload.arrays, self._spec)
+        books.bytes_up += array_bytes(reply.content)
+        books.cpu_seconds += receipt.cpu_seconds
+        reply.content.array_records["arrays"].clear()  # Flower's records hold cycles, and would linger
+        return receipt
+
+    def outcome(self) -> tuple[Total, list[str]]:
+        """Return the sum, and who is in it: in the devices' own order, so that of arrival cannot matter."""
+        step, books = self._step, self._books
+        books.absent |= {device: self._absent[device] for device in self.counts if device in self._absent}
+        senders = [device for device in self.counts if device in self._heard]
+        uploads = [self._heard[device] for device in senders]
         count = sum(upload.count for upload in uploads)
         for name in step.diagnostics if uploads else ():
             books.figures[name] = sum(upload.count * upload.diagnostics[name] for upload in uploads) / count
         each = tuple(replace(upload, diagnostics={}) for upload in uploads) if step.sees_devices else ()
-        total = Total(running.total(), count, len(uploads), envelope.server_round, each=each)
-        return total, senders
+        return Total(self._sum.total(), count, len(uploads), self.envelope.server_round, each=each), senders
 
-    def _book(self, device: str, reply: RecordDict, books: Books) -> None:
-        receipt = Receipt.read(reply)
-        if receipt.state_was_lost:
-            note(self._listener, f"Device {device} has lost its stored state, and began afresh.")
-        books.bytes_up += array_bytes(reply)
-        books.cpu_seconds += receipt.cpu_seconds
 
-    def _address(self, device: str, envelope: Envelope, content: RecordDict) -> RecordDict:
+class Courier:
+    """Addresses requests, and brings each reply to its errand."""
+
+    def __init__(self, grid: Grid, roster: Roster, run: Checkpoint, listener: Listener) -> None:
+        self._grid, self._roster, self._run, self._listener = grid, roster, run, listener
+        self.briefing = Briefing(run.run_id, run.settings, run.federation)
+        self._briefing_record = self.briefing.to_record()
+
+    def send_all(
+        self, phase: str, envelope: Envelope, content: RecordDict, timeout: float
+    ) -> Iterator[tuple[str, Message | Refusal]]:
+        """Send `content` to every connected device, and yield their replies as they come."""
+        requests = {device: self._address(device, phase, envelope, content) for device in self._roster.nodes}
+        return exchange(self._grid, requests, timeout)
+
+    def run(self, errands: Sequence[Errand], timeout: float) -> None:
+        """Do some errands in one exchange."""
+        requests = {
+            (errand, device): self._address(device, errand.phase, errand.envelope, errand.request)
+            for errand in errands
+            for device in errand.counts
+        }
+
+        def name_stragglers(awaited: list[tuple[Errand, str]]) -> None:
+            if len(awaited) < len(requests) and not self._roster.is_simulated:
+                waiting_for(self._listener, (device for _, device in awaited), "to reply", timeout)
+
+        reply_bytes = max(errand.reply_bytes for errand in errands)
+        for (errand, device), reply in exchange(self._grid, requests, timeout, reply_bytes, name_stragglers):
+            if errand.accept(device, reply).state_was_lost:
+                note(self._listener, f"Device {device} has lost its stored state, and began afresh.")
+
+    def _address(self, device: str, phase: str, envelope: Envelope, content: RecordDict) -> Request:
         accepted, split = self._run.accepted_rounds.get(device, 0), self._run.profiles[device].split_digest
         own = replace(envelope, accepted_round=accepted, split_digest=split)
-        return RecordDict({**content, "briefing": self._briefing_record, "envelope": own.to_record()})
+        content = RecordDict({**content, "briefing": self._briefing_record, "envelope": own.to_record()})
+        return Request(self._roster.nodes[device], phase, content)

@@ -1,11 +1,11 @@
 """What a run tells its user as it goes. Events are JSON values, so they can cross a log stream."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from common.names import grouped, listing
+from common.names import grouped, listing, natural_key
 
-# {"event": "start" | "round" | "note" | "finished" | "failed", ...}
+# {"event": "start" | "round" | "note" | "waiting" | "finished" | "failed", ...}
 Event = dict[str, Any]
 Listener = Callable[[Event], None]
 
@@ -13,6 +13,12 @@ Listener = Callable[[Event], None]
 def note(listener: Listener, text: str) -> None:
     """Tell the user something that does not stop the run."""
     listener({"event": "note", "text": text})
+
+
+def waiting_for(listener: Listener, devices: Iterable[str], what: str, seconds: float) -> None:
+    """Say who holds the run up. Unlike a note, this is not kept."""
+    names = sorted(set(devices), key=natural_key)
+    listener({"event": "waiting", "text": f"Waiting up to {seconds:g} s for {listing(names)} {what}."})
 
 
 def explain(reasons: Mapping[str, str]) -> str:

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections import Counter
+from collections.abc import Mapping
 
 from flwr.app import RecordDict
 from flwr.serverapp import Grid
@@ -13,21 +14,32 @@ from common.names import fold, listing, natural_key
 from common.settings import Settings
 from common.specs import BadPayloadError
 from fedsense.runtime.agreement import commonest_layout, difference, remarks, shared_layout
-from fedsense.runtime.events import Listener, explain, note
-from fedsense.runtime.exchange import exchange
+from fedsense.runtime.events import Listener, explain, note, waiting_for
+from fedsense.runtime.exchange import Request, exchange
 from fedsense.runtime.wire import ROLL_CALL, Briefing, Refusal, read_profile
 
 # The roll call waits for Ray to start and for devices to parse their files, so a short
 # round-timeout must not cut it off.
 MIN_ROLL_CALL_SECONDS = 300.0
 MAX_ASKS = 3
+OFFLINE = "it is not connected"
 
 
 class Roster:
-    """Tracks the nodes of a grid. `profiles` holds every device that has ever been admitted."""
+    """Tracks the nodes of a grid. `profiles` holds every device that has ever been admitted.
 
-    def __init__(self, grid: Grid, listener: Listener, profiles: dict[str, DeviceProfile]) -> None:
-        self._grid, self._listener = grid, listener
+    A fleet's `enrolled` devices, by their public keys, give a name to one that has not said its own.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        listener: Listener,
+        profiles: dict[str, DeviceProfile],
+        enrolled: Mapping[bytes, str],
+    ) -> None:
+        self._grid, self._listener, self._enrolled = grid, listener, enrolled
+        self._names: dict[int, str] = {}  # of the enrolled nodes that have been connected
         self.profiles = profiles
         self.nodes: dict[str, int] = {}  # the admitted devices that are connected now
         self.refused: dict[str, str] = {}  # connected, but not admitted, and why
@@ -44,7 +56,12 @@ class Roster:
     def open(self, briefing: Briefing) -> tuple[Layout, int]:
         """Hold the first roll call. Return the shared layout, and how many nodes are simulated."""
         settings = briefing.settings
-        self._await_nodes(settings.num_clients or settings.min_clients or 1, settings.join_timeout)
+        wanted = settings.num_clients or settings.min_clients or 1
+        # A device that is excluded and gone is not waited for.
+        wanted -= sum(map(settings.excludes, self._disconnected())) if settings.num_clients else 0
+        if len(self._connected()) < wanted:
+            self.say_who_is_awaited(settings)
+        self._await_nodes(wanted, settings.join_timeout)
         self._ask(briefing, max(settings.round_timeout, MIN_ROLL_CALL_SECONDS))
         simulated = max((a.simulated_nodes or 0 for a in self._answers.values()), default=0)
         if len(self._asks) < simulated:  # Flower was still registering them
@@ -63,9 +80,8 @@ class Roster:
         self._require_quorum(settings)
         self._tell_of(self.refused)
         admitted = [self._answers[node] for node in self.nodes.values()]
-        for text in remarks(
-            admitted, settings, settings.exclude_devices if simulated else self._excluded.values()
-        ):
+        excluded = [*self._excluded.values(), *filter(settings.excludes, self._disconnected())]
+        for text in remarks(admitted, settings, settings.exclude_devices if simulated else excluded):
             note(self._listener, text)
         return layout or shared_layout([profile.layout for profile in admitted]), simulated
 
@@ -85,6 +101,34 @@ class Roster:
             )
             note(self._listener, f"Device {device} joined.{ignored}")
 
+    def say_who_is_awaited(self, settings: Settings) -> None:
+        """Name the enrolled devices that are not connected."""
+        awaited = [device for device in self._disconnected() if not settings.excludes(device)]
+        if awaited and settings.join_timeout:
+            waiting_for(self._listener, awaited, "to connect", settings.join_timeout)
+
+    def never_heard(self, settings: Settings) -> list[str]:
+        """Return the enrolled devices that have had no part in the run, and have not said why."""
+        heard = {self._names.get(node) for node in self._asks} | self.profiles.keys()
+        return [
+            d
+            for d in sorted(self._enrolled.values(), key=natural_key)
+            if d not in heard and not settings.excludes(d)
+        ]
+
+    def _connected(self) -> set[int]:
+        if not self._enrolled:
+            return set(self._grid.get_node_ids())
+        keys = {node.node_id: node.public_key for node in self._grid.get_nodes()}
+        self._names |= {node: self._enrolled[key] for node, key in keys.items() if key in self._enrolled}
+        return set(keys)
+
+    def _disconnected(self) -> set[str]:
+        return set(self._enrolled.values()) - set(map(self._name, self._connected()))
+
+    def _name(self, node: int) -> str:
+        return self._names.get(node, f"node {node}")
+
     def _await_nodes(self, count: int, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while len(list(self._grid.get_node_ids())) < count and time.monotonic() < deadline:
@@ -92,7 +136,7 @@ class Roster:
 
     def _ask(self, briefing: Briefing, timeout: float) -> bool:
         """Ask the nodes that have not answered. Return whether anything may have changed."""
-        connected = set(self._grid.get_node_ids())
+        connected = self._connected()
         gone = self._asks.keys() - connected
         gone -= self._excluded.keys()
         for node in gone:  # it is asked afresh when it returns, perhaps repaired
@@ -103,11 +147,19 @@ class Roster:
         new = [node for node in connected - settled if self._asks[node] < MAX_ASKS]
         self._asks.update(new)
         request = RecordDict({"briefing": briefing.to_record()}) if new else RecordDict()
-        for node, reply in exchange(self._grid, ROLL_CALL, dict.fromkeys(new, request), timeout):
+
+        def name_silent(nodes: list[int]) -> None:
+            if self._enrolled:
+                waiting_for(self._listener, map(self._name, nodes), "to answer the roll call", timeout)
+
+        requests = {node: Request(node, ROLL_CALL, request) for node in new}
+        for node, reply in exchange(self._grid, requests, timeout, on_delay=name_silent):
             self._failures.pop(node, None)
             try:
-                if isinstance(reply, Refusal) and briefing.settings.excludes(reply.device):
-                    self._excluded[node] = str(reply.device)
+                if isinstance(reply, Refusal) and briefing.settings.excludes(
+                    name := reply.device or self._name(node)
+                ):
+                    self._excluded[node] = name
                 elif isinstance(reply, Refusal):
                     self._failures[node] = reply
                 else:
@@ -141,7 +193,9 @@ class Roster:
             )
 
     def _failure_reasons(self) -> dict[str, str]:
-        return {failure.device or f"node {node}": failure.reason for node, failure in self._failures.items()}
+        return {
+            failure.device or self._name(node): failure.reason for node, failure in self._failures.items()
+        }
 
     def _admit(self, shared: Layout) -> None:
         refused = self._failure_reasons()
@@ -174,17 +228,17 @@ class Roster:
         # A fleet goes on without a broken device. In a simulation the user can mend it right now.
         if self.is_simulated and self.refused:
             raise FedsenseError(f"Cannot use device {explain(self.refused)}")
-        needed = settings.min_clients or 1
+        needed, absent = settings.min_clients or 1, self.never_heard(settings)
         if len(self.nodes) < needed:
+            reasons = self.refused | dict.fromkeys(absent, OFFLINE)
             raise FedsenseError(
                 f"Only {len(self.nodes)} devices answered the roll call, and the run needs {needed}. "
-                f"Start more, or lower min-clients. {explain(self.refused)}".strip()
+                f"Start more, or lower min-clients. {explain(reasons)}".strip()
             )
-        if settings.num_clients and (missing := settings.num_clients - len(self._asks)) > 0:
-            note(
-                self._listener,
-                f"Starting without {missing} of {settings.num_clients} nodes. They may join later.",
-            )
+        missing = (settings.num_clients or 0) - len(self._asks)
+        if absent or (missing > 0 and not self._enrolled):
+            who = listing(absent) or f"{missing} of {settings.num_clients} nodes"
+            note(self._listener, f"Starting without {who}. They may join later.")
 
     def _tell_of(self, refused: dict[str, str]) -> None:
         if refused:

@@ -1,6 +1,7 @@
 """Who takes which steps: the scaling, a round's training, and the scoring of the model that it leaves."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,21 +14,20 @@ from common.method import Method
 from common.names import natural_key
 from common.scoring import CONFUSION
 from common.specs import BadPayloadError
-from common.steps import State
+from common.steps import State, Step
 from common.store.checkpoint import Checkpoint, RoundRecord
 from fedsense.diagnosis.steps import Plan
 from fedsense.diagnosis.verdicts import suspects
 from fedsense.runtime import metrics
-from fedsense.runtime.courier import Books, Courier, outgoing
+from fedsense.runtime.courier import Books, Courier, Errand, outgoing
 from fedsense.runtime.events import explain
 from fedsense.runtime.phases import FINISH, INSPECT, SCALE, SCORE, TRAIN, steps_of
-from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, Roster
+from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, OFFLINE, Roster
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
 from fedsense.runtime.scorecard import device_scores, too_little
 from fedsense.runtime.wire import Envelope
 from strategies.aggregation.noisy_link import NoisyLink
 
-OFFLINE = "it is not connected"
 TITLES = {
     SCALE: "The scaling",
     TRAIN: "Round {}",
@@ -44,6 +44,23 @@ class Scored:
     state: State
     record: RoundRecord
     by_device: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A copy of a round's state that has been completed for scoring, and what that cost."""
+
+    state: State
+    envelope: Envelope
+    books: Books
+
+
+@dataclass(frozen=True)
+class Rider:
+    """An evaluation that shares the next round's first exchange. `report` gets it as soon as that ends."""
+
+    finished: Finished
+    report: Callable[[Scored], None]
 
 
 def class_counts(run: Checkpoint) -> dict[str, Array]:
@@ -86,11 +103,13 @@ class Rounds:
         found = suspects(Plan(self._method), {device: measured[device] for device in heard})
         return {device: found.get(device) for device in heard}
 
-    def train(self, server_round: int) -> RoundRecord:
+    def train(self, server_round: int, rider: Rider | None = None) -> RoundRecord:
         """Take the round's steps with a sample of the devices, and return its record."""
         chosen, offline, needed = self._choose(server_round)
         books = Books(offline)
-        state, heard = self._take(TRAIN, Envelope(server_round), self._run.state, chosen, needed, books)
+        state, heard = self._take(
+            TRAIN, Envelope(server_round), self._run.state, chosen, needed, books, rider
+        )
         try:
             for step in self._method.steps(server_round)[:1]:
                 outgoing(step, state)
@@ -102,29 +121,35 @@ class Rounds:
         self._run.accepted_rounds |= dict.fromkeys(heard, server_round)
         return {"round": server_round, "devices": len(heard), **books.figures, **books.costs()}
 
-    def score(self, server_round: int, *, is_last: bool) -> Scored:
-        """Finish a copy of the state, and have the devices score it on their held-out samples."""
-        envelope, nodes, trainers = (
-            Envelope(server_round, is_last=is_last),
-            self._roster.nodes,
-            self._trainers(),
-        )
-        needed, finishing = quorum(len(trainers), self._settings), Books()
+    def finish(self, server_round: int, *, is_last: bool) -> Finished:
+        """Take the steps that complete a copy of the state."""
+        envelope, trainers, books = Envelope(server_round, is_last=is_last), self._trainers(), Books()
         takes_all = self._method.finishes_without_labels
-        present = [d for d in nodes if d in trainers or (takes_all and self._counted(FINISH, d))]
-        finished, _ = self._take(FINISH, envelope, self._run.state, present, needed, finishing)
+        present = [d for d in self._roster.nodes if d in trainers or (takes_all and self._counted(FINISH, d))]
+        needed = quorum(len(trainers), self._settings)
+        return Finished(
+            self._take(FINISH, envelope, self._run.state, present, needed, books)[0], envelope, books
+        )
 
+    def score(self, finished: Finished, beside: Errand | None = None) -> Scored:
+        """Have the devices score a state on their held-out samples, in one exchange with any other errand."""
+        nodes, state, finishing = self._roster.nodes, finished.state, finished.books
         holders = sorted(
             (device for device, p in self._run.profiles.items() if p.test_count), key=natural_key
         )
-        scored, tables = finished, dict[str, Arrays]()
+        scored, tables = state, dict[str, Arrays]()
         scoring = Books({device: OFFLINE for device in holders if device not in nodes}, uploads=tables)
+        step, errands = self._method.scoring(), [beside] if beside else []
         if self._method.layout.classes and (present := [device for device in holders if device in nodes]):
-            scored, _ = self._take(SCORE, envelope, finished, present, 1, scoring)
+            errand = self._errand(step, state, SCORE, finished.envelope, present, scoring)
+            self._courier.run([errand, *errands], self._settings.round_timeout)
+            scored, _ = self._updated(step, state, errand, 1, scoring)
+        elif errands:
+            self._courier.run(errands, self._settings.round_timeout)
         # Finishing builds the model, so its traffic counts. Scoring only measures.
         record = finishing.costs() | {"absent": finishing.absent | scoring.absent}
         if CONFUSION not in scored or not scored[CONFUSION].any():
-            return Scored(finished, record)
+            return Scored(state, record)
         method, mixes = self._method, class_counts(self._run)
         tables = {device: tables[device] for device in holders if device in tables}
         record |= metrics.scores(
@@ -132,9 +157,8 @@ class Rounds:
         )
         if cause := too_little(method, self._run, scored, tables):
             record["too_little"] = cause
-        return Scored(
-            scored, record | scoring.figures, device_scores(method, scored, tables, mixes) if is_last else {}
-        )
+        by_device = device_scores(method, scored, tables, mixes) if finished.envelope.is_last else {}
+        return Scored(scored, record | scoring.figures, by_device)
 
     def _counted(self, phase: str, device: str) -> int:
         """Return how many of a device's samples a phase uses."""
@@ -142,7 +166,14 @@ class Rounds:
         return profile.train_count * (phase != SCORE) + profile.test_count * (phase in (SCORE, INSPECT))
 
     def _take(
-        self, phase: str, envelope: Envelope, state: State, devices: list[str], needed: int, books: Books
+        self,
+        phase: str,
+        envelope: Envelope,
+        state: State,
+        devices: list[str],
+        needed: int,
+        books: Books,
+        rider: Rider | None = None,
     ) -> tuple[State, list[str]]:
         """Take a phase's steps. Return the new state, and the devices that were heard in all of them."""
         settings, server_round = self._settings, envelope.server_round
@@ -152,18 +183,38 @@ class Rounds:
                 continue
             if phase == TRAIN and (settings.link_noise or settings.packet_loss):
                 step = NoisyLink(step, settings, server_round)
-            counts = {device: self._counted(phase, device) for device in devices}
-            total, devices = self._courier.take(
-                step, state, phase, replace(envelope, index=index), counts, timeout, books
+            errand = self._errand(step, state, phase, replace(envelope, index=index), devices, books)
+            if rider:
+                rider.report(self.score(rider.finished, errand))
+                rider = None
+            else:
+                self._courier.run([errand], timeout)
+            state, devices = self._updated(step, state, errand, needed, books)
+        if rider:
+            rider.report(self.score(rider.finished))
+        return state, devices
+
+    def _errand(
+        self, step: Step, state: State, phase: str, envelope: Envelope, devices: list[str], books: Books
+    ) -> Errand:
+        try:
+            return Errand(step, state, phase, envelope, {d: self._counted(phase, d) for d in devices}, books)
+        except BadPayloadError as error:
+            raise FedsenseError(
+                f"strategy={self._settings.strategy} sends what it has not declared: {error}."
+            ) from None
+
+    def _updated(
+        self, step: Step, state: State, errand: Errand, needed: int, books: Books
+    ) -> tuple[State, list[str]]:
+        total, devices = errand.outcome()
+        if len(devices) < needed:
+            title, why = TITLES[errand.phase].format(total.server_round), explain(books.absent)
+            raise ResumableError(
+                f"{title} has {len(devices)} sound replies and needs {needed}. {why}".strip()
             )
-            if len(devices) < needed:
-                raise ResumableError(
-                    f"{TITLES[phase].format(server_round)} has {len(devices)} sound replies and needs "
-                    f"{needed}. "
-                    f"{explain(books.absent)}".strip()
-                )
-            state = step.update(state, replace(total, all_count=sum(self._trainers().values())))
-            books.figures |= total.measures
+        state = step.update(state, replace(total, all_count=sum(self._trainers().values())))
+        books.figures |= total.measures
         return state, devices
 
     def _trainers(self) -> dict[str, int]:
@@ -177,7 +228,7 @@ class Rounds:
 
     def _choose(self, server_round: int) -> tuple[list[str], dict[str, str], int]:
         """Return the round's devices, the reasons of those that cannot be chosen, and the quorum."""
-        deadline = time.monotonic() + self._settings.join_timeout
+        deadline, has_said = time.monotonic() + self._settings.join_timeout, False
         while True:
             self._roster.refresh(self._courier.briefing)
             trainers = self._trainers()
@@ -185,8 +236,12 @@ class Rounds:
             needed = quorum(len(trainers), self._settings)
             if len(present) >= needed or self._roster.is_simulated or time.monotonic() >= deadline:
                 break
+            if not has_said:
+                self._roster.say_who_is_awaited(self._settings)
+            has_said = True
             time.sleep(1)
         offline = {device: OFFLINE for device in trainers if device not in self._roster.nodes}
+        offline |= dict.fromkeys(self._roster.never_heard(self._settings), OFFLINE)
         offline |= {name: why for name, why in self._roster.refused.items() if name not in self._roster.nodes}
         size = sample_size(len(trainers), self._settings)
         return sample_devices(present, size, self._settings.seed, server_round), offline, needed

@@ -4,8 +4,10 @@ import shlex
 import time
 import traceback
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
@@ -16,7 +18,7 @@ from common.federation import Federation, Layout
 from common.method import Method
 from common.settings import Settings
 from common.store.atomic import write_atomically
-from common.store.checkpoint import Checkpoint
+from common.store.checkpoint import Checkpoint, RoundRecord
 from common.store.model_file import StoredModel
 from common.store.run_folder import RunFolder, Summary
 from fedsense.continuing import continued_federation, loss_warning, lost_classes
@@ -24,8 +26,8 @@ from fedsense.registry import METHODS, method_class
 from fedsense.resolve import ignored_keys_warning, settle
 from fedsense.runtime.courier import Courier
 from fedsense.runtime.events import Event, Listener, explain, note
-from fedsense.runtime.roster import Roster
-from fedsense.runtime.rounds import OFFLINE, Rounds, Scored
+from fedsense.runtime.roster import OFFLINE, Roster
+from fedsense.runtime.rounds import Rider, Rounds, Scored
 from fedsense.runtime.summary import final_summary, progress_summary
 from fedsense.runtime.wire import INSTALL, Briefing, Envelope, Refusal
 from strategies.heads.calibration import calibration_of
@@ -47,9 +49,12 @@ def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 
 class Run:
     """Drives a method over a grid, and keeps the run folder true at every step."""
 
-    def __init__(self, grid: Grid, settings: Settings, listener: Listener) -> None:
+    def __init__(
+        self, grid: Grid, settings: Settings, listener: Listener, enrolled: Mapping[bytes, str]
+    ) -> None:
         assert settings.output_dir is not None
         self._grid, self._settings, self._tell = grid, settings, listener
+        self._enrolled = enrolled
         self._warnings: list[str] = []
         self.folder = RunFolder(settings.output_dir)
         self._state: Checkpoint | None = None
@@ -133,26 +138,7 @@ class Run:
         courier = Courier(self._grid, roster, state, self._listener)
         rounds = Rounds(method, state, roster, courier)
         self._inspect(rounds, roster, state)
-        last = self._settings.num_rounds
-        scored: Scored | None = None
-        for server_round in range(len(state.history) + 1, last + 1):
-            started = time.monotonic()
-            record = rounds.train(server_round)
-            if (
-                server_round % self._settings.evaluate_every == 0
-                or server_round > last - method.scored_rounds
-            ):
-                scored = rounds.score(server_round, is_last=server_round == last)
-                record["evaluation"] = scored.record
-            record["seconds"] = round(time.monotonic() - started, 3)
-            state.history.append(record)
-            state.save(self.folder.checkpoint)
-            self.folder.append_metrics(record)
-            self._listener({"event": "round", "record": record})
-        if scored is None:  # resumed with no round left
-            scored = rounds.score(last, is_last=True)
-            state.history[-1]["evaluation"] = scored.record
-            self.folder.write_metrics(state.history)
+        scored = self._train(method, rounds, state, is_fleet=not roster.is_simulated)
         self._inspect(rounds, roster, state)  # some may have joined since
         state.save(self.folder.checkpoint)
 
@@ -165,6 +151,51 @@ class Run:
         self.folder.write_summary(summary)
         return summary
 
+    def _train(self, method: Method, rounds: Rounds, state: Checkpoint, *, is_fleet: bool) -> Scored:
+        """Take the rounds that are left, and return the last one's score.
+
+        A fleet's exchanges are slow, so there a round's score rides on the next round's. The round is saved
+        at once all the same, and a resume makes up for a score that was lost on the way.
+        """
+        last, done = self._settings.num_rounds, len(state.history)
+
+        def is_scored(server_round: int) -> bool:
+            return (
+                server_round % self._settings.evaluate_every == 0
+                or server_round > last - method.scored_rounds
+            )
+
+        def add_score(record: RoundRecord, scored: Scored) -> None:
+            record["evaluation"] = scored.record
+            state.save(self.folder.checkpoint)
+            self.folder.write_metrics(state.history)
+            self._listener({"event": "round", "record": record})
+
+        if is_fleet and 0 < done < last and is_scored(done) and "evaluation" not in state.history[-1]:
+            add_score(state.history[-1], rounds.score(rounds.finish(done, is_last=False)))
+        rider, scored = None, None
+        for server_round in range(done + 1, last + 1):
+            started = time.monotonic()
+            record, rider = rounds.train(server_round, rider), None
+            if is_scored(server_round):
+                finished = rounds.finish(server_round, is_last=server_round == last)
+                if is_fleet and server_round < last:
+                    rider = Rider(finished, partial(add_score, record))
+                else:
+                    scored = rounds.score(finished)
+                    record["evaluation"] = scored.record
+            record["seconds"] = round(time.monotonic() - started, 3)
+            state.history.append(record)
+            state.save(self.folder.checkpoint)
+            if rider is None:
+                self.folder.append_metrics(record)
+                self._listener({"event": "round", "record": record})
+        if scored is None:  # resumed with no round left
+            scored = rounds.score(rounds.finish(last, is_last=True))
+            state.history[-1]["evaluation"] = scored.record
+            self.folder.write_metrics(state.history)
+        return scored
+
     def _open(self) -> tuple[Roster, Method, Checkpoint]:
         """Hold the roll call, and scale. A resumed folder is left alone until its data proves unchanged."""
         state = self._state = self.folder.load_checkpoint() if self._settings.resume else None
@@ -174,7 +205,7 @@ class Run:
         elif len(state.history) > self._settings.num_rounds:
             raise FedsenseError(f"The run already has {len(state.history)} rounds. Raise num-rounds.")
         run_id = state.run_id if state else uuid.uuid4().hex
-        roster = Roster(self._grid, self._listener, state.profiles if state else {})
+        roster = Roster(self._grid, self._listener, state.profiles if state else {}, self._enrolled)
         layout, simulated = roster.open(Briefing(run_id, self._settings, state.federation if state else None))
         settings = self._settings = settle(self._settings, layout, simulated)
         bound = method_class(settings.strategy)
@@ -223,7 +254,7 @@ class Run:
         roster.refresh(courier.briefing)
         request = RecordDict({"model": ConfigRecord({"file": model})})
         envelope, timeout = Envelope(self._settings.num_rounds), self._settings.round_timeout
-        replies = dict(courier.send(INSTALL, envelope, request, roster.nodes, timeout))
+        replies = dict(courier.send_all(INSTALL, envelope, request, timeout))
         outcomes = {
             device: replies.get(device, Refusal(OFFLINE)) for device in {**roster.nodes, **roster.profiles}
         }
