@@ -1,5 +1,7 @@
 PYTHON ?= python3
 PIP_FLAGS ?= --quiet
+# On Linux, PyPI's PyTorch brings gigabytes of CUDA. Without a GPU, this index is tried first.
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 VENV := .venv
 BIN := $(VENV)/bin
 # The same packages, but with Flower 1.39 in front, the last release whose SuperNodes speak gRPC.
@@ -34,6 +36,10 @@ keys: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
+	@[ "$$(uname)" != Linux ] || nvidia-smi >/dev/null 2>&1 \
+		|| $(BIN)/pip install $(PIP_FLAGS) --no-deps --retries 0 --timeout 10 --index-url $(TORCH_CPU_INDEX) \
+			'torch>=2.6' 'torchvision>=0.21' 2>/dev/null \
+		|| echo "PyTorch's CPU build is out of reach, so the larger one from PyPI is installed."
 	$(BIN)/pip install $(PIP_FLAGS) --editable '.[dev]'
 	touch $@
 

@@ -130,13 +130,11 @@ def cpu() -> Iterator[str]:
             run = fedsense.run(**own, num_rounds=20, output_dir=fleet.folder / "local")
             lines = (run.output_dir / "metrics.jsonl").read_text().splitlines()
             found[kind, "fedrepa"] -= statistics.median(json.loads(x)["device_cpu_seconds"] for x in lines)
-    yield (
-        f"over {fleet.plan.transport}, a FedUHD round on an hour of data takes {found['resident']:.2f} CPU s, "
-        f"{found['resident'] / idle:.2f} times a stock client that does nothing ({idle:.2f}); on a stock "
-        f"SuperNode, {found['stock']:.2f}"
-    )
+    ours, stock = found["resident"], found["stock"]
+    yield f"over {fleet.plan.transport}, a stock client that does nothing takes {idle:.2f} CPU s a round"
+    yield f"FedUHD on an hour of data: {ours:.2f}, {ours / idle:.2f} times that; {stock:.2f} on a stock node"
     ours, stock = found["resident", "fedrepa"], found["stock", "fedrepa"]
-    yield f"a FedREPA round's overhead is {ours:.2f} CPU s, {ours / stock:.2f} times a stock SuperNode's {stock:.2f}"
+    yield f"FedREPA's overhead: {ours:.2f} CPU s, {ours / stock:.2f} times a stock node's {stock:.2f}"
 
 
 def wall() -> Iterator[str]:
@@ -162,7 +160,6 @@ def rest() -> Iterator[str]:
         before = _cpu_seconds(fleet)
         time.sleep(REST_SECONDS)
         share = (_cpu_seconds(fleet) - before) / REST_SECONDS
-    yield (
-        f"over {fleet.plan.transport}, {'with' if find_spec('torch') else 'without'} PyTorch, a device at rest "
-        f"takes {share:.2%} of a core and {sizes[0]:.1f} MB of summed PSS; after 200 more messages, {sizes[1]:.1f}"
-    )
+    torch = "with" if find_spec("torch") else "without"
+    yield f"over {fleet.plan.transport}, {torch} PyTorch, a device at rest takes {share:.2%} of a core"
+    yield f"{sizes[0]:.1f} MB of summed PSS; after 200 more messages, {sizes[1]:.1f}"

@@ -87,7 +87,7 @@ class People:
 
 
 def _load(name: str, overrides: dict[str, object]) -> People:
-    settings = with_defaults(overrides)
+    settings = with_defaults(overrides | {"strategy": "pooled"})  # the peers need no PyTorch
     if settings.dataset != "recordings":
         whole = source_named(settings.dataset)._read(settings, None, False)
         x, y, person = (

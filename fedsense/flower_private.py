@@ -17,7 +17,8 @@ from common.errors import FedsenseError
 KNOWN_RELEASES = ((1, 39), (1, 42))
 SERVER_NODE = 1
 # A message's parts follow it within milliseconds, but Flower would wait a second before asking again.
-FIRST_RETRY_SECONDS = 0.02
+FIRST_RETRY_SECONDS = 0.05
+SUPERLINK_REST_SECONDS = 0.05  # each question costs it a fraction of this, which devices then lack
 
 
 def require_known_release(purpose: str) -> None:
@@ -143,7 +144,9 @@ class _Downloads:
             for head, tree in zip(found.messages_list, found.message_object_trees, strict=True):
                 expiry = head.metadata.created_at + head.metadata.ttl
                 self._begun[head.metadata.reply_to_message_id] = (tree, {}, expiry)
-        return [reply for key in asked if key in self._begun and (reply := self._finished(key))]
+        whole = [reply for key in asked if key in self._begun and (reply := self._finished(key))]
+        time.sleep(0 if whole else SUPERLINK_REST_SECONDS)
+        return whole
 
     def _finished(self, request_id: str) -> Message | None:
         from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, PullObjectRequest

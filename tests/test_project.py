@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 
 import fedsense
 from common.settings import read_yaml
@@ -63,14 +64,15 @@ def test_links_lead_somewhere(page):
             ]
 
 
+def run(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout(source):
-    def run(*command):
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
     requirement = f"fedsense[simulation] @ git+file://localhost{ROOT}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT)
@@ -83,3 +85,24 @@ def test_installed_outside_the_checkout(source):
         )
     assert not list(Path("venv").glob("lib/*/site-packages/torch"))
     shutil.rmtree("venv")
+
+
+@pytest.mark.slow
+def test_the_base_install_at_its_lowest_versions(recordings):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    lowest = [need.partition(",")[0].replace(">=", "==") for need in needs]
+    run(sys.executable, "-m", "venv", "venv")
+    run("venv/bin/pip", "install", "--quiet", ROOT, *lowest)
+    for strategy in ("feduhd", "pooled"):
+        settings = ("dataset=recordings", f"data-dir={recordings}", f"strategy={strategy}")
+        run("venv/bin/fedsense", "run", *settings, f"output-dir={strategy}")
+        assert Path(strategy, "report.html").exists()
+        assert "standing" in run("venv/bin/fedsense", "evaluate", strategy, recordings)
+    assert "Model is on" in run("venv/bin/fedsense", "fleet", "demo", "--devices", 1, "num-rounds=1")
+    shutil.rmtree("venv")
+
+
+def test_compose_builds_its_image_once_and_shares_no_network():
+    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"].values()
+    assert ["build" in each for each in services] == [True, False, False]
+    assert not any("network_mode" in each for each in services)

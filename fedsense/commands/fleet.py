@@ -1,5 +1,6 @@
 """`fedsense fleet ...`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -52,11 +53,24 @@ def add(folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")], devices
     print("Copy those keys to the server's folder, and run `fedsense fleet register` there.")
 
 
+def _warn_if_open(server_folder: Path) -> None:
+    from fedsense.fleet.plan import FleetPlan
+
+    plan = FleetPlan.load(server_folder)
+    if plan.port == plan.control_port and not plan.is_loopback:
+        print(
+            f"Warning: this fleet has no proxy, so whoever can reach port {plan.port} can run code on the "
+            "server. Let only your devices reach it, or write a new fleet with `fedsense fleet init`.",
+            file=sys.stderr,
+        )
+
+
 @app.command()
 def register(server_folder: Annotated[Path, typer.Argument(metavar="SERVER_FOLDER")]) -> None:
     """On the server: register the devices' keys with its SuperLink, and name that in Flower's config."""
     from fedsense.fleet.register import add_connection, register_keys
 
+    _warn_if_open(server_folder)
     for device, is_new in register_keys(server_folder).items():
         print(f"{device}: {'registered' if is_new else 'registered already'}")
     print(f"The connection is in {add_connection(server_folder)}.")
@@ -67,14 +81,16 @@ def status(server_folder: Annotated[Path, typer.Argument(metavar="[SERVER_FOLDER
     """On the server: list each device, whether it is online, and when it was last seen."""
     from fedsense.fleet.status import fleet_status
 
-    inner = server_folder / "server"  # the whole fleet's folder will do too
+    if (server_folder / "server").is_dir():  # the whole fleet's folder will do too
+        server_folder /= "server"
+    _warn_if_open(server_folder)
     rows = [
         (
             each.device,
             each.status,
             f"{each.last_seen.astimezone():%Y-%m-%d %H:%M:%S %Z}" if each.last_seen else "never",
         )
-        for each in fleet_status(inner if inner.is_dir() else server_folder)
+        for each in fleet_status(server_folder)
     ]
     print_table(("Device", "Status", "Last seen"), rows)
 

@@ -9,14 +9,20 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
+import platformdirs
 import psutil
 import pytest
 
+from common.errors import FedsenseError
+from fedsense.engines import ray
 from fedsense.engines.processes import free_ports, guarded
 from fedsense.engines.ray import ray_environment
 from fedsense.registry import METHODS
+from fedsense.resolve import resolve_settings
 from tests.helpers import (
     FEDSENSE,
     ROOT,
@@ -128,6 +134,26 @@ def test_a_failure_on_ray_exits_non_zero_with_its_cause(windows):
     done = cli("run", "--engine", "ray", "strategy=feduhd", "scaling=balanced", "dataset=arrays",
                f"data-dir={make_windows('v.npz', shape='vectors')}", code=1)  # fmt: skip
     assert done.stderr.startswith("Error: scaling=balanced applies only")
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "where"),
+    [("darwin", "x86_64", (3, 11), "Intel Macs"), ("win32", "AMD64", (3, 13), "Windows with Python 3.13")],
+)
+def test_where_ray_has_no_build_the_engine_says_so(monkeypatch, system, machine, python, where):
+    monkeypatch.setattr(ray, "sys", SimpleNamespace(platform=system, version_info=python))
+    monkeypatch.setattr(ray, "platform", SimpleNamespace(machine=lambda: machine))
+    monkeypatch.setattr(ray, "find_spec", lambda _: None)
+    with pytest.raises(FedsenseError, match=f"Ray has no build for {where}.*--engine local"):
+        ray.run_on_ray(resolve_settings({"strategy": "feduhd"}), print)
+
+
+def test_rays_workers_are_given_the_launchers_cache(monkeypatch, windows):
+    monkeypatch.setattr(ray, "guarded", lambda *_: nullcontext())
+    monkeypatch.setattr(ray, "await_superlink", lambda *_: None)
+    monkeypatch.setattr(ray.FlowerRun, "follow", lambda _, config, *options: config)
+    sent = ray.run_on_ray(resolve_settings(windows | {"strategy": "feduhd"}), print)
+    assert sent["cache-dir"] == str(platformdirs.user_cache_path("fedsense"))
 
 
 def test_bare_flwr_run_in_the_checkout(windows, tmp_path, scratch):

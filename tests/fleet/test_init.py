@@ -1,3 +1,4 @@
+import shutil
 import ssl
 import subprocess
 import tomllib
@@ -54,12 +55,36 @@ def test_keys_are_private_and_each_device_has_only_its_own():
     assert all(subprocess.run(["sh", "-n", script]).returncode == 0 for script in folder.rglob("*.sh"))
 
 
-def test_control_stays_on_loopback_with_grpc_and_https_says_that_it_does_not():
-    assert "--host 127.0.0.1" in (init() / "server/start-superlink.sh").read_text()
-    output = cli(
-        "fleet", "init", "hub.example", "pi-1", "--transport", "https", "--output-dir", "other"
-    ).stdout
-    assert "WARNING" in output and "can run code on the server" in output
+@pytest.mark.parametrize(("transport", "port"), [("grpc", 8000), ("https", 8001)])
+def test_control_stays_on_loopback_and_https_gets_a_proxy(transport, port):
+    server = init(transport=transport) / "server"
+    assert f"--host 127.0.0.1 --port {port}" in (server / "start-superlink.sh").read_text()
+    assert (server / "nginx.conf").exists() == (server / "fedsense-proxy.service").exists() == (port == 8001)
+
+
+@pytest.mark.parametrize(
+    ("server", "control", "ports"),
+    [("hub:443", None, (443, 8000)), ("hub", 7000, (7000, 8000)), ("hub:7000", 7001, (7000, 7001))],
+)
+def test_https_devices_keep_the_port_that_the_release_gave_them(server, control, ports):
+    plan = make_plan(server, "fleet", "https", control)
+    assert (plan.port, plan.control_port) == ports and plan.has_proxy
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_accepts_the_units_and_finds_them_confined():
+    folder = init(transport="https", devices=["pi-1"]).absolute()
+    shutil.copytree(folder / "devices/pi-1", folder / "device")
+    units = [*folder.glob("server/*.service"), *folder.glob("device/*.service")]
+    assert len(units) == 4
+    for unit in units:
+        text = unit.read_text()
+        assert "ProtectSystem=strict" in text and "ReadWritePaths" not in text
+        assert ("systemd-time-wait-sync" in text) == (unit.parent.name == "device")
+        unit.write_text(text.replace("/opt/fedsense", str(folder)))
+        for check in (["verify"], ["security", "--offline=true", "--threshold=25"]):
+            done = subprocess.run(["systemd-analyze", *check, unit], capture_output=True, text=True)
+            assert done.returncode == 0 and unit.name not in done.stderr, done.stdout + done.stderr
 
 
 def test_add_writes_a_new_device_and_touches_no_other():

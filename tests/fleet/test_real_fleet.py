@@ -1,11 +1,9 @@
-"""A real SuperLink and SuperNodes, with TLS and node keys, over the installed Flower's transport."""
+"""A fleet's runs, and its faults, with real processes."""
 
-import json
-import os
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -13,92 +11,54 @@ import pytest
 
 from fedsense.fleet import keys
 from fedsense.fleet.folder import add_devices
-from fedsense.fleet.loopback import LoopbackFleet
 from fedsense.fleet.plan import installed_transport
-from fedsense.fleet.synthetic import write_recording
+from tests.fleet.real import FEDUHD, Fleet, kill, running, said, summary
 from tests.helpers import (
-    FEDSENSE,
     ROOT,
     assert_same_model,
     cli,
+    command,
     history,
     is_alive,
     lead_of,
     rounds_done,
-    train,
     wait_for,
 )
 
 pytestmark = pytest.mark.processes
-FEDUHD = {"strategy": "feduhd", "preset": "paper", "num-clusters": 6}
+OTHER_APP = """
+[project]
+name = "other"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "someone"
+components = { serverapp = "server:app", clientapp = "client:app" }
+"""
+OTHER_SERVER = """
+from flwr.app import Message, RecordDict
+from flwr.serverapp import ServerApp
+app = ServerApp()
+@app.main()
+def main(grid, context):
+    for reply in grid.send_and_receive([Message(RecordDict(), n, "train") for n in grid.get_node_ids()]):
+        print("Reply:", reply.error.reason, flush=True)
+"""
 
 
-class Fleet(LoopbackFleet):
-    def __init__(self, *devices):
-        super().__init__(Path("fleet").absolute(), list(devices))
-        os.environ["FLWR_HOME"] = str(self.server)  # the autouse fixture restores it
-        for wearer, device in enumerate(devices):
-            write_recording(self.recording(device), wearer)
-
-    def recording(self, device):
-        return self.device_folder(device) / "data/day-1.csv"
-
-    def start_devices(self, *devices):
-        for device in devices:
-            self.start_device(device)
-
-    def node(self, device):
-        return self.processes[self.device_folder(device) / "start.sh"]
-
-    def log(self, device):
-        return (self.device_folder(device) / "start.log").read_text()
-
-    def client_apps(self, device):
-        found = []
-        for child in psutil.Process(self.node(device).pid).children(recursive=True):
-            with suppress(psutil.Error):
-                found += [child] if "clientapp" in " ".join(child.cmdline()[:2]) else []
-        return found
-
-    def local_twin(self, settings, *devices):
-        for device in devices:
-            shutil.copytree(self.recording(device).parent, f"twin/{device}", dirs_exist_ok=True)
-        return train(settings, dataset="recordings", data_dir="twin")
-
-
-def kill(guardian):
-    """As a power cut would: nothing gets to say goodbye."""
-    for process in psutil.Process(guardian.pid).children(recursive=True):
-        with suppress(psutil.Error):
-            process.kill()
-    guardian.wait()
-
-
-@contextmanager
-def running(settings, code=0):
-    """Run `fedsense run --superlink` beside the block, and wait for it after."""
-    arguments = [f"{key}={value}" for key, value in settings.items()]
-    with Path("launcher.log").open("w") as log:
-        process = subprocess.Popen(
-            [*FEDSENSE, "run", "--superlink", "fleet", "output-dir=run", *arguments], stdout=log, stderr=log
-        )
-        try:
-            yield process
-            assert process.wait(900) == code, said()
-        finally:
-            process.kill()
-
-
-def said():
-    return Path("launcher.log").read_text()
-
-
-def summary():
-    return json.loads(Path("run/summary.json").read_text())
+def run_other_app(fleet):
+    """Run an app whose client would write a file as soon as it is imported. Return the run's log."""
+    Path("other").mkdir()
+    Path("other/pyproject.toml").write_text(OTHER_APP)
+    Path("other/server.py").write_text(OTHER_SERVER)
+    Path("other/client.py").write_text(f"app = open({str(Path('it-ran').absolute())!r}, 'w')")
+    asked = ["flwr", "run", "./other", "--stream"]
+    done = subprocess.run(asked, env=fleet.control.environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_devices():
-    settings = FEDUHD | {"num-rounds": 2}
+    settings = FEDUHD | {"num-rounds": 2, "evaluate-every": 1}
     fleet = Fleet("ann", "bob", "broken")
     fleet.recording("broken").write_text(fleet.recording("ann").read_text().replace("acc_y", "acc_x"))
     with fleet:
@@ -117,13 +77,21 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
         kill(fleet.node("wrong-ca"))
 
         fleet.start_devices("ann", "bob", "broken")
-        with running(settings | {"join-timeout": 200}):
+        fleet.await_online("ann", "bob", "broken")
+        assert run_other_app(fleet).count("and not the app 'someone/other'") == 3
+        assert not Path("it-ran").exists() and not list(fleet.folder.glob("devices/**/client.py"))
+        rows = [line.split(maxsplit=1) for line in command("fleet", "status", fleet.folder).splitlines()]
+        assert dict(rows)["ann"].startswith("online") and "never" not in dict(rows)["ann"]
+        assert dict(rows)["unregistered"].split() == ["not", "registered", "never"]
+        with running(settings):
             wait_for(lambda: "Refused" in said() or "Error" in said())
             started = psutil.Process().children(recursive=True)
     assert not any(map(is_alive, started))
     assert "Refused broken: day-1.csv has two columns named 'acc_x'" in said()
     assert summary()["installed_on"] == ["ann", "bob"] and "broken" in summary()["missed_rounds"]
+    assert "Starting without unregistered, wrong-ca" in said() and summary()["missed_rounds"]["wrong-ca"]
     twin = fleet.local_twin(settings, "ann", "bob")
+    assert [r["evaluation"]["nmi"] for r in history("run")] == [r["evaluation"]["nmi"] for r in history(twin)]
     assert_same_model("run", twin)
     assert_same_model("run", fleet.device_folder("bob"))
     assert summary()["device_accuracy"] == twin["device_accuracy"] and "on 2 devices. Scored on" in lead_of(
@@ -159,11 +127,11 @@ def test_the_same_over_grpc():
 
 @pytest.mark.faults
 def test_fedrepa_survives_a_superlink_restart_and_equals_the_local_engine():
-    settings = {"strategy": "fedrepa", "preset": "paper", "num-rounds": 2}
+    settings = {"strategy": "fedrepa", "preset": "paper", "num-rounds": 4}
     with Fleet("ann", "bob") as fleet:
         fleet.start_devices("ann", "bob")
         with running(settings | {"round-timeout": 120}):
-            wait_for(lambda: rounds_done("run") == 1)
+            wait_for(lambda: rounds_done("run"))
             kill(fleet.processes[fleet.server / "start-superlink.sh"])
             fleet.start_superlink()
     assert said().count("round   1") == said().count("round   2") == 1
@@ -174,10 +142,13 @@ def test_fedrepa_survives_a_superlink_restart_and_equals_the_local_engine():
 def test_a_node_killed_mid_round_comes_back_with_its_identity_and_state():
     settings = FEDUHD | {"num-rounds": 3}
     with Fleet("ann", "bob") as fleet:
+        fleet.hold("bob", 2)
         fleet.start_devices("ann", "bob")
         with running(settings | {"min-clients": 2}, code=1):
-            wait_for(lambda: rounds_done("run") == 1 and fleet.client_apps("bob"))
+            wait_for(Path("held").exists)
             kill(fleet.node("bob"))
+        Path("hold").unlink()
+        assert "for bob to reply" in said()
         assert "Round 2 has 1 sound replies and needs 2. bob: " in said()
         fleet.start_device("bob")
         with running({"resume": True}):
@@ -193,19 +164,16 @@ def test_a_node_killed_mid_round_comes_back_with_its_identity_and_state():
 @pytest.mark.faults
 def test_a_slow_node_is_named_and_a_late_one_joins():
     with Fleet("ann", "bob", "late") as fleet:
+        fleet.hold("bob", 2)
         fleet.start_devices("ann", "bob")
-        with running(FEDUHD | {"num-rounds": 3, "num-clients": 2, "round-timeout": 40}):
-            wait_for(lambda: rounds_done("run") == 1)
-            # Like a stalled disk: reading the stored state blocks until we write to the pipe.
-            (state,) = fleet.device_folder("bob").rglob("round-1.safetensors")
-            state.rename("stored")
-            os.mkfifo(state)
+        fleet.await_online("ann", "bob")
+        with running(FEDUHD | {"num-rounds": 3, "join-timeout": 2, "round-timeout": 30}):
+            wait_for(Path("held").exists)
             fleet.start_device("late")
             wait_for(lambda: rounds_done("run") == 2)
-            state.rename("pipe")
-            shutil.copy("stored", state)
-            Path("pipe").write_bytes(state.read_bytes())
-    assert history("run")[1]["absent"] == {"bob": "no reply within the time-out of 40 s"}
+            Path("hold").unlink()
+    assert "Waiting up to 2 s for late to connect" in said() and summary()["missed_rounds"]["late"] == [1, 2]
+    assert history("run")[1]["absent"]["bob"] == "no reply within the time-out of 30 s"
     assert "Device late joined" in said()
     assert history("run")[2]["devices"] == 3
 
@@ -230,10 +198,10 @@ def test_too_few_nodes_twins_other_channels_and_ctrl_c():
             fleet.node(device).wait()
         wait_for(lambda: fleet.control.node_statuses().count("online") == 2)
         with running({"resume": True, "join-timeout": 1}, code=130) as launcher:
-            wait_for(lambda: rounds_done("run") == 1)
+            wait_for(lambda: rounds_done("run"))
             launcher.send_signal(signal.SIGINT)
         assert summary()["status"] == "interrupted"
-        with running({"resume": True, "num-rounds": rounds_done("run")}):
+        with running({"resume": True, "num-rounds": summary()["rounds"]}):
             pass
     assert summary()["installed_on"] == ["ann", "twin"]
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from common.errors import FedsenseError
+from common.store.run_folder import RunFolder
 from fedsense.client_app import app
 from fedsense.engines.local import LocalGrid
 from fedsense.resolve import resolve_settings
+from fedsense.runtime.wire import Envelope
 from fedsense.serve import serve
 from tests.helpers import assert_same_model, history, model_arrays, train
 
@@ -26,7 +28,7 @@ def folder(recordings):
     return Path(shutil.copytree(recordings, "devices"))
 
 
-def run_fleet(nodes, is_online=lambda number, rounds: True, **settings):
+def run_fleet(nodes, is_online=lambda number, rounds: True, handler=app, pushes=None, **settings):
     """Run with one node for each (device id, data folder). Return the summary and the notes."""
     events = []
 
@@ -34,6 +36,10 @@ def run_fleet(nodes, is_online=lambda number, rounds: True, **settings):
         def get_node_ids(self):
             rounds = sum(event["event"] == "round" for event in events)
             return [node for number, node in enumerate(super().get_node_ids()) if is_online(number, rounds)]
+
+        def push_messages(self, messages):
+            ([] if pushes is None else pushes).append({m.metadata.message_type for m in messages})
+            return super().push_messages(messages)
 
     configs = [
         {
@@ -44,7 +50,7 @@ def run_fleet(nodes, is_online=lambda number, rounds: True, **settings):
         }
         for name, data in nodes
     ]
-    grid = Grid(configs, [app] * 2)
+    grid = Grid(configs, [handler] * 2)
     try:
         summary = serve(grid, resolve_settings(SETTINGS | settings), events.append, report=False)
     finally:
@@ -130,3 +136,29 @@ def test_min_count_withholds_small_classes_and_clusters(folder):
     assert not any(sum(device["class_counts"]) for device in summary["devices"].values())  # 23 windows each
     assert all(cluster["size"] == 0 or cluster["size"] >= 24 for cluster in summary["clusters"])
     assert summary["accuracy"] is None
+
+
+def scores(run):
+    return [(record["round"], record["evaluation"]["loss"]) for record in history(run)]
+
+
+@pytest.mark.parametrize("strategy", ["feduhd", "fedrepa", "local-only"])
+def test_a_score_rides_on_the_next_round_and_is_the_same(folder, strategy):
+    settings, pushes = {"strategy": strategy, "evaluate-every": 1}, []
+    summary, _ = run_fleet(ALL, pushes=pushes, **settings)
+    assert pushes.count({"train", "evaluate"}) == 2 and pushes.count({"evaluate"}) == 1
+    assert scores(summary) == scores(train(SETTINGS, settings, data_dir=folder))
+
+
+def test_a_score_that_was_lost_on_its_ride_is_made_up_for(folder):
+    def stop_in_round_two(message, context):
+        if message.metadata.message_type == "train" and Envelope.read(message.content).server_round == 2:
+            raise KeyboardInterrupt
+        return app(message, context)
+
+    settings = {"evaluate-every": 1, "output-dir": "run"}
+    with pytest.raises(KeyboardInterrupt):
+        run_fleet(ALL, handler=stop_in_round_two, **settings)
+    assert RunFolder(Path("run")).read_summary()["rounds"] == 1
+    summary, _ = run_fleet(ALL, resume=True, **settings)
+    assert scores(summary) == scores(train(SETTINGS, data_dir=folder, evaluate_every=1))
