@@ -19,6 +19,7 @@ WEARER_WEIGHT = 2.0
 SHRINKAGE, SHRINKAGE_WITHOUT_WEARERS = 0.6, 2.0
 MAIN_AXES = 4
 ALIKE_BELOW, UNLIKE_FROM = 0.10, 0.15
+IN_ORDER_BELOW, OUT_OF_ORDER_FROM = 0.15, 0.35
 MATRICES = ("within", "between", "changes")
 LEVELS = 31  # a direction travels as integers up to this
 LENGTH = 1.5  # of a typical sample afterwards, which is about what it is before
@@ -37,10 +38,23 @@ def wearer_weight(within: Array, between: Array) -> float:
     return float(np.interp(share, [ALIKE_BELOW, UNLIKE_FROM], [WEARER_WEIGHT, 0]))
 
 
+def trusted_changes(total: Array, changes: Array) -> Array:
+    """Return N, evened out over all directions as far as neighbouring windows differ in their activities.
+
+    They do if the windows were shuffled or thinned, or if activities are brief. N then holds much of the main
+    spread, which it would otherwise remove.
+    """
+    spreads, axes = (each[..., -MAIN_AXES:] for each in np.linalg.eigh(total))
+    share = (axes * (changes @ axes)).sum() / max(spreads.sum(), 1e-12)
+    doubt = np.interp(share, [IN_ORDER_BELOW, OUT_OF_ORDER_FROM], [0, 1])
+    return np.asarray((1 - doubt) * changes + doubt * np.eye(len(total)) * changes.diagonal().mean())
+
+
 def leading_directions(within: Array, between: Array, changes: Array, count: int) -> Arrays:
     """Return `directions`, (count, features) integers, and the `gain` that gives samples their LENGTH."""
     weight = wearer_weight(within, between)
-    total, nuisance, size = within + between, changes + weight * between, len(within)
+    total, size = within + between, len(within)
+    nuisance = trusted_changes(total, changes) + weight * between
     shrinkage = np.interp(weight, [0, WEARER_WEIGHT], [SHRINKAGE_WITHOUT_WEARERS, SHRINKAGE])
     floor = (shrinkage * np.trace(nuisance) + 1e-3 * np.trace(total)) / size + 1e-12
     spreads, axes = np.linalg.eigh(nuisance)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from feduhd_app.directions import LENGTH, WEARER_WEIGHT, leading_directions, wearer_weight
+from feduhd_app.directions import LENGTH, WEARER_WEIGHT, leading_directions, trusted_changes, wearer_weight
 
 # The first four features show the activity, the fifth the wearer, and the last is noise.
 WITHIN, CHANGES = np.diag([4.0, 3, 3, 3, 0.1, 2]), np.diag([0.1, 0.2, 0.2, 0.2, 0.1, 2])
@@ -18,3 +18,9 @@ def test_devices_that_differ_by_activity_are_not_taken_for_wearers():
     between = np.diag([4.0, 3, 3, 3, 0, 0])
     assert wearer_weight(WITHIN, between) == 0
     assert np.flatnonzero(leading_directions(WITHIN, between, CHANGES, 1)["directions"]).tolist() == [0]
+
+
+def test_shuffled_windows_keep_the_main_spread():
+    # Neighbours then differ as any two windows do, so their changes say nothing.
+    np.testing.assert_allclose(trusted_changes(WITHIN, WITHIN), np.eye(6) * 15.1 / 6)
+    np.testing.assert_allclose(trusted_changes(WITHIN, CHANGES), CHANGES)
