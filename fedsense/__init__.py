@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["FedsenseError", "Model", "Prediction", "RunResult", "load_model", "read", "run"]
 
-# Imported on first use: a device starts a new process for each message, and needs none of these.
+# Imported on first use: a device needs none of these.
 _HOMES = {
     "FedsenseError": "common.errors",
     "Model": "fedsense.inference.model",
