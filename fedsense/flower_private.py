@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -115,6 +116,22 @@ def run_supernode(
     loop._pull_and_store_message = answer_next  # type: ignore[assignment]
     sys.argv = ["fedsense fleet device", *arguments, "--isolation", "process"]
     flower_supernode()
+
+
+def on_refused_timestamp(tell: Callable[[], None]) -> None:
+    """Over gRPC, call `tell` when the SuperLink refuses this node's time. Flower would just exit."""
+    signer = import_module(
+        "flwr.client.grpc_rere_client.node_auth_client_interceptor"
+    ).NodeAuthClientInterceptor
+    signed_call = signer.intercept_unary_unary
+
+    def watched(*arguments: Any) -> Any:
+        outcome = signed_call(*arguments)
+        if outcome.details() == "Invalid timestamp":
+            tell()
+        return outcome
+
+    signer.intercept_unary_unary = watched
 
 
 def is_fleet(grid: Grid) -> bool:

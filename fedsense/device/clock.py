@@ -1,4 +1,4 @@
-"""Naming a wrong clock. Flower refuses such a device with a bare code or, over HTTPS, without a word."""
+"""Naming a wrong clock. Flower refuses such a device, which then exits without a word."""
 
 import logging
 import ssl
@@ -11,6 +11,7 @@ from pathlib import Path
 from cryptography import x509
 
 from fedsense.fleet.plan import installed_transport
+from fedsense.flower_private import on_refused_timestamp
 
 MOST_AHEAD, MOST_BEHIND = 5, 305
 logger = logging.getLogger("flwr")
@@ -38,21 +39,13 @@ def _seconds_ahead(address: str, authority: Path) -> float:
     return 0
 
 
-def _notice_refusal(record: logging.LogRecord) -> bool:
-    if "Invalid timestamp" in str(record.msg):  # what a SuperLink answers over gRPC
-        _say("is too far from the server's")
-    return True
-
-
 def watch(address: str, authority: Path) -> None:
     """Log it if the clock is why the server will not have this device: now, or when Flower is refused."""
-    logger.addFilter(_notice_refusal)
     with suppress(OSError, ValueError):  # Flower reports a bad file
         issued = x509.load_pem_x509_certificate(authority.read_bytes()).not_valid_before_utc
         if datetime.now(UTC) < issued:
             _say("is earlier than the fleet's certificates")
-    if (
-        installed_transport() == "https"
-        and not -MOST_BEHIND < (ahead := _seconds_ahead(address, authority)) < MOST_AHEAD
-    ):
+    if installed_transport() == "grpc":
+        on_refused_timestamp(lambda: _say("is too far from the server's"))
+    elif not -MOST_BEHIND < (ahead := _seconds_ahead(address, authority)) < MOST_AHEAD:
         _say(f"is {abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} the server's")

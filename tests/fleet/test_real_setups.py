@@ -125,7 +125,7 @@ def test_a_wrong_clock_is_named():
             """
             fleet.patch(device, shifted)
             fleet.start_device(device)
-        for device, how in (("fast", "60 s ahead of|61 s ahead of"), ("slow", "(899|900) s behind")):
+        for device, how in (("fast", "6[01] s ahead of"), ("slow", "(899|900) s behind")):
             fleet.node(device).wait(120)
             finding = "too far from" if installed_transport() == "grpc" else how
             assert re.search(
