@@ -30,6 +30,11 @@ def unit_rows(vectors: Array) -> Array:
     return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
 
 
+def at_most(rows: Array, length: float) -> Array:
+    """Shorten each row that is longer than `length`."""
+    return np.asarray(rows * (length / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), length)))
+
+
 def blocks(total: int, size: int) -> Iterator[slice]:
     """Cover `range(total)` with slices of at most `size`."""
     size = max(size, 1)

@@ -46,10 +46,24 @@ class Method(ABC):
     is_personalised: ClassVar[bool] = False
     # Whether a run with `init-model` keeps the classes that no device has any longer.
     keeps_classes: ClassVar[bool] = False
+    # Whether it can have dp-unit=window.
+    protects_windows: ClassVar[bool] = False
+    # Values for keys left at `auto` when there is a dp-epsilon.
+    with_noise: ClassVar[Overrides] = {}
 
     def __init__(self, settings: Settings, federation: Federation) -> None:
         self.settings, self.federation, self.layout = settings, federation, federation.layout
         self.options = self.Options.parse(settings.model_extra or {})
+
+    @classmethod
+    def bind(cls, settings: Settings, federation: Federation) -> "Method":
+        """Return the method of a run. Noise may call for another form of it."""
+        return cls(settings, federation)
+
+    @classmethod
+    def required_with_noise(cls, settings: Settings) -> Overrides:
+        """Return the values that its keys must have when there is a dp-epsilon."""
+        return {}
 
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:

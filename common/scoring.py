@@ -18,6 +18,7 @@ class Score(Step):
     """Sends the arrays of `model`. Each of `tables` counts (class, output) pairs, and joins the state."""
 
     diagnostics = ("loss",)
+    bounds_each_window = True
     tables: tuple[str, ...] = (CONFUSION,)
 
     def __init__(self, model: Spec, classes: int, outputs: int) -> None:

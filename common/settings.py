@@ -57,7 +57,9 @@ class RunOptions(Options):
         "`validation` drops the test side, and holds out a quarter of the training side: whole people if "
         "known, else the end of each class",
     )
-    min_count: Count = option(1, "Statistics of fewer samples [stay on the device](privacy.md)")
+    min_count: Count = option(
+        1, "Classes and statistics of fewer samples [stay on the device](privacy.md#min-count)"
+    )
     resume: bool = option(False, "[Continue](reference.md#resuming) the run in `output-dir`")
     init_model: Location | None = option(
         None, "A saved model or a run folder to [start from](wearers.md#continue-from-a-model)"
@@ -87,6 +89,24 @@ class RunOptions(Options):
         "The simulated chance that each 256 of their values, 1,024 bytes of float32, arrive as zeros",
         ge=0,
         le=1,
+    )
+
+
+class PrivacyOptions(Options):
+    """Privacy"""
+
+    secure_sum: bool = option(
+        False, "The server [sees only sums](privacy.md#secure-sums) of at least three devices"
+    )
+    dp_epsilon: float | None = option(
+        None,
+        "Add [noise](privacy.md#differential-privacy), so that the whole run spends at most this",
+        ge=0.01,
+        le=100,
+    )
+    dp_delta: float = option(1e-5, "The delta that goes with it", ge=1e-30, le=0.01)
+    dp_unit: Literal["window", "device"] | None = option(
+        None, "What the noise hides: any one `window`, or all of a `device`'s data. You must choose"
     )
 
 
@@ -228,7 +248,7 @@ class RecordingOptions(Options):
     holdout_devices: Names = option((), "Hold out these whole devices instead")
 
 
-class Settings(RecordingOptions, DataOptions, RunOptions):
+class Settings(RecordingOptions, DataOptions, PrivacyOptions, RunOptions):
     """A run's settings. Any other key is kept as it is: `fedsense.resolve` checks it with its owner."""
 
     model_config = ConfigDict(extra="allow")
@@ -237,6 +257,11 @@ class Settings(RecordingOptions, DataOptions, RunOptions):
     def hop(self) -> int:
         """Samples from one window's start to the next: `stride`, or half a window."""
         return self.stride or self.window // 2
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the server must learn no single device's numbers."""
+        return bool(self.secure_sum or self.dp_epsilon or self.dp_unit)
 
     def excludes(self, device: str | None) -> bool:
         """Return whether `exclude-devices` names a device."""

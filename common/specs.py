@@ -24,6 +24,10 @@ class ArraySpec:
     Floats are added as whole multiples of `step`, a power of two. With `may_end_early`, the sender may
     leave off last rows that hold only zeros. `is_model` marks what the simulated noisy link damages. Such an
     array may be a change `since` an array that was sent, and `weighted_by` the count or by another array.
+
+    The rest is for private runs. With `most`, a secure sum clips a value to that much for each sample, and
+    needs only 32 bits. With noise, `norm` bounds the length of a window's part, or of a device's for each of
+    its samples; or of the device's whole part, unless the array `is_per_sample`.
     """
 
     shape: tuple[int, ...]
@@ -35,6 +39,9 @@ class ArraySpec:
     is_model: bool = False
     since: str | None = None
     weighted_by: str | None = None
+    most: float = 0
+    norm: float = 0
+    is_per_sample: bool = True
 
     def weight_in(self, arrays: Arrays, count: int) -> Array:
         """Return what an upload's array has been multiplied by: one number, or one for each row."""

@@ -49,7 +49,8 @@ class Upload:
 class Total:
     """The sums of the sound uploads' arrays and counts. `all_count` includes the devices that were not heard.
 
-    `each` is empty unless the step sees devices. An update may note figures of the round in `measures`.
+    `each` is empty unless the step sees devices. An update may note figures of the round in `measures`,
+    and warnings in `remarks`. Under differential privacy, `noise` has its deviation in each array.
     """
 
     arrays: Arrays
@@ -59,6 +60,8 @@ class Total:
     all_count: int = 0
     each: tuple[Upload, ...] = ()
     measures: dict[str, float] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+    noise: dict[str, float] = field(default_factory=dict)
 
     @property
     def share(self) -> float:
@@ -73,6 +76,8 @@ class Step(ABC):
     diagnostics: tuple[str, ...] = ()
     # Whether `update` needs each upload by itself, as a median does. The server must then hold them all.
     sees_devices = False
+    # Whether a window's part of each array depends only on it and on what was sent, and keeps within `norm`.
+    bounds_each_window = False
 
     def is_needed(self, state: State) -> bool:
         """On the server: return whether to take the step at all."""
@@ -95,7 +100,7 @@ class Step(ABC):
         """On a device: answer."""
 
     def receive(self, upload: Upload, sent: Arrays, device: str) -> Upload:
-        """On the server: return what is added of a checked upload. Only wrappers change it."""
+        """Return what is added of a checked upload: on the server, or on the device in a private run."""
         return upload
 
     @abstractmethod

@@ -10,7 +10,7 @@ from fedrepa_app.prototypes import MAX_EXPONENT
 from strategies.fedrepa import FedRepa
 from strategies.networks.supervised import SupervisedMethod
 
-MAX_FLOAT32_EXPONENT = 30
+MAX_FLOAT32_EXPONENT, MAX_NARROW_EXPONENT = 30, 8
 
 
 class FedRepaMethod(SupervisedMethod):
@@ -34,16 +34,19 @@ class FedRepaMethod(SupervisedMethod):
         )
         dtype = "float32" if max(rise, fall) <= MAX_FLOAT32_EXPONENT else "float64"
         step, high = change.step * 2.0 ** -math.ceil(fall / math.log(2)), change.high * math.exp(rise)
+        # 32 bits cannot serve weights that differ by more. With noise, a device's weight is clipped.
+        narrow, gain = rise + fall <= MAX_NARROW_EXPONENT, math.exp(min(rise, 1))
+        change = replace(change, most=change.most * math.exp(rise) * narrow, norm=change.norm * gain)
         return {
             "change": replace(change, dtype=dtype, low=-high, high=high, step=step, weighted_by="weight"),
-            "weight": ArraySpec((1,), dtype, 0, most * math.exp(rise), step),
+            "weight": ArraySpec((1,), dtype, 0, most * math.exp(rise), step, norm=gain),
             "prototypes": ArraySpec(
-                (classes, self.feature_size), low=-most, high=most, is_model=True, weighted_by="trust"
+                (classes, self.feature_size), low=-most, high=most, is_model=True, weighted_by="trust", norm=1
             ),
-            "trust": ArraySpec((classes,), low=0, high=most),
+            "trust": ArraySpec((classes,), low=0, high=most, norm=1),
             "counts": CountSpec((classes,), high=count),
             "dispersion": ArraySpec((1,), low=0, high=most),
-            "deviation": ArraySpec((1,), low=0, high=1),
+            "deviation": ArraySpec((1,), low=0, high=1, is_per_sample=False),
         }
 
     def strategy(self) -> FedRepa:

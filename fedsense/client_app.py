@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from common.data.device_data import count_classes
+from common.data.device_data import DeviceData, count_classes
 from common.errors import FedsenseError, is_out_of_memory, out_of_memory
 from common.federation import MAX_NOTE_LENGTH, MAX_NOTES, DeviceProfile
 from common.method import Method
@@ -20,6 +20,10 @@ from common.steps import Task
 from common.store.device_state import DeviceState
 from common.store.model_file import install_model
 from fedsense.node import Node
+from fedsense.private.enrolment import apply
+from fedsense.private.guard import Guard
+from fedsense.private.policy import Policy
+from fedsense.private.rules import check_settings
 from fedsense.registry import method_class
 from fedsense.runtime.phases import QUERIES, steps_of
 from fedsense.runtime.threads import limit_threads
@@ -46,13 +50,33 @@ class Request:
         self.node = Node(context, self.briefing.settings)
         self.state: DeviceState | None = None
 
+    @cached_property
+    def policy(self) -> Policy:
+        """The owner's policy, if it admits the run."""
+        node = self.node
+        policy = Policy.load(node.policy_path) if node.policy_path else Policy()
+        policy.admit(node.settings)
+        check_settings(node.settings, method_class(node.settings.strategy))
+        return policy
+
+    def data(self, *, is_roll_call: bool = False) -> DeviceData:
+        """Return the device's samples. Nothing reads them for a run that the policy refuses."""
+        _ = self.policy
+        for_features = method_class(self.node.settings.strategy).needs_features
+        return self.node.data(self.briefing.run_id, for_features=for_features, is_roll_call=is_roll_call)
+
+    @property
+    def guard(self) -> Guard:
+        return Guard(self.node, self.briefing.run_id, self.policy)
+
     def task(self, envelope: Envelope) -> tuple[Method, Task]:
         """Return the run's method, and this device's part in the round."""
         node, federation = self.node, self.briefing.federation
         assert federation is not None
-        method = _method(self.briefing)
-        data = node.data(self.briefing.run_id, for_features=method.needs_features)
-        if data.split_digest != envelope.split_digest:
+        data, method = self.data(), _method(self.briefing)
+        if (
+            self.guard.token(data) if node.settings.is_private else data.split_digest
+        ) != envelope.split_digest:
             raise FedsenseError("its data has changed since the roll call.")
         self.state = DeviceState(node.state_dir, self.briefing.run_id, data.device, envelope.accepted_round)
         data = data.with_classes(federation.layout.classes)
@@ -62,7 +86,7 @@ class Request:
 @lru_cache(maxsize=1)
 def _method(briefing: Briefing) -> Method:
     assert briefing.federation is not None
-    return method_class(briefing.settings.strategy)(briefing.settings, briefing.federation)
+    return method_class(briefing.settings.strategy).bind(briefing.settings, briefing.federation)
 
 
 def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Context], Message]:
@@ -96,10 +120,11 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
 def roll_call(request: Request) -> RecordDict:
     """Say who this device is and what it holds."""
     node, min_count = request.node, request.node.settings.min_count
-    for_features = method_class(node.settings.strategy).needs_features
-    data = node.data(request.briefing.run_id, for_features=for_features, is_roll_call=True)
+    data = request.data(is_roll_call=True)
     if not node.simulated_nodes:
         node.cache.prune()
+    if node.settings.is_private:
+        return profile_content(request.guard.profile(data))
     train_count, test_count = withhold_small(np.array([len(data.train), len(data.test)]), min_count).tolist()
     profile = DeviceProfile(
         device=data.device,
@@ -125,6 +150,8 @@ def take_step(request: Request) -> RecordDict:
     envelope = Envelope.read(request.content)
     method, task = request.task(envelope)
     step = steps_of(method, request.phase, envelope.server_round, is_last=envelope.is_last)[envelope.index]
+    if task.settings.is_private:
+        return request.guard.upload(method, step, request.phase, task, request.content)
     upload = step.local(read_arrays(request.content, step.down(), is_shared=True), task)
     try:
         return upload_content(replace(upload, arrays=as_declared(upload.arrays, step.up(upload.count))))
@@ -134,6 +161,22 @@ def take_step(request: Request) -> RecordDict:
 
 for register in (app.train(), app.evaluate(), *(app.query(phase.partition(".")[2]) for phase in QUERIES)):
     register(take_step)
+
+
+@app.query("secure")
+@handler
+def exchange_keys(request: Request) -> RecordDict:
+    """Take a stage of a secure sum that needs no data."""
+    if request.node.simulated_nodes:
+        request.data()  # which tells it its name
+    return request.guard.keys(request.content)
+
+
+@app.query("enrol")
+@handler
+def enrol(request: Request) -> RecordDict:
+    """Show this device's key to the authority, or keep its certificate."""
+    return apply(request.node, request.content)
 
 
 @app.query("install")

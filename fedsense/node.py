@@ -6,13 +6,14 @@ from pathlib import Path
 
 from flwr.app import Context
 
+from common.arrays import digest
 from common.data.device_data import DeviceData, DeviceLoader
 from common.data.recordings.layout.snapshot import Snapshot
 from common.data.sources import real_device, simulated_devices
 from common.errors import FedsenseError
 from common.settings import Settings
 from common.store.cache import Cache
-from common.store.device_state import file_list_path
+from common.store.device_state import PRIVATE, file_list_path
 from common.store.model_file import MODEL_FILE
 from common.store.run_folder import RunFolder
 
@@ -57,6 +58,21 @@ class Node:
         if self.simulated_nodes and self.settings.output_dir:
             return RunFolder(self.settings.output_dir).device_state
         return self._own_path("state-dir") or self.cache.root / "state"
+
+    @property
+    def private_dir(self) -> Path:
+        """Where this device keeps its secrets, once it knows its name."""
+        folder = self.state_dir / PRIVATE / digest(self.name)[:16]
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        return folder
+
+    def own_file(self, key: str, usual: str) -> Path:
+        """Return the file that the node's config names, or else the usual one in its folder."""
+        return self._own_path(key) or Path(usual).absolute()
+
+    @property
+    def policy_path(self) -> Path | None:
+        return self._own_path("policy")
 
     @property
     def model_path(self) -> Path:

@@ -14,6 +14,7 @@ from common.options import AUTO, Options, Overrides, Scalar, given
 from common.settings import Settings
 from common.store.run_folder import RunFolder
 from fedsense.continuing import inherited_settings
+from fedsense.private.rules import check_settings
 from fedsense.registry import all_options, method_class, own_options
 
 # These may differ when a run is resumed: none changes what a finished round did.
@@ -61,8 +62,14 @@ def with_defaults(overrides: Overrides) -> Settings:
         overrides = inherited_settings(asked, overrides) | given(overrides)
         asked = parse_settings(overrides)
     method, source = method_class(asked.strategy), source_named(asked.dataset)
-    layered = {**method.presets.get(asked.preset, {}), **source.defaults, **given(overrides), **method.fixed}
-    return _completed(parse_settings(layered))
+    usual = {
+        **method.presets.get(asked.preset, {}),
+        **source.defaults,
+        **(method.with_noise if asked.dp_epsilon else {}),
+    }
+    settings = _completed(parse_settings({**usual, **given(overrides), **method.fixed}))
+    check_settings(settings, method)
+    return settings
 
 
 def _completed(settings: Settings) -> Settings:
@@ -126,10 +133,12 @@ def _resumed(asked: Settings, overrides: Overrides) -> Settings:
     settings = parse_settings({**stored.flat(), **given(overrides), **method_class(stored.strategy).fixed})
     before, after = stored.flat(), settings.flat()
     keys = chain(Settings.own_keys(), *(owner.own_keys() for owner in own_options(stored)))
+    # The budget was divided by the number of rounds.
+    free = set(OPERATIONAL_KEYS) - ({"num-rounds"} if stored.dp_epsilon else set())
     changed = [
         f"{key}={after[key]} (it was {before.get(key, AUTO)})"
         for key in keys
-        if key not in OPERATIONAL_KEYS and after.get(key) != before.get(key)
+        if key not in free and after.get(key) != before.get(key)
     ]
     if changed and folder.checkpoint.exists():
         raise FedsenseError(

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from common.errors import FedsenseError
 from fedsense.fleet.status import names_by_key
 from fedsense.flower_private import is_fleet, stop_blocking
+from fedsense.private.enrolment import ENROL_KEY, collect
 from fedsense.progress import describe
 from fedsense.resolve import ignored_keys_warning, resolve_settings
 from fedsense.runtime.events import Event, note
@@ -31,7 +32,7 @@ def main(grid: Grid, context: Context) -> None:
     """Run with the settings of Flower's run config."""
     sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     overrides = dict(context.run_config)
-    is_launched = overrides.pop(LAUNCHER_KEY, False)
+    is_launched, certificates = overrides.pop(LAUNCHER_KEY, False), overrides.pop(ENROL_KEY, None)
 
     numbers = itertools.count(1)
 
@@ -50,7 +51,10 @@ def main(grid: Grid, context: Context) -> None:
         if is_fleet(grid):
             stop_blocking(grid)
             enrolled = names_by_key(Path())  # a fleet's SuperExec runs in the server's folder
-        summary = serve(grid, resolve_settings(overrides), tell, enrolled=enrolled)
+        if certificates is None:
+            summary = serve(grid, resolve_settings(overrides), tell, enrolled=enrolled)
+        else:
+            summary = collect(grid, str(certificates))
         tell({"event": "finished", "summary": summary})
     except (FedsenseError, OSError) as error:
         tell({"event": "failed", "text": str(error)})

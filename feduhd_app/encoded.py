@@ -24,7 +24,7 @@ class EncodedSplit:
         self._options, federation, dimension = options, task.federation, options.dimension
         is_training = split is task.data.train
         self._key = digest(
-            task.data.split_digest,
+            task.data.cache_key,
             is_training,
             federation.mean,
             federation.scale,

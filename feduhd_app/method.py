@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from common.errors import FedsenseError
-from common.federation import Layout
+from common.federation import Federation, Layout
 from common.limits import MAX_CLUSTERS
 from common.method import Method
 from common.models import signal_features
@@ -52,6 +52,25 @@ class FedUhdMethod(Method):
             "wire-bits": 3,
         },
     }
+
+    protects_windows = True
+    with_noise: ClassVar[Overrides] = {"num-rounds": 8, "directions": 0, "start-factor": 1}
+
+    @classmethod
+    def bind(cls, settings: Settings, federation: Federation) -> Method:
+        from feduhd_app.noisy import NoisyFedUhd
+
+        if settings.dp_epsilon and settings.flat().get("num-clusters") == "adaptive":
+            raise FedsenseError("num-clusters=adaptive cannot have dp-epsilon. Give a number.")
+        return (NoisyFedUhd if settings.dp_epsilon else cls)(settings, federation)
+
+    @classmethod
+    def required_with_noise(cls, settings: Settings) -> Overrides:
+        # With any of these, one window would change where the others go.
+        apart = (
+            {"local-steps": 1, "removal": "off", "device-prior": 0} if settings.dp_unit == "window" else {}
+        )
+        return {"directions": 0, "start-factor": 1, **apart}
 
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:

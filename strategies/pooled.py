@@ -6,10 +6,12 @@ import numpy as np
 
 from common.data.device_data import class_numbers
 from common.errors import FedsenseError
+from common.federation import Federation
 from common.method import Method
 from common.models import fixed_features, ridge
 from common.models.options import PooledOptions
 from common.options import Overrides
+from common.settings import Settings
 from common.steps import State, Step
 from common.store.model_file import StoredModel
 from strategies.heads.ridge_head import EARLIER, FixedFeatures, RidgeScore, head_steps
@@ -25,6 +27,19 @@ class PooledMethod(Method):
     presets: ClassVar[dict[str, Overrides]] = {
         preset: {"num-rounds": 1, "evaluate-every": 100_000} for preset in ("paper", "best")
     }
+
+    protects_windows = True
+    with_noise: ClassVar[Overrides] = {"num-rounds": 20, "self-labelling": 0}
+
+    @classmethod
+    def bind(cls, settings: Settings, federation: Federation) -> Method:
+        from strategies.noisy_pooled import NoisyPooled
+
+        return (NoisyPooled if settings.dp_epsilon else cls)(settings, federation)
+
+    @classmethod
+    def required_with_noise(cls, settings: Settings) -> Overrides:
+        return {"self-labelling": 0}
 
     @property
     def finishes_without_labels(self) -> bool:

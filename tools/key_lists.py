@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from common.options import Options
-from common.settings import DataOptions, RecordingOptions, RunOptions
+from common.settings import DataOptions, PrivacyOptions, RecordingOptions, RunOptions
 from fedsense.registry import METHODS, built_in_keys
 
 ROOT = Path(__file__).parent.parent
@@ -32,7 +32,13 @@ def _table(owner: type[Options]) -> str:
 def current_texts() -> dict[Path, str]:
     """Return what each file should hold."""
     inherited = (base for row in METHODS.values() for base in reversed(row.options.__mro__))
-    owners = [RunOptions, DataOptions, RecordingOptions, *(b for b in inherited if Options in b.__mro__[1:])]
+    owners = [
+        RunOptions,
+        PrivacyOptions,
+        DataOptions,
+        RecordingOptions,
+        *(b for b in inherited if Options in b.__mro__[1:]),
+    ]
     blocks = {
         ROOT / "pyproject.toml": "\n".join(f'{key} = "auto"' for key in built_in_keys()),
         ROOT / "docs/settings.md": "\n" + "\n".join(map(_table, dict.fromkeys(owners))),

@@ -69,6 +69,11 @@ class DeviceData:
     notes: tuple[str, ...] = ()  # for the user, on what was not used
     acceleration_unit: str | None = None
     held_out: HeldOut = "samples"
+    selection: str = ""  # a digest of which of those take part, unless all do
+
+    @property
+    def cache_key(self) -> str:
+        return self.split_digest + self.selection
 
     def with_classes(self, classes: tuple[str, ...]) -> "DeviceData":
         """Renumber the labels as in `classes`. A class that is not among them becomes unlabelled."""

@@ -82,7 +82,7 @@ class Scaling(Step):
             return dict(zip(("sums", "squares"), scaling_sums(data.train.x, data.layout), strict=True)), {}
 
         return Upload(
-            task.cache.fetch("scaling", (data.split_digest, data.layout.model_dump()), compute)[0],
+            task.cache.fetch("scaling", (data.cache_key, data.layout.model_dump()), compute)[0],
             len(data.train),
         )
 

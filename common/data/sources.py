@@ -16,6 +16,7 @@ from common.data.partitions import group_by_owner, partition
 from common.data.recordings.layout.snapshot import Snapshot
 from common.data.recordings.loggers import FORMAT_1
 from common.data.recordings.source import RecordingsSource
+from common.data.selection import selected
 from common.errors import FedsenseError, not_a_choice
 from common.options import Options, Overrides
 from common.plugins import DATASETS_GROUP, load_plugin, plugin_names
@@ -196,5 +197,6 @@ def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_feat
 
 
 def _prepared(loader: DeviceLoader, settings: Settings, for_features: bool) -> DeviceData:
-    data = with_upright_windows(loader(), settings) if settings.orientation == "any" else loader()
+    data = selected(loader(), settings)
+    data = with_upright_windows(data, settings) if settings.orientation == "any" else data
     return with_window_features(data) if for_features else data

@@ -120,3 +120,18 @@ def channel_mean_squares(means: Array, squared_scales: Array, channels: int, *, 
         squared_scales * (WEIGHTS["quantiles"] ** 2 / (channels * count) if is_balanced else 1) + means**2
     )
     return np.asarray(squares[: channels * count].reshape(channels, count).mean(axis=1))
+
+
+def likely_sizes(units: Array, sensor_of: Array, steps: int) -> tuple[Array, Array]:
+    """Return a rough size for each feature, from its channels' sizes; and number those that are alike."""
+    first, second = _pairs(len(units))
+    roots, of_pairs = np.sqrt(units), np.sqrt(units[first] * units[second])
+    sizes = (1.2 * units, 0.35 * roots, np.full(len(units), 0.4), 0.3 * roots, 0.4 * of_pairs, 0.3 * of_pairs)
+    kinds = (*[sensor_of] * 4, *[0 * first] * 2)
+    widths = [size for _, size, _ in _groups(len(units), steps)]
+    pools = [
+        np.repeat(6 * kind + group, width)
+        for group, (kind, width) in enumerate(zip(kinds, widths, strict=True))
+    ]
+    each = [np.repeat(size, width) for size, width in zip(sizes, widths, strict=True)]
+    return np.concatenate(each), np.unique(np.concatenate(pools), return_inverse=True)[1]

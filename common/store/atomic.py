@@ -47,3 +47,13 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     """Replace `path` with `content`; text is written as UTF-8."""
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a folder's new and deleted names outlast a power cut. Windows cannot."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

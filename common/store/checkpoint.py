@@ -27,6 +27,12 @@ class Checkpoint:
     warnings: list[str] = field(default_factory=list)
     # Each device that was inspected, with its likely fault if it is suspect.
     verdicts: dict[str, str | None] = field(default_factory=dict)
+    # In a private run, which knows no device's count: the sum of them.
+    sample_count: int = 0
+
+    @property
+    def training_samples(self) -> int:
+        return self.sample_count or sum(profile.train_count for profile in self.profiles.values())
 
     def save(self, path: Path) -> None:
         """Write the checkpoint atomically."""
@@ -41,6 +47,7 @@ class Checkpoint:
             "history": self.history,
             "warnings": self.warnings,
             "verdicts": self.verdicts,
+            "sample-count": self.sample_count,
         }
         tensor_file.save(path, "checkpoint", arrays, document)
 
@@ -59,4 +66,5 @@ class Checkpoint:
             history=document["history"],
             warnings=document.get("warnings", []),
             verdicts=document.get("verdicts", {}),
+            sample_count=document.get("sample-count", 0),
         )

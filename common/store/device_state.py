@@ -7,6 +7,7 @@ from common.arrays import Arrays, digest
 from common.store import tensor_file
 
 KEPT_RUNS = 3
+PRIVATE = "private"  # a device's keys and ledger, which belong to no one run
 
 
 def file_list_path(root: Path, run_id: str, device: str | None = None) -> Path:
@@ -49,7 +50,7 @@ class DeviceState:
                 old.unlink(missing_ok=True)
         run = self._folder.parent
         run.touch()
-        runs = {path for path in self._root.iterdir() if path.is_dir()}
+        runs = {path for path in self._root.iterdir() if path.is_dir() and path.name != PRIVATE}
         others = sorted(runs - {run}, key=lambda other: -other.stat().st_mtime)
         for old in others[KEPT_RUNS - 1 :]:
             shutil.rmtree(old, ignore_errors=True)

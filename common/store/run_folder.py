@@ -31,6 +31,7 @@ class RunFolder:
         self.model = path / MODEL_FILE
         self.device_state = path / "device-state"
         self.names = path / "names.json"
+        self.privacy = path / "privacy.json"
         self.report = path / "report.html"
         self.summary = path / "summary.json"
 
@@ -39,7 +40,9 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise FedsenseError(f"output-dir {self.path} is a file. Name a folder.")
         held = {file for file in self.path.glob("*") if file.name != LOCK_FILE}
-        if held and not (held - {self.device_state} == {self.config, self.summary} and self._never_began()):
+        if held and not (
+            held - {self.device_state, self.privacy} == {self.config, self.summary} and self._never_began()
+        ):
             hint = ", or add resume=true to continue that run" if self.checkpoint in held else ""
             raise FedsenseError(f"{self.path} is not empty. Choose another output-dir{hint}.")
 

@@ -3,6 +3,8 @@
 Each gradient is taken a fixed distance along the other devices' mean update of the last round.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from common.arrays import Arrays
@@ -13,6 +15,7 @@ from common.specs import Spec
 from common.steps import State, Total
 from fedsense.baselines.options import FedGpsOptions
 from strategies.fedavg import FedAvg
+from strategies.networks.method import NOISY_CHANGE
 from strategies.networks.supervised import SupervisedMethod
 
 
@@ -53,7 +56,9 @@ class FedGpsMethod(SupervisedMethod):
         return {"weights": self.weights_spec, "update-sum": self.weights_spec}
 
     def returned(self, count: int) -> Spec:
-        return super().returned(count) | {"update": self.weights_spec}
+        return super().returned(count) | {
+            "update": replace(self.weights_spec, norm=NOISY_CHANGE, is_per_sample=False)
+        }
 
     def strategy(self) -> FedGps:
         return FedGps()

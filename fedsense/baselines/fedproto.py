@@ -59,7 +59,11 @@ class FedProtoMethod(SupervisedMethod):
 
     def returned(self, count: int) -> Spec:
         prototypes = replace(
-            self.change_spec(count, None), shape=self.sent()["prototypes"].shape, weighted_by="counts"
+            self.change_spec(count, None),
+            shape=self.sent()["prototypes"].shape,
+            weighted_by="counts",
+            most=0,
+            norm=0,
         )
         return super().returned(count) | {
             "prototypes": prototypes,

@@ -77,6 +77,19 @@ def register(server_folder: Annotated[Path, typer.Argument(metavar="SERVER_FOLDE
 
 
 @app.command()
+def enrol(
+    folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER", help="With ca.key and server/.")],
+) -> None:
+    """Certify the key that each device makes for itself, so that it can take part in secure sums."""
+    from fedsense.fleet.enrol import enrol_devices
+
+    states, refusals = enrol_devices(folder)
+    print("\n".join([*(f"{device}: {state}" for device, state in states.items()), *refusals]))
+    if set(states.values()) != {"enrolled"}:
+        raise typer.Exit(1)
+
+
+@app.command()
 def status(server_folder: Annotated[Path, typer.Argument(metavar="[SERVER_FOLDER]")] = Path()) -> None:
     """On the server: list each device, whether it is online, and when it was last seen."""
     from fedsense.fleet.status import fleet_status
@@ -121,13 +134,14 @@ def demo(
     import tempfile
 
     from fedsense.engines.superlink import run_through
+    from fedsense.fleet.enrol import enrol_devices
     from fedsense.fleet.loopback import LoopbackFleet
     from fedsense.fleet.synthetic import write_recording
     from fedsense.progress import closing_summary, progress_bar
     from fedsense.resolve import parse_settings
 
     overrides = DEMO_SETTINGS | read_overrides(None, assignments)
-    parse_settings(overrides)
+    is_secure = parse_settings(overrides).secure_sum
     names = [f"device-{number}" for number in range(1, devices + 1)]
     with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch, progress_bar("Rounds") as bar:
         fleet = LoopbackFleet(Path(scratch, "fleet"), names)
@@ -139,5 +153,8 @@ def demo(
             for wearer, name in enumerate(names):
                 write_recording(fleet.device_folder(name) / "data/day-1.csv", wearer)
                 fleet.start_device(name)
+            if is_secure:
+                fleet.await_devices(*names)
+                enrol_devices(fleet.folder)
             summary = run_through(fleet.control, overrides, bar.listen)
     print(closing_summary(summary))

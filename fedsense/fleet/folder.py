@@ -10,6 +10,7 @@ from fedsense.fleet import keys, scripts
 from fedsense.fleet.plan import FIRST_NODE_PORT, PLAN_FILE, FleetPlan, check_names
 from fedsense.fleet.proxy import nginx_config
 from fedsense.fleet.units import systemd_unit
+from fedsense.private.policy import TEMPLATE as POLICY
 
 MODES = {".key": 0o600, ".sh": 0o755}
 
@@ -74,6 +75,7 @@ def add_devices(folder: Path, devices: list[str]) -> None:
         own: dict[str, str | bytes] = {
             "node.key": private,
             "ca.crt": authority,
+            "policy.toml": POLICY,
             # Each has its own local port, so that several can be tried on one machine.
             "start.sh": scripts.node_script(plan, device, FIRST_NODE_PORT + number),
             "fedsense-device.service": systemd_unit(f"device {device}", "device", "start.sh"),

@@ -1,15 +1,18 @@
 """A whole fleet on this machine, started by the very scripts that `fleet init` writes."""
 
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from common.errors import FedsenseError
 from fedsense.engines.control import Control
-from fedsense.engines.processes import await_superlink, flower_environment, free_ports, guarded
+from fedsense.engines.processes import START_SECONDS, await_superlink, flower_environment, free_ports, guarded
 from fedsense.fleet.folder import write_fleet
 from fedsense.fleet.plan import installed_transport, make_plan
 from fedsense.fleet.register import register_keys
+from fedsense.fleet.status import fleet_status
 
 
 class LoopbackFleet:
@@ -52,6 +55,14 @@ class LoopbackFleet:
     def start_device(self, device: str) -> None:
         """Start a device's SuperNode."""
         self.start(self.device_folder(device) / "start.sh", FEDSENSE_NODE_PORT=str(free_ports(1)[0]))
+
+    def await_devices(self, *devices: str) -> None:
+        """Wait a while for devices to be online."""
+        deadline = time.monotonic() + START_SECONDS
+        while {*devices} - {s.device for s in fleet_status(self.server) if s.status == "online"}:
+            if time.monotonic() > deadline:
+                raise FedsenseError(f"Not all devices came online. Their logs are in {self.folder}.")
+            time.sleep(0.5)
 
     def __enter__(self) -> Self:
         try:

@@ -1,6 +1,8 @@
 """Making a running SuperLink accept the devices' keys, and giving it a name in Flower's config."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import tomli_w
@@ -13,8 +15,9 @@ from fedsense.fleet.folder import connection
 from fedsense.fleet.plan import FleetPlan
 
 
-def register_keys(server_folder: Path) -> dict[str, bool]:
-    """Register each key in the server's `keys` folder. Return, by device, whether it was new."""
+@contextmanager
+def own_control(server_folder: Path) -> Iterator[Control]:
+    """Yield the control API of a fleet's SuperLink, whatever Flower's config says."""
     plan = FleetPlan.load(server_folder)
     if not await_port(plan.control_host, plan.control_port):
         raise FedsenseError(
@@ -22,7 +25,12 @@ def register_keys(server_folder: Path) -> dict[str, bool]:
         )
     with tempfile.TemporaryDirectory() as home:
         add_connection(server_folder, Path(home, "config.toml"))
-        control = Control(plan.name, flower_environment(FLWR_HOME=home))
+        yield Control(plan.name, flower_environment(FLWR_HOME=home))
+
+
+def register_keys(server_folder: Path) -> dict[str, bool]:
+    """Register each key in the server's `keys` folder. Return, by device, whether it was new."""
+    with own_control(server_folder) as control:
         return {key.stem: control.register(key) for key in sorted((server_folder / "keys").glob("*.pub"))}
 
 

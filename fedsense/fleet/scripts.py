@@ -57,7 +57,7 @@ def node_script(plan: FleetPlan, device: str, port: int) -> str:
     """Return the script of a device's SuperNode."""
     config = (
         f"device-id='{device}' data-dir='${{FEDSENSE_DATA_DIR:-data}}' "
-        "cache-dir='$state/cache' state-dir='$state/state' model-dir='$state'"
+        "cache-dir='$state/cache' state-dir='$state/state' model-dir='$state' policy='policy.toml'"
     )
     command = [
         "fedsense fleet device",
@@ -93,7 +93,8 @@ On the server, see who is online, and train:
   fedsense fleet status server
   fedsense run --superlink {plan.name} strategy=feduhd
 
-Each device then has model.safetensors in its folder. Nothing needs ca.key to run: keep it offline.
+Each device then has model.safetensors in its folder. Its policy.toml says what it requires of a run.
+For secure-sum=true, run `fedsense fleet enrol .` once. Only that needs ca.key: keep it off the server.
 
 The .service files start all this at boot, as the user 'fedsense', and write to {STATE_DIR}. Copy them to
 /etc/systemd/system. They expect {INSTALL_DIR}/venv, {INSTALL_DIR}/server and {INSTALL_DIR}/device, which

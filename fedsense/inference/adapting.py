@@ -33,6 +33,8 @@ def require_adaptable(stored: StoredModel) -> None:
         raise FedsenseError(
             "An ONNX file cannot be adapted. Adapt the model that it came from, and export that."
         )
+    if stored.settings.dp_epsilon:
+        raise FedsenseError("A model that was trained with dp-epsilon lacks the sums that adapting needs.")
     if stored.head != "ridge" or f"{FAMILIAR}counts" not in stored.arrays:
         kind = "was trained without" if stored.is_classifier else "has clusters, not"
         raise FedsenseError(

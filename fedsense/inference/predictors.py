@@ -8,8 +8,8 @@ import numpy as np
 from common.arrays import Array
 from common.data.features import extractor_for
 from common.errors import FedsenseError, require_extra
-from common.models import fixed_features
-from common.models.familiarity import Familiarity
+from common.models import fixed_features, sphere
+from common.models.familiarity import FAMILIAR, Familiarity
 from common.models.heads import HEADS, Answers, Predictor, answers, or_unknown
 from common.models.orientation import upright
 from common.models.xp import namespace, wide
@@ -55,10 +55,10 @@ def _answering(stored: StoredModel) -> Predictor:
     head = HEADS[stored.head]
     if TEMPERATURE not in arrays:
         return lambda seen: answers(head(arrays, describe(seen)), stored.head)
-    familiarity, temperature = (
-        Familiarity(arrays, stored.federation, stored.triads),
-        float(arrays[TEMPERATURE][0]),
-    )
+    temperature = float(arrays[TEMPERATURE][0])
+    if f"{FAMILIAR}counts" not in arrays:
+        return lambda seen: answers(wide(head(arrays, describe(seen))) / temperature)
+    familiarity = Familiarity(arrays, stored.federation, stored.triads)
 
     def answer(seen: Array) -> Answers:
         logits, is_unknown = wide(head(arrays, describe(seen))) / temperature, familiarity.is_unknown(seen)
@@ -80,6 +80,8 @@ def features_of(stored: StoredModel) -> Transform:
     if stored.features == f"network+{fixed_features.NAME}":
         encode = _network(stored, with_head=False)
         return lambda seen: namespace(seen).concat([encode(seen), fixed(seen)], axis=1)
+    if stored.features == sphere.NAME:
+        return lambda seen: sphere.on_sphere(fixed(seen), stored.arrays)
     if stored.features == "network":
         return _network(stored, with_head=True)
     if stored.features not in (known := {"scaled": federation.scaled, fixed_features.NAME: fixed}):

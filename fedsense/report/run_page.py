@@ -89,7 +89,7 @@ def _clusters(summary: Summary, names: Sequence[str | None]) -> Markup:
     for number in range(max(len(described), len(make_up), len(names))):
         row: list[object] = [f"cluster-{number}", *([names[number] or ""] if any(names) else [])]
         if described:
-            row += [f"{described[number]['size']:,}", described[number]["devices"]]
+            row += [f"{described[number]['size']:,}", described[number]["devices"] or ""]
         rows.append(row + (html.shares(make_up[number]) if make_up else []))
     header = [
         "",
@@ -124,6 +124,24 @@ def _devices(summary: Summary) -> Markup:
     )
 
 
+def _privacy(summary: Summary) -> Markup:
+    unit = summary["privacy"]["unit"]
+    points = [
+        "Each device's accuracy, label mix and warnings stayed on that device, and no device was inspected "
+        "for faults. Run `fedsense evaluate` and `fedsense check` there.",
+        "Not hidden: each device's name, channels, rate and class names; whether and when it answered, its "
+        "CPU time and its errors; these settings; and any init-model.",
+        {
+            None: "There is no noise. The sums and the model can still reveal much, above all of what only "
+            "one device has.",
+            "window": "The noise hides any one window. It does not hide a wearer's habits, which many "
+            "windows show.",
+            "device": "The noise hides all of any one device's data.",
+        }[unit],
+    ]
+    return html.section("Privacy", "", html.bullets(points))
+
+
 def _absences(history: Sequence[RoundRecord]) -> list[Markup]:
     missed: dict[tuple[str, str], list[int]] = {}
     for record in history:
@@ -154,7 +172,9 @@ def write_report(folder: RunFolder) -> None:
         parts += [_confusion(summary)] if "confusion" in summary else []
     elif "confusion" in summary or "clusters" in summary or names:
         parts.append(_clusters(summary, names))
-    if "devices" in summary:
+    if "Privacy" in figures:
+        parts += [_privacy(summary), *_absences(history)]
+    elif "devices" in summary:
         parts += [_devices(summary), *_absences(history)]
     parts.append(
         html.section("Terms", "", html.facts({term: TERMS[term] for term in figures if term in TERMS}))

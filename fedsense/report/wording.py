@@ -1,5 +1,7 @@
 """A run's summary in words, for the console and the report. A summary of format 1 lacks some keys."""
 
+import math
+
 from common.names import listing
 from common.store.run_folder import Summary
 
@@ -79,6 +81,18 @@ def _scores(summary: Summary) -> dict[str, str]:
     return figures
 
 
+def privacy_line(summary: Summary) -> str:
+    """Return how a run was protected, and what it spent; nothing for a plain one."""
+    privacy = summary.get("privacy", {})
+    parts = ["secure sums"] * bool(privacy.get("secure_sum"))
+    if privacy.get("unit"):
+        epsilon = math.ceil(100 * privacy["epsilon"]) / 100
+        parts.append(
+            f"epsilon {epsilon:g} at delta {privacy['delta']:g} for each {privacy['unit']}; scores are noisy"
+        )
+    return "; ".join(parts)
+
+
 def headline_figures(summary: Summary) -> dict[str, str]:
     """Return what a reader should see first of a run."""
     figures = {"Accuracy": _accuracy(summary)}
@@ -90,6 +104,8 @@ def headline_figures(summary: Summary) -> dict[str, str]:
         figures["Clusters"] = f"{len(sizes)} in use, of {min(sizes):,} to {max(sizes):,} samples"
     if summary.get("stability") is not None:
         figures["Stability"] = f"{summary['stability']:.4f} (the clusters' cosine with the round before)"
+    if privacy := privacy_line(summary):
+        figures["Privacy"] = privacy
     figures["Traffic"] = f"{summary['bytes_up'] / 1e6:.2f} MB up, {summary['bytes_down'] / 1e6:.2f} MB down"
     if "installed_on" in summary:
         figures["Model is on"] = listing(summary["installed_on"]) or "no device"
@@ -107,7 +123,7 @@ def opening(summary: Summary, named_model: str | None = None) -> str:
             "Unless it "
             "is still running, continue with: fedsense run resume=true output-dir=FOLDER"
         )
-    trainers = sum(bool(device["train"]) for device in summary["devices"].values())
+    trainers = sum(bool(device.get("train", True)) for device in summary["devices"].values())
     if summary["supervised"]:
         learnt = f"learnt to tell {len(summary['classes'])} classes apart"
     else:

@@ -1,6 +1,6 @@
 """Taking one step with some devices: each reply is checked, added to the sum, and let go."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flwr.app import Message, RecordDict
@@ -11,7 +11,7 @@ from common.specs import BadPayloadError, as_declared, checked
 from common.steps import State, Step, Total, Upload
 from common.store.checkpoint import Checkpoint
 from fedsense.runtime.events import Listener, note, waiting_for
-from fedsense.runtime.exchange import Request, exchange
+from fedsense.runtime.exchange import Key, Request, exchange
 from fedsense.runtime.roster import Roster
 from fedsense.runtime.wire import Briefing, Envelope, Receipt, Refusal, array_bytes, read_upload, to_record
 from strategies.aggregation.summing import FixedPointSum
@@ -56,9 +56,11 @@ class Errand:
         envelope: Envelope,
         counts: Mapping[str, int],
         books: Books,
+        needed: int,
     ) -> None:
-        self.phase, self.envelope, self.counts = phase, envelope, counts
-        self._step, self._books, self._spec = step, books, step.up(1)
+        self.phase, self.envelope, self.counts, self.needed = phase, envelope, counts, needed
+        self._settled: tuple[Total, list[str]] | None = None
+        self.step, self.books, self._spec = step, books, step.up(1)
         self._sent = outgoing(step, state)
         self.request = RecordDict({"arrays": to_record(self._sent)})
         self.reply_bytes = sum(each.max_bytes for each in self._spec.values()) or 1
@@ -71,7 +73,7 @@ class Errand:
 
     def accept(self, device: str, reply: Message | Refusal) -> Receipt:
         """Add a sound reply, or note why there is none."""
-        step, books, count = self._step, self._books, self.counts[device]
+        step, books, count = self.step, self.books, self.counts[device]
         if isinstance(reply, Refusal):
             self._absent[device] = reply.reason
             return Receipt()
@@ -90,9 +92,15 @@ class Errand:
         reply.content.array_records["arrays"].clear()  # Flower's records hold cycles, and would linger
         return receipt
 
+    def settle(self, total: Total, senders: list[str]) -> None:
+        """Take a sum that was formed where no single reply could be read."""
+        self._settled = total, senders
+
     def outcome(self) -> tuple[Total, list[str]]:
         """Return the sum, and who is in it: in the devices' own order, so that of arrival cannot matter."""
-        step, books = self._step, self._books
+        if self._settled:
+            return self._settled
+        step, books = self.step, self.books
         books.absent |= {device: self._absent[device] for device in self.counts if device in self._absent}
         senders = [device for device in self.counts if device in self._heard]
         uploads = [self._heard[device] for device in senders]
@@ -109,7 +117,13 @@ class Courier:
     def __init__(self, grid: Grid, roster: Roster, run: Checkpoint, listener: Listener) -> None:
         self._grid, self._roster, self._run, self._listener = grid, roster, run, listener
         self.briefing = Briefing(run.run_id, run.settings, run.federation)
-        self._briefing_record = self.briefing.to_record()
+        self._briefing_record, self._said = self.briefing.to_record(), set[str]()
+
+    def say(self, text: str) -> None:
+        """Pass a remark on, unless it has been."""
+        if text not in self._said:
+            self._said.add(text)
+            note(self._listener, text)
 
     def send_all(
         self, phase: str, envelope: Envelope, content: RecordDict, timeout: float
@@ -125,15 +139,27 @@ class Courier:
             for errand in errands
             for device in errand.counts
         }
-
-        def name_stragglers(awaited: list[tuple[Errand, str]]) -> None:
-            if len(awaited) < len(requests) and not self._roster.is_simulated:
-                waiting_for(self._listener, (device for _, device in awaited), "to reply", timeout)
-
         reply_bytes = max(errand.reply_bytes for errand in errands)
-        for (errand, device), reply in exchange(self._grid, requests, timeout, reply_bytes, name_stragglers):
-            if errand.accept(device, reply).state_was_lost:
-                note(self._listener, f"Device {device} has lost its stored state, and began afresh.")
+        for (errand, device), reply in self._exchange(requests, timeout, reply_bytes, lambda key: key[1]):
+            self._noted(device, errand.accept(device, reply))
+
+    def _exchange(
+        self,
+        requests: Mapping[Key, Request],
+        timeout: float,
+        reply_bytes: int,
+        device_of: Callable[[Key], str],
+    ) -> Iterator[tuple[Key, Message | Refusal]]:
+        def name_stragglers(awaited: list[Key]) -> None:
+            if len(awaited) < len(requests) and not self._roster.is_simulated:
+                waiting_for(self._listener, map(device_of, awaited), "to reply", timeout)
+
+        return exchange(self._grid, requests, timeout, reply_bytes, name_stragglers)
+
+    def _noted(self, device: str, receipt: Receipt) -> Receipt:
+        if receipt.state_was_lost:
+            note(self._listener, f"Device {device} has lost its stored state, and began afresh.")
+        return receipt
 
     def _address(self, device: str, phase: str, envelope: Envelope, content: RecordDict) -> Request:
         accepted, split = self._run.accepted_rounds.get(device, 0), self._run.profiles[device].split_digest

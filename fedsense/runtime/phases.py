@@ -2,12 +2,13 @@
 
 from flwr.app import MessageType
 
+from common.data.noisy_scaling import noisy_scaling
 from common.data.scaling import Scaling
 from common.method import Method
 from common.scoring import LogitScore
 from common.steps import Step
 from fedsense.diagnosis.steps import Comparison, Plan, Survey
-from strategies.heads.calibration import Calibration
+from strategies.heads.calibration import Calibration, NoisyCalibration
 
 SCALE = "query.scale"
 INSPECT = "query.inspect"
@@ -15,11 +16,24 @@ TRAIN = MessageType.TRAIN
 FINISH = "query.calibrate"
 SCORE = MessageType.EVALUATE
 QUERIES = (SCALE, INSPECT, FINISH)
+TITLES = {
+    SCALE: "The scaling",
+    TRAIN: "Round {}",
+    FINISH: "Calibration after round {}",
+    SCORE: "The evaluation after round {}",
+}
+
+
+def title_of(phase: str, server_round: int) -> str:
+    """Name a phase at the start of a sentence."""
+    return TITLES[phase].format(server_round)
 
 
 def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) -> list[Step]:
     """Return the steps that one kind of message stands for in a round."""
     if phase == SCALE:
+        if method.settings.dp_epsilon:
+            return noisy_scaling(method.layout, method.settings, method.triads)
         return [Scaling(method.layout, method.settings)]
     if phase == INSPECT:
         return [Survey(plan := Plan(method)), Comparison(plan)]
@@ -29,6 +43,6 @@ def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) ->
         return [method.scoring()]
     steps = method.finishing_steps(is_last=is_last)
     if is_last and method.supervised and not method.is_personalised:
-        score = method.scoring()
-        return [*steps, Calibration(method, score)] if isinstance(score, LogitScore) else steps
+        score, calibration = method.scoring(), NoisyCalibration if method.settings.dp_epsilon else Calibration
+        return [*steps, calibration(method, score)] if isinstance(score, LogitScore) else steps
     return steps

@@ -39,6 +39,7 @@ class Roster:
         enrolled: Mapping[bytes, str],
     ) -> None:
         self._grid, self._listener, self._enrolled = grid, listener, enrolled
+        self._is_private = False
         self._names: dict[int, str] = {}  # of the enrolled nodes that have been connected
         self.profiles = profiles
         self.nodes: dict[str, int] = {}  # the admitted devices that are connected now
@@ -55,7 +56,7 @@ class Roster:
 
     def open(self, briefing: Briefing) -> tuple[Layout, int]:
         """Hold the first roll call. Return the shared layout, and how many nodes are simulated."""
-        settings = briefing.settings
+        settings, self._is_private = briefing.settings, briefing.settings.is_private
         wanted = settings.num_clients or settings.min_clients or 1
         # A device that is excluded and gone is not waited for.
         wanted -= sum(map(settings.excludes, self._disconnected())) if settings.num_clients else 0
@@ -95,7 +96,9 @@ class Roster:
         self._tell_of({name: why for name, why in self.refused.items() if refused.get(name) != why})
         classes = set(map(fold, briefing.federation.layout.classes))
         for device in self.profiles.keys() - known:
-            strangers = [name for name in self.profiles[device].layout.classes if fold(name) not in classes]
+            strangers = [
+                name for name in self._answers[self.nodes[device]].layout.classes if fold(name) not in classes
+            ]
             ignored = (
                 f" Its labels {listing(strangers)} are new to the run, and are ignored." if strangers else ""
             )
@@ -217,8 +220,15 @@ class Roster:
                 nodes = [node for node in nodes if node == previous.get(device)]
             if nodes:
                 self.nodes[device] = nodes[0]
-                self.profiles[device] = self._answers[nodes[0]]
+                self.profiles[device] = self._kept(self._answers[nodes[0]])
         self.refused = dict(sorted(refused.items(), key=lambda item: natural_key(item[0])))
+
+    def _kept(self, profile: DeviceProfile) -> DeviceProfile:
+        """A private run must hear each device's class names, but need not write them down."""
+        if not self._is_private:
+            return profile
+        layout = profile.layout.model_copy(update={"classes": ()})
+        return profile.model_copy(update={"layout": layout, "class_counts": ()})
 
     def _require_quorum(self, settings: Settings) -> None:
         if not self.nodes and self.refused:

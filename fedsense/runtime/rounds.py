@@ -21,19 +21,14 @@ from fedsense.diagnosis.verdicts import suspects
 from fedsense.runtime import metrics
 from fedsense.runtime.courier import Books, Courier, Errand, outgoing
 from fedsense.runtime.events import explain
-from fedsense.runtime.phases import FINISH, INSPECT, SCALE, SCORE, TRAIN, steps_of
+from fedsense.runtime.phases import FINISH, INSPECT, SCALE, SCORE, TRAIN, steps_of, title_of
 from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, OFFLINE, Roster
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
 from fedsense.runtime.scorecard import device_scores, too_little
 from fedsense.runtime.wire import Envelope
 from strategies.aggregation.noisy_link import NoisyLink
 
-TITLES = {
-    SCALE: "The scaling",
-    TRAIN: "Round {}",
-    FINISH: "Calibration after round {}",
-    SCORE: "The evaluation after round {}",
-}
+NOTHING_TO_TRAIN = "No device has samples to train on. Hold out less, or lower min-count."
 
 
 @dataclass(frozen=True)
@@ -84,9 +79,9 @@ class Rounds:
 
     def scale(self) -> Federation:
         """Return the federation with its scaling."""
-        holders = [device for device in self._roster.nodes if self._run.profiles[device].train_count]
+        holders = [device for device in self._roster.nodes if self._counted(SCALE, device)]
         if not holders:
-            raise FedsenseError("No device has samples to train on. Hold out less, or lower min-count.")
+            raise FedsenseError(NOTHING_TO_TRAIN)
         needed = (
             len(holders)
             if self._roster.is_simulated
@@ -135,15 +130,15 @@ class Rounds:
         """Have the devices score a state on their held-out samples, in one exchange with any other errand."""
         nodes, state, finishing = self._roster.nodes, finished.state, finished.books
         holders = sorted(
-            (device for device, p in self._run.profiles.items() if p.test_count), key=natural_key
+            (device for device in self._run.profiles if self._counted(SCORE, device)), key=natural_key
         )
         scored, tables = state, dict[str, Arrays]()
         scoring = Books({device: OFFLINE for device in holders if device not in nodes}, uploads=tables)
         step, errands = self._method.scoring(), [beside] if beside else []
         if self._method.layout.classes and (present := [device for device in holders if device in nodes]):
-            errand = self._errand(step, state, SCORE, finished.envelope, present, scoring)
+            errand = self._errand(step, state, SCORE, finished.envelope, present, 1, scoring)
             self._courier.run([errand, *errands], self._settings.round_timeout)
-            scored, _ = self._updated(step, state, errand, 1, scoring)
+            scored, _ = self._updated(state, errand)
         elif errands:
             self._courier.run(errands, self._settings.round_timeout)
         # Finishing builds the model, so its traffic counts. Scoring only measures.
@@ -161,7 +156,9 @@ class Rounds:
         return Scored(scored, record | scoring.figures, by_device)
 
     def _counted(self, phase: str, device: str) -> int:
-        """Return how many of a device's samples a phase uses."""
+        """Return how many of a device's samples a phase uses. A private run cannot know, and asks all."""
+        if self._settings.is_private:
+            return 1
         profile = self._run.profiles[device]
         return profile.train_count * (phase != SCORE) + profile.test_count * (phase in (SCORE, INSPECT))
 
@@ -183,43 +180,59 @@ class Rounds:
                 continue
             if phase == TRAIN and (settings.link_noise or settings.packet_loss):
                 step = NoisyLink(step, settings, server_round)
-            errand = self._errand(step, state, phase, replace(envelope, index=index), devices, books)
+            errand = self._errand(step, state, phase, replace(envelope, index=index), devices, needed, books)
             if rider:
                 rider.report(self.score(rider.finished, errand))
                 rider = None
             else:
                 self._courier.run([errand], timeout)
-            state, devices = self._updated(step, state, errand, needed, books)
+            state, devices = self._updated(state, errand)
         if rider:
             rider.report(self.score(rider.finished))
         return state, devices
 
     def _errand(
-        self, step: Step, state: State, phase: str, envelope: Envelope, devices: list[str], books: Books
+        self,
+        step: Step,
+        state: State,
+        phase: str,
+        envelope: Envelope,
+        devices: list[str],
+        needed: int,
+        books: Books,
     ) -> Errand:
+        counts = {device: self._counted(phase, device) for device in devices}
         try:
-            return Errand(step, state, phase, envelope, {d: self._counted(phase, d) for d in devices}, books)
+            return Errand(step, state, phase, envelope, counts, books, needed)
         except BadPayloadError as error:
             raise FedsenseError(
                 f"strategy={self._settings.strategy} sends what it has not declared: {error}."
             ) from None
 
-    def _updated(
-        self, step: Step, state: State, errand: Errand, needed: int, books: Books
-    ) -> tuple[State, list[str]]:
-        total, devices = errand.outcome()
-        if len(devices) < needed:
-            title, why = TITLES[errand.phase].format(total.server_round), explain(books.absent)
+    def _updated(self, state: State, errand: Errand) -> tuple[State, list[str]]:
+        (total, devices), books, everyone = errand.outcome(), errand.books, sum(self._trainers().values())
+        if len(devices) < errand.needed:
             raise ResumableError(
-                f"{title} has {len(devices)} sound replies and needs {needed}. {why}".strip()
+                f"{title_of(errand.phase, total.server_round)} has {len(devices)} sound replies and needs "
+                f"{errand.needed}. {explain(books.absent)}".strip()
             )
-        state = step.update(state, replace(total, all_count=sum(self._trainers().values())))
+        if self._settings.is_private:  # those that were not heard are taken to be like those that were
+            everyone = total.count * everyone // len(devices)
+            if not total.count and errand.phase == SCALE:
+                raise FedsenseError(NOTHING_TO_TRAIN)
+            if not total.count and errand.phase == TRAIN:
+                return state, devices
+        state = errand.step.update(state, replace(total, all_count=everyone))
         books.figures |= total.measures
+        for text in total.remarks:
+            self._courier.say(text)
         return state, devices
 
     def _trainers(self) -> dict[str, int]:
         """Return every known device that has samples to train on, connected or not, and how many."""
         profiles = self._run.profiles
+        if self._settings.is_private:
+            return dict.fromkeys(sorted(profiles, key=natural_key), 1)
         sizes = {
             device: int(counts.sum()) if self._method.supervised else profiles[device].train_count
             for device, counts in class_counts(self._run).items()

@@ -22,6 +22,9 @@ from common.store.checkpoint import Checkpoint, RoundRecord
 from common.store.model_file import StoredModel
 from common.store.run_folder import RunFolder, Summary
 from fedsense.continuing import continued_federation, loss_warning, lost_classes
+from fedsense.private.budget import Budget
+from fedsense.private.courier import PrivateCourier
+from fedsense.private.rules import check_steps
 from fedsense.registry import METHODS, method_class
 from fedsense.resolve import ignored_keys_warning, settle
 from fedsense.runtime.courier import Courier
@@ -42,7 +45,7 @@ def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 
             return
         with folder.locked(wait_seconds):
             status = "failed" if isinstance(error, Exception) else "interrupted"
-            summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint())
+            summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint(), folder)
             folder.write_summary(summary | {"error": str(error) or type(error).__name__})
 
 
@@ -58,7 +61,7 @@ class Run:
         self._warnings: list[str] = []
         self.folder = RunFolder(settings.output_dir)
         self._state: Checkpoint | None = None
-        self.has_begun = False
+        self.has_begun = self._is_closed = False
 
     def execute(self) -> Summary:
         """Run to the end and return the summary. After an error or Ctrl-C the folder can be resumed."""
@@ -117,7 +120,7 @@ class Run:
             for d in roster.nodes
             if d not in state.verdicts and (state.profiles[d].train_count or state.profiles[d].test_count)
         ]
-        if state.federation.layout.kind != "windows" or not unseen:
+        if state.federation.layout.kind != "windows" or not unseen or state.settings.is_private:
             return
         verdicts = rounds.inspect()
         news = {
@@ -130,28 +133,49 @@ class Run:
             )
 
     def _write_start(self) -> None:
+        if self._is_closed:
+            return
         self.folder.write_config(self._settings)
-        self.folder.write_summary(progress_summary("running", self._settings, self._state))
+        self.folder.write_summary(progress_summary("running", self._settings, self._state, self.folder))
 
     def _execute(self) -> Summary:
+        # Under noise, finishing a run again would be more releases. Only its model is sent again.
+        if self._settings.dp_epsilon and self._settings.resume and self.folder.model.exists():
+            self._is_closed = self.folder.read_summary()["status"] == "finished"
         roster, method, state = self._open()
-        courier = Courier(self._grid, roster, state, self._listener)
+        courier = self._courier(method, roster, state)
+        if self._is_closed:
+            return self._close(self.folder.read_summary(), self.folder.model.read_bytes(), roster, courier)
         rounds = Rounds(method, state, roster, courier)
         self._inspect(rounds, roster, state)
-        scored = self._train(method, rounds, state, is_fleet=not roster.is_simulated)
+        scored = self._train(
+            method, rounds, state, may_ride=not (roster.is_simulated or self._settings.is_private)
+        )
         self._inspect(rounds, roster, state)  # some may have joined since
         state.save(self.folder.checkpoint)
 
         model = method.model(scored.state)
         model = replace(model, arrays=model.arrays | calibration_of(scored.state))
         write_atomically(self.folder.model, packed := model.pack())
-        summary = final_summary(method, state, scored, len(model.names))
+        summary = final_summary(method, state, scored, len(model.names), self.folder)
+        return self._close(summary, packed, roster, courier)
+
+    def _close(self, summary: Summary, model: bytes, roster: Roster, courier: Courier) -> Summary:
+        if self._settings.dp_epsilon:
+            self.folder.write_summary(summary)  # even if sending the model is cut short
         if not roster.is_simulated:
-            summary["installed_on"] = self._install(packed, roster, courier)
+            summary["installed_on"] = self._install(model, roster, courier)
         self.folder.write_summary(summary)
         return summary
 
-    def _train(self, method: Method, rounds: Rounds, state: Checkpoint, *, is_fleet: bool) -> Scored:
+    def _courier(self, method: Method, roster: Roster, state: Checkpoint) -> Courier:
+        if not self._settings.is_private:
+            return Courier(self._grid, roster, state, self._listener)
+        check_steps(method)
+        budget = Budget(method, self.folder) if self._settings.dp_epsilon else None
+        return PrivateCourier(self._grid, roster, state, self._listener, budget)
+
+    def _train(self, method: Method, rounds: Rounds, state: Checkpoint, *, may_ride: bool) -> Scored:
         """Take the rounds that are left, and return the last one's score.
 
         A fleet's exchanges are slow, so there a round's score rides on the next round's. The round is saved
@@ -160,6 +184,8 @@ class Run:
         last, done = self._settings.num_rounds, len(state.history)
 
         def is_scored(server_round: int) -> bool:
+            if self._settings.dp_epsilon:  # each score would cost
+                return server_round == last
             return (
                 server_round % self._settings.evaluate_every == 0
                 or server_round > last - method.scored_rounds
@@ -171,7 +197,7 @@ class Run:
             self.folder.write_metrics(state.history)
             self._listener({"event": "round", "record": record})
 
-        if is_fleet and 0 < done < last and is_scored(done) and "evaluation" not in state.history[-1]:
+        if may_ride and 0 < done < last and is_scored(done) and "evaluation" not in state.history[-1]:
             add_score(state.history[-1], rounds.score(rounds.finish(done, is_last=False)))
         rider, scored = None, None
         for server_round in range(done + 1, last + 1):
@@ -179,7 +205,7 @@ class Run:
             record, rider = rounds.train(server_round, rider), None
             if is_scored(server_round):
                 finished = rounds.finish(server_round, is_last=server_round == last)
-                if is_fleet and server_round < last:
+                if may_ride and server_round < last:
                     rider = Rider(finished, partial(add_score, record))
                 else:
                     scored = rounds.score(finished)
@@ -208,7 +234,7 @@ class Run:
         roster = Roster(self._grid, self._listener, state.profiles if state else {}, self._enrolled)
         layout, simulated = roster.open(Briefing(run_id, self._settings, state.federation if state else None))
         settings = self._settings = settle(self._settings, layout, simulated)
-        bound = method_class(settings.strategy)
+        bound = method_class(settings.strategy).bind
         if state is None:
             state = self._begin(run_id, roster, layout)
         self._state, state.settings, method = state, settings, bound(settings, state.federation)
@@ -221,7 +247,7 @@ class Run:
                 "event": "start",
                 "settings": self._settings.flat(),
                 "devices": len(roster.nodes),
-                "samples": sum(profile.train_count for profile in state.profiles.values()),
+                "samples": state.training_samples,
                 "done": len(state.history),
             }
         )
@@ -237,16 +263,20 @@ class Run:
         remarks = source_named(settings.dataset).remarks(settings) if roster.is_simulated else []
         for text in filter(None, [ignored_keys_warning(settings.flat()), *remarks]):
             self._keep(text)
-        if settings.init_model:
-            previous = StoredModel.load(settings.init_model)
+        if previous := settings.init_model and StoredModel.load(settings.init_model):
             state.federation = continued_federation(previous, layout, keeps_classes=bound.keeps_classes)
-            state.state = bound(settings, state.federation).continued(previous)
+            state.state = bound.bind(settings, state.federation).continued(previous)
             if lost := lost_classes(previous, state.federation.layout):
                 note(self._listener, loss_warning(lost))
-        else:
-            courier = Courier(self._grid, roster, state, self._listener)
-            state.federation = Rounds(bound(settings, state.federation), state, roster, courier).scale()
-            state.state = bound(settings, state.federation).init()
+        method = bound.bind(settings, state.federation)
+        rounds = Rounds(method, state, roster, self._courier(method, roster, state))
+        if settings.dp_epsilon:
+            note(self._listener, Budget(method, self.folder).forecast(len(roster.nodes)))
+        if not previous:
+            state.federation = rounds.scale()
+            state.state = bound.bind(settings, state.federation).init()
+        elif settings.secure_sum and not settings.dp_epsilon:
+            rounds.scale()  # only for the number of samples, which sizes the rings
         return state
 
     def _install(self, model: bytes, roster: Roster, courier: Courier) -> list[str]:

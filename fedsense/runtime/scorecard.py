@@ -64,7 +64,7 @@ def too_little(method: Method, run: Checkpoint, scored: State, tables: Mapping[s
     present, count = [classes[row] for row in np.flatnonzero(total.any(axis=1))], int(total.sum())
     if not method.supervised:
         clusters = int(scored["clusters"].any(axis=1).sum()) if "clusters" in scored else total.shape[1]
-        samples, used = sum(p.train_count for p in run.profiles.values()), np.count_nonzero(total.any(axis=0))
+        samples, used = run.training_samples, np.count_nonzero(total.any(axis=0))
         if samples < LEAST_A_CLUSTER * clusters or (
             len(present) > 1 and count < LEAST_VOTES_A_CLUSTER * used
         ):

@@ -9,7 +9,8 @@ from common.method import Method
 from common.scoring import CONFUSION
 from common.settings import Settings
 from common.store.checkpoint import Checkpoint
-from common.store.run_folder import Summary
+from common.store.run_folder import RunFolder, Summary
+from fedsense.private.budget import privacy_summary
 from fedsense.runtime.rounds import Scored, class_counts
 
 SUMMARY_VERSION = 1
@@ -25,7 +26,7 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def progress_summary(status: str, settings: Settings, state: Checkpoint | None) -> Summary:
+def progress_summary(status: str, settings: Settings, state: Checkpoint | None, folder: RunFolder) -> Summary:
     """Return what can be said of a run at any time. Scores come only with `final_summary`."""
     history = state.history if state else []
     entries = [entry for record in history for entry in (record, record.get("evaluation")) if entry]
@@ -39,6 +40,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None) 
         "rounds": len(history),
         "accuracy": None,
         "device_accuracy": {},
+        "privacy": privacy_summary(settings, folder),
         **{cost: round(sum(entry[cost] for entry in entries), 3) for cost in COSTS},
         "seconds": round(sum(record["seconds"] for record in history), 3),
         "versions": _versions(),
@@ -51,32 +53,42 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None) 
             missed.setdefault(device, []).append(record["round"])
     counts = class_counts(state)
     profiles = [state.profiles[device] for device in counts]
-    held_out = next((p.held_out for p in profiles if p.test_count), None)
+    held_out = next((p.held_out for p in profiles if p.test_count or settings.is_private), None)
     is_dealt_out = settings.dataset != "recordings" and any(p.simulated_nodes for p in profiles)
-    return summary | {
-        "data_digest": digest(sorted({profile.data_digest for profile in profiles})),
-        "split_digest": digest([profile.split_digest for profile in profiles]),
-        "missed_rounds": missed,
-        "warnings": state.warnings,
-        "suspect_devices": {device: cause for device, cause in state.verdicts.items() if cause},
-        "scored_on": "validation" if settings.evaluate_on == "validation" else held_out,
-        "partition": settings.partition if is_dealt_out else None,
-        "samples": state.federation.layout.kind,
-        "classes": list(state.federation.layout.classes),
-        "devices": {
-            p.device: {
-                "train": p.train_count,
-                "held_out": p.test_count,
-                "class_counts": counts[p.device].tolist(),
-            }
-            for p in profiles
-        },
-    }
+    return (
+        summary
+        | {
+            "data_digest": digest(sorted({profile.data_digest for profile in profiles})),
+            "split_digest": digest([profile.split_digest for profile in profiles]),
+            "missed_rounds": missed,
+            "warnings": state.warnings,
+            "suspect_devices": {device: cause for device, cause in state.verdicts.items() if cause},
+            "scored_on": "validation" if settings.evaluate_on == "validation" else held_out,
+            "partition": settings.partition if is_dealt_out else None,
+            "samples": state.federation.layout.kind,
+            "classes": list(state.federation.layout.classes),
+            "devices": {
+                p.device: {
+                    "train": p.train_count,
+                    "held_out": p.test_count,
+                    "class_counts": counts[p.device].tolist(),
+                }
+                for p in profiles
+            },
+        }
+        | (
+            {"devices": {p.device: {} for p in profiles}, "data_digest": None, "split_digest": None}
+            if settings.is_private
+            else {}
+        )
+    )
 
 
-def final_summary(method: Method, state: Checkpoint, last: Scored, outputs: int) -> Summary:
+def final_summary(
+    method: Method, state: Checkpoint, last: Scored, outputs: int, folder: RunFolder
+) -> Summary:
     """Return a finished run's summary, scored by the method's protocol."""
-    summary = progress_summary("finished", state.settings, state)
+    summary = progress_summary("finished", state.settings, state, folder)
     evaluations = [record.get("evaluation", {}) for record in state.history[-method.scored_rounds :]]
     evaluations = [evaluation for evaluation in evaluations if "accuracy" in evaluation]
     for name in PROTOCOL_SCORES:

@@ -3,16 +3,15 @@
 Nothing here depends on which device holds which sample, and no held-out sample is used.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from common.arrays import Array, Arrays
-from common.data.device_data import count_classes, in_blocks, labelled_blocks
+from common.data.device_data import in_blocks, labelled_blocks
 from common.method import Method
 from common.models.familiarity import FAMILIAR, FIRST_CLASS, familiarity_sums, trait_count
 from common.models.heads import softmax
-from common.privacy import withhold_small
 from common.scoring import LogitScore
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
@@ -56,18 +55,22 @@ class Calibration(Step):
             f"{FAMILIAR}moments": ArraySpec((groups, size**2), "float64", -1e6 * count, 1e6 * count),
         }
 
-    def local(self, arrays: Arrays, task: Task) -> Upload:
-        train, classes, least = task.data.train, self.method.output_count, task.settings.min_count
-        is_used = np.append(withhold_small(count_classes(train.y, classes), least) > 0, False)[train.y]
-        logits = self.score.logits(arrays, task, train)[is_used].astype(np.float64)
-        is_wrong = logits.argmax(axis=1) != train.y[is_used]
-        found = {
+    def _confidence_sums(self, arrays: Arrays, task: Task) -> Arrays:
+        train = task.data.train
+        logits = self.score.logits(arrays, task, train)[train.y >= 0].astype(np.float64)
+        is_wrong = logits.argmax(axis=1) != train.y[train.y >= 0]
+        return {
             "right-and-wrong": np.bincount(is_wrong, minlength=2),
             "confidences": np.array([softmax(logits / each).max(axis=1).sum() for each in TEMPERATURES]),
         }
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        train, method = task.data.train, self.method
         blocks = labelled_blocks(in_blocks(train.x), train.y)
-        sums = familiarity_sums(blocks, classes, task.federation, self.method.triads, least)
-        return Upload(found | sums, len(train))
+        sums = familiarity_sums(
+            blocks, method.output_count, task.federation, method.triads, task.settings.min_count
+        )
+        return Upload(self._confidence_sums(arrays, task) | sums, len(train))
 
     def update(self, state: State, total: Total) -> State:
         right, wrong = total.arrays["right-and-wrong"]
@@ -78,6 +81,26 @@ class Calibration(Step):
         )
         sums = {name: array for name, array in total.arrays.items() if name.startswith(FAMILIAR)}
         return state | sums | {TEMPERATURE: np.array([temperature])}
+
+
+class NoisyCalibration(Calibration):
+    """Only the temperature. Noise would make the Gaussians for `unknown` meaningless."""
+
+    bounds_each_window = True
+
+    def up(self, count: int) -> Spec:
+        spec = super().up(count)
+        confidences = replace(spec["confidences"], norm=len(TEMPERATURES) ** 0.5)
+        return {"right-and-wrong": spec["right-and-wrong"], "confidences": confidences}
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        return Upload(self._confidence_sums(arrays, task), len(task.data.train))
+
+    def update(self, state: State, total: Total) -> State:
+        from scipy.optimize import isotonic_regression
+
+        falling = isotonic_regression(total.arrays["confidences"], increasing=False).x
+        return super().update(state, replace(total, arrays=total.arrays | {"confidences": falling}))
 
 
 def calibration_of(state: State) -> Arrays:

@@ -19,6 +19,7 @@ from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 
 MAX_VECTOR_FEATURES = 4096
+MOST_MOMENT = 256  # of a product of two features, as a device's mean, in a secure sum
 # Before the names of sums in a state: those of the model that the run began with, and all that had labels.
 EARLIER, LABELLED = "earlier-", "labelled-"
 # With more labelled windows a class, devices' own labels add little, and may take idle time for an activity.
@@ -43,9 +44,7 @@ class FixedFeatures:
     def blocks(self, arrays: Arrays, task: Task, split: Split) -> Iterator[Array]:
         """Yield the features of the training or the held-out samples, in order."""
         federation, triads = task.federation, self._triads
-        key = digest(
-            task.data.split_digest, split is task.data.train, federation.mean, federation.scale, triads
-        )
+        key = digest(task.data.cache_key, split is task.data.train, federation.mean, federation.scale, triads)
 
         def compute() -> Iterator[Array]:
             blocks = in_blocks(split.x, most=MODEL_BLOCK)
@@ -82,7 +81,9 @@ class HeadSums(Step):
         return {
             "counts": CountSpec((classes,), high=count),
             "sums": ArraySpec((classes, size), low=-1e15, high=1e15),
-            "moments": ArraySpec((size * (size + 1) // 2,), low=-1e24, high=1e24, step=2**-24),
+            "moments": ArraySpec(
+                (size * (size + 1) // 2,), low=-1e24, high=1e24, step=2**-24, most=MOST_MOMENT
+            ),
             "unlabelled": CountSpec((1,), high=count),
         }
 

@@ -22,6 +22,8 @@ from strategies.fedavg import FedAvg
 from strategies.training import Training
 
 MAX_CHANGE = 1e9  # of a weight in a round
+# In a private run: the most for one weight, and with noise for the whole vector.
+SECURE_CHANGE, NOISY_CHANGE = 16, 0.5
 
 
 class NetworkMethod(Method):
@@ -71,7 +73,14 @@ class NetworkMethod(Method):
         """Declares a change of such a vector, times the device's number of samples."""
         most = MAX_CHANGE * count
         return ArraySpec(
-            (self._sizes[0],), low=-most, high=most, is_model=True, since=since, weighted_by=COUNT
+            (self._sizes[0],),
+            low=-most,
+            high=most,
+            is_model=True,
+            since=since,
+            weighted_by=COUNT,
+            most=SECURE_CHANGE,
+            norm=NOISY_CHANGE,
         )
 
     def sent(self) -> Spec:

@@ -16,6 +16,7 @@ from common.nn.supervised_client import SupervisedClient, shareable_features
 from common.nn.training import TrainingClient
 from common.options import Overrides
 from common.scoring import LogitScore
+from common.settings import Settings
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
@@ -34,6 +35,11 @@ class SupervisedMethod(NetworkMethod):
         "best": {"pooled-head": True, "fixed-features": True, "head-shrinkage": 0.003}
     }
     client_class: ClassVar[type[TrainingClient]] = SupervisedClient
+    with_noise: ClassVar[Overrides] = {"pooled-head": False}
+
+    @classmethod
+    def required_with_noise(cls, settings: Settings) -> Overrides:
+        return cls.with_noise  # noise would swamp that head's second moments
 
     @classmethod
     def inherited(cls, previous: StoredModel) -> Overrides:

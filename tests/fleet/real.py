@@ -11,9 +11,8 @@ from textwrap import dedent
 import psutil
 
 from fedsense.fleet.loopback import LoopbackFleet
-from fedsense.fleet.status import fleet_status
 from fedsense.fleet.synthetic import write_recording
-from tests.helpers import FEDSENSE, train, wait_for
+from tests.helpers import FEDSENSE, train
 
 FEDUHD = {"strategy": "feduhd", "preset": "paper", "num-clusters": 6}
 
@@ -37,9 +36,6 @@ class Fleet(LoopbackFleet):
 
     def log(self, device):
         return (self.device_folder(device) / "start.log").read_text()
-
-    def await_online(self, *devices):
-        wait_for(lambda: {s.device for s in fleet_status(self.server) if s.status == "online"} >= {*devices})
 
     def hold(self, device, server_round):
         """Make a device's training in a round write `held`, and then wait while there is a file `hold`."""

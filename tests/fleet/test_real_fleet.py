@@ -77,7 +77,7 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
         kill(fleet.node("wrong-ca"))
 
         fleet.start_devices("ann", "bob", "broken")
-        fleet.await_online("ann", "bob", "broken")
+        fleet.await_devices("ann", "bob", "broken")
         assert run_other_app(fleet).count("and not the app 'someone/other'") == 3
         assert not Path("it-ran").exists() and not list(fleet.folder.glob("devices/**/client.py"))
         rows = [line.split(maxsplit=1) for line in command("fleet", "status", fleet.folder).splitlines()]
@@ -166,7 +166,7 @@ def test_a_slow_node_is_named_and_a_late_one_joins():
     with Fleet("ann", "bob", "late") as fleet:
         fleet.hold("bob", 2)
         fleet.start_devices("ann", "bob")
-        fleet.await_online("ann", "bob")
+        fleet.await_devices("ann", "bob")
         with running(FEDUHD | {"num-rounds": 3, "join-timeout": 2, "round-timeout": 30}):
             wait_for(Path("held").exists)
             fleet.start_device("late")

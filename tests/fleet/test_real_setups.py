@@ -138,7 +138,7 @@ def test_a_wrong_clock_is_named():
 def test_a_device_that_has_just_died_is_named_at_once():
     with Fleet("ann", "dead") as fleet:
         fleet.start_devices("ann", "dead")
-        fleet.await_online("ann", "dead")
+        fleet.await_devices("ann", "dead")
         kill(fleet.node("dead"))
         with running(FEDUHD | {"num-rounds": 1}):
             pass

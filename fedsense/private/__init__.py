@@ -1,0 +1,1 @@
+"""Secure sums and differential privacy: both ends of the protocol, the budget, and a device's policy."""

@@ -1,0 +1,57 @@
+"""What a private run cannot do. The server checks this for the user, and each device for itself."""
+
+from common.errors import FedsenseError
+from common.method import Method
+from common.options import Overrides
+from common.settings import Settings
+from common.steps import Step
+from fedsense.runtime.phases import FINISH, SCALE, SCORE, TRAIN, steps_of
+
+
+def check_settings(settings: Settings, method: type[Method]) -> None:
+    """Refuse keys that do not go together."""
+    if settings.dp_epsilon and not settings.dp_unit:
+        raise FedsenseError(
+            "dp-epsilon needs dp-unit. 'window' hides any one window, but not a wearer's habits. 'device' "
+            "hides all of a wearer's data, and needs hundreds of devices."
+        )
+    if settings.dp_unit and not settings.dp_epsilon:
+        raise FedsenseError("dp-unit needs dp-epsilon.")
+    if not settings.is_private:
+        return
+    asked = f"dp-unit={settings.dp_unit}" if settings.dp_unit else "secure-sum=true"
+    if method.is_personalised:
+        raise FedsenseError(f"strategy={settings.strategy} has no shared model, so it cannot have {asked}.")
+    if settings.dp_unit == "window" and not method.protects_windows:
+        raise FedsenseError(
+            f"dp-unit=window is for pooled and feduhd. In {settings.strategy}, one window changes what the "
+            "others add. Use dp-unit=device."
+        )
+    required: Overrides = {"link-noise": 0, "packet-loss": 0}
+    if settings.dp_unit:
+        required = {**required, **method.required_with_noise(settings)}
+    if settings.dp_unit == "window":
+        required = {**required, "min-count": 1}
+    values = settings.flat() | method.Options.parse(settings.flat()).flat()
+    if wrong := [f"{key}={str(value).lower()}" for key, value in required.items() if values[key] != value]:
+        raise FedsenseError(f"{asked} needs {' '.join(wrong)}.")
+
+
+def check_step(step: Step, settings: Settings) -> None:
+    """Refuse a step that is more than a sum, or in which one window's part has no bound."""
+    if step.sees_devices:
+        raise FedsenseError(
+            f"strategy={settings.strategy} needs each device's upload by itself, so it cannot have "
+            "secure-sum or dp-epsilon."
+        )
+    if settings.dp_unit == "window" and not step.bounds_each_window:
+        raise FedsenseError(
+            f"The step {type(step).__name__} does not bound a window's part. Use dp-unit=device."
+        )
+
+
+def check_steps(method: Method) -> None:
+    """Do so for a run's steps, before any is taken."""
+    for phase in (SCALE, TRAIN, FINISH, SCORE):
+        for step in steps_of(method, phase, 1, is_last=True):
+            check_step(step, method.settings)
