@@ -9,6 +9,7 @@ import sys
 from benchmarks import (
     device,
     feduhd,
+    privacy,
     ray_scaling,
     recordings,
     server_memory,
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "ray": ray_scaling.many_clients,
     "suspects": suspects.planted_faults,
     **wearers.BENCHMARKS,
+    **privacy.BENCHMARKS,
 }
 
 if __name__ == "__main__":

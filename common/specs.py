@@ -27,7 +27,8 @@ class ArraySpec:
 
     The rest is for private runs. With `most`, a secure sum clips a value to that much for each sample, and
     needs only 32 bits. With noise, `norm` bounds the length of a window's part, or of a device's for each of
-    its samples; or of the device's whole part, unless the array `is_per_sample`.
+    its samples; or of the device's whole part, unless the array `is_per_sample`. Masked rows cannot be left
+    off, except those after the last that is in use in the sent array that it `ends_with`.
     """
 
     shape: tuple[int, ...]
@@ -42,6 +43,7 @@ class ArraySpec:
     most: float = 0
     norm: float = 0
     is_per_sample: bool = True
+    ends_with: str | None = None
 
     def weight_in(self, arrays: Arrays, count: int) -> Array:
         """Return what an upload's array has been multiplied by: one number, or one for each row."""

@@ -28,7 +28,7 @@ class FedUhdClient(NamedClient):
         """Return each cluster's sum of members S_ij * l_ij, and its size S_ij."""
         encoded = EncodedSplit(self.options, self.task, self.task.data.train, arrays)
         samples, count = encoded.samples, len(arrays["clusters"])
-        dots, norms = samples.products(arrays["clusters"])
+        dots, norms = encoded.products()
         in_use = int(np.flatnonzero(norms).max(initial=0)) + 1  # the rest is only room to grow
         dots, norms = dots[:, :in_use], norms[:in_use]
         similarity = float(best_matches(dots, norms)[1].mean() / np.sqrt(samples.dimension))

@@ -7,13 +7,14 @@ import numpy as np
 from common.arrays import Array, Arrays, blocks, digest
 from common.data.device_data import Split, in_blocks
 from common.errors import FedsenseError
-from common.models.clusters import row_norms
+from common.models.clusters import best_matches, row_norms
 from common.steps import Task
 from feduhd_app.encoder import Encoder, projection_digest, run_projection
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.options import FedUhdOptions
 
 ENCODING_BLOCK_BITS = 2**22
+LENGTHS = "lengths"  # if they are sent or stored, cosines divide by these in place of the clusters' own
 
 
 class EncodedSplit:
@@ -46,6 +47,16 @@ class EncodedSplit:
         for features in in_blocks(self._split.x):
             for block in blocks(len(features), ENCODING_BLOCK_BITS // options.dimension):
                 yield encoder.encode(features[block])
+
+    def products(self) -> tuple[Array, Array]:
+        """Return the samples' dot products with the clusters that were sent, and those clusters' lengths."""
+        dots, norms = self.samples.products(self._sent["clusters"])
+        return dots, self._sent.get(LENGTHS, norms)
+
+    def nearest(self) -> tuple[Array, Array]:
+        """Return each sample's nearest cluster, and its cosine with it."""
+        ids, projections = best_matches(*self.products())
+        return ids, projections / np.sqrt(self.samples.dimension)
 
     def gram(self) -> Array:
         """Return the samples' Gram matrix."""

@@ -36,7 +36,7 @@ class Census(Step):
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train = task.data.train
         encoded = EncodedSplit(self._options, task, train, arrays)
-        ids, best = encoded.samples.nearest(arrays["clusters"])
+        ids, best = encoded.nearest()
         counts = {
             "sizes": np.bincount(ids, minlength=self._shape[1]),
             "votes": cross_count(train.y, ids, self._shape),
@@ -70,6 +70,6 @@ class ClusterScore(Score):
 
     def answer(self, arrays: Arrays, task: Task) -> tuple[dict[str, Array], float]:
         encoded = EncodedSplit(self._options, task, task.data.test, arrays)
-        ids, best = encoded.samples.nearest(arrays["clusters"])
+        ids, best = encoded.nearest()
         is_unknown = novelty.is_unknown(best, encoded.radii(), arrays["limits"])
         return {CONFUSION: ids, KNOWN: np.where(is_unknown, UNKNOWN, ids)}, float(1 - best.mean())

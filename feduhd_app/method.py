@@ -54,7 +54,7 @@ class FedUhdMethod(Method):
     }
 
     protects_windows = True
-    with_noise: ClassVar[Overrides] = {"num-rounds": 8, "directions": 0, "start-factor": 1}
+    with_noise: ClassVar[Overrides] = {"num-rounds": 12, "directions": 0, "start-factor": 1}
 
     @classmethod
     def bind(cls, settings: Settings, federation: Federation) -> Method:
@@ -127,7 +127,9 @@ class FedUhdMethod(Method):
     def _returned(self, count: int) -> Spec:
         shape = (self.output_count, self.options.dimension)
         return {
-            "sums": ArraySpec(shape, "int", -count, count, is_model=True, may_end_early=True),
+            "sums": ArraySpec(
+                shape, "int", -count, count, is_model=True, may_end_early=True, ends_with="clusters"
+            ),
             "sizes": CountSpec((self.output_count,), high=count),
         }
 

@@ -8,6 +8,7 @@ from common.models.heads import COSINE_SHARPNESS, Answers, Predictor, answers, o
 from common.models.xp import lengths, like, namespace, wide
 from common.store.model_file import StoredModel
 from feduhd_app import novelty
+from feduhd_app.encoded import LENGTHS
 from feduhd_app.encoder import Encoder
 from feduhd_app.options import FedUhdOptions
 
@@ -16,7 +17,7 @@ def hypervector_predictor(model: StoredModel) -> Predictor:
     """Return the function from feature vectors to their clusters."""
     arrays, anchor = model.arrays, FedUhdOptions.parse(model.settings.flat()).anchor
     encoder, clusters = Encoder(arrays["projection"], model.federation, anchor, arrays), arrays["clusters"]
-    norms, columns = row_norms(clusters), clusters.T.astype(np.float64)
+    norms, columns = arrays.get(LENGTHS, row_norms(clusters)), clusters.T.astype(np.float64)
 
     def predict(features: Array) -> Answers:
         signs = 2 * wide(encoder.bits(features)) - 1

@@ -60,7 +60,7 @@ class PrivateCourier(Courier):
             terms = Terms(
                 devices, samples, run.settings.dp_unit, rho, noise_makers(devices) if is_masked else 1
             )
-            codec = Codec(errand.step, terms)
+            codec = Codec(errand.step, terms, errand.sent)
             values, senders = self._summed(errand, codec, relay, timeout)
             count = int(values[sealed.COUNT][0])
             if rho or not samples < count <= devices * MAX_SAMPLES:

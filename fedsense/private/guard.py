@@ -94,8 +94,8 @@ class Guard:
             raise BadPayloadError("it asks for more than the run's settings allow")
         check_step(step, settings)
         makers = noise_makers(asked.devices) if settings.secure_sum else 1
-        codec = Codec(step, Terms(asked.devices, asked.samples, settings.dp_unit, asked.rho, makers))
         arrays, upload = read_arrays(content, step.down(), is_shared=True), None
+        codec = Codec(step, Terms(asked.devices, asked.samples, settings.dp_unit, asked.rho, makers), arrays)
         if has_a_part(method, phase, task.data):
             upload = step.local(arrays, task)
             try:

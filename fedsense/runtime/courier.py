@@ -61,8 +61,8 @@ class Errand:
         self.phase, self.envelope, self.counts, self.needed = phase, envelope, counts, needed
         self._settled: tuple[Total, list[str]] | None = None
         self.step, self.books, self._spec = step, books, step.up(1)
-        self._sent = outgoing(step, state)
-        self.request = RecordDict({"arrays": to_record(self._sent)})
+        self.sent = outgoing(step, state)
+        self.request = RecordDict({"arrays": to_record(self.sent)})
         self.reply_bytes = sum(each.max_bytes for each in self._spec.values()) or 1
         books.bytes_down += array_bytes(self.request) * len(counts)
         self._sum, self._heard, self._absent = (
@@ -82,7 +82,7 @@ class Errand:
         except BadPayloadError as error:
             self._absent[device] = f"its reply was left out: {error}"
             return Receipt()
-        upload, receipt = step.receive(upload, self._sent, device), Receipt.read(reply.content)
+        upload, receipt = step.receive(upload, self.sent, device), Receipt.read(reply.content)
         self._sum.add(upload.arrays)
         self._heard[device] = upload if step.sees_devices else replace(upload, arrays={})
         if books.uploads is not None:
@@ -116,8 +116,13 @@ class Courier:
 
     def __init__(self, grid: Grid, roster: Roster, run: Checkpoint, listener: Listener) -> None:
         self._grid, self._roster, self._run, self._listener = grid, roster, run, listener
-        self.briefing = Briefing(run.run_id, run.settings, run.federation)
-        self._briefing_record, self._said = self.briefing.to_record(), set[str]()
+        self._said: set[str] = set()
+        self.brief()
+
+    def brief(self) -> None:
+        """Take what every request tells a device from the run as it is now."""
+        self.briefing = Briefing(self._run.run_id, self._run.settings, self._run.federation)
+        self._briefing_record = self.briefing.to_record()
 
     def say(self, text: str) -> None:
         """Pass a remark on, unless it has been."""

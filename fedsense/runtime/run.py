@@ -142,8 +142,7 @@ class Run:
         # Under noise, finishing a run again would be more releases. Only its model is sent again.
         if self._settings.dp_epsilon and self._settings.resume and self.folder.model.exists():
             self._is_closed = self.folder.read_summary()["status"] == "finished"
-        roster, method, state = self._open()
-        courier = self._courier(method, roster, state)
+        roster, method, state, courier = self._open()
         if self._is_closed:
             return self._close(self.folder.read_summary(), self.folder.model.read_bytes(), roster, courier)
         rounds = Rounds(method, state, roster, courier)
@@ -222,7 +221,7 @@ class Run:
             self.folder.write_metrics(state.history)
         return scored
 
-    def _open(self) -> tuple[Roster, Method, Checkpoint]:
+    def _open(self) -> tuple[Roster, Method, Checkpoint, Courier]:
         """Hold the roll call, and scale. A resumed folder is left alone until its data proves unchanged."""
         state = self._state = self.folder.load_checkpoint() if self._settings.resume else None
         self._warnings = state.warnings if state else []
@@ -236,8 +235,11 @@ class Run:
         settings = self._settings = settle(self._settings, layout, simulated)
         bound = method_class(settings.strategy).bind
         if state is None:
-            state = self._begin(run_id, roster, layout)
+            state, courier = self._begin(run_id, roster, layout)
+        else:
+            courier = self._courier(bound(settings, state.federation), roster, state)
         self._state, state.settings, method = state, settings, bound(settings, state.federation)
+        courier.brief()
         self._write_start()
         state.save(self.folder.checkpoint)
         self.folder.write_metrics(state.history)
@@ -251,9 +253,9 @@ class Run:
                 "done": len(state.history),
             }
         )
-        return roster, method, state
+        return roster, method, state, courier
 
-    def _begin(self, run_id: str, roster: Roster, layout: Layout) -> Checkpoint:
+    def _begin(self, run_id: str, roster: Roster, layout: Layout) -> tuple[Checkpoint, Courier]:
         """Return a new run's state before round 1: scaled and seeded, or taken from `init-model`."""
         settings, bound = self._settings, method_class(self._settings.strategy)
         state = Checkpoint(
@@ -269,7 +271,7 @@ class Run:
             if lost := lost_classes(previous, state.federation.layout):
                 note(self._listener, loss_warning(lost))
         method = bound.bind(settings, state.federation)
-        rounds = Rounds(method, state, roster, self._courier(method, roster, state))
+        rounds = Rounds(method, state, roster, courier := self._courier(method, roster, state))
         if settings.dp_epsilon:
             note(self._listener, Budget(method, self.folder).forecast(len(roster.nodes)))
         if not previous:
@@ -277,7 +279,7 @@ class Run:
             state.state = bound.bind(settings, state.federation).init()
         elif settings.secure_sum and not settings.dp_epsilon:
             rounds.scale()  # only for the number of samples, which sizes the rings
-        return state
+        return state, courier
 
     def _install(self, model: bytes, roster: Roster, courier: Courier) -> list[str]:
         """Put the model file on the devices' disks, and return those that have it."""

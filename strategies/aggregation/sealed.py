@@ -62,12 +62,21 @@ def _limit(spec: ArraySpec) -> float:
     return max(-spec.low, spec.high) * (2 if spec.dtype == "int" else 1)
 
 
-def _exact_fields(step: Step, terms: Terms) -> dict[str, Field]:
+def _declared(step: Step, count: int, sent: Arrays) -> Spec:
+    specs = step.up(count)
+    for name, spec in specs.items():
+        if spec.ends_with:
+            rows = int(np.flatnonzero(sent[spec.ends_with].any(axis=1)).max(initial=0)) + 1
+            specs[name] = replace(spec, shape=(rows, *spec.shape[1:]))
+    return specs
+
+
+def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
     own = {COUNT: ArraySpec((1,), "int", 0, MAX_SAMPLES), ZERO: ArraySpec((1,), "int", 0, 2**50)}
     own |= dict.fromkeys((HOLDERS, CLIPPED), ArraySpec((1,), "int", 0, 1))
     own |= {FIGURE + name: ArraySpec((1,), "float64", -1e38, 1e38) for name in step.diagnostics}
     fields = {}
-    for name, spec in (step.up(terms.samples) | own).items():
+    for name, spec in (_declared(step, terms.samples, sent) | own).items():
         if spec.most:
             unit = max(_power_of_two(spec.most * terms.samples / NARROW_STEPS), spec.step)
             fields[name] = Field(spec, unit, Ring.holding(NARROW_STEPS + terms.devices))
@@ -77,8 +86,8 @@ def _exact_fields(step: Step, terms: Terms) -> dict[str, Field]:
     return fields
 
 
-def _noisy_fields(step: Step, terms: Terms) -> dict[str, Field]:
-    specs = step.up(1) | {COUNT: CountSpec((1,), high=1)}
+def _noisy_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
+    specs = _declared(step, 1, sent) | {COUNT: CountSpec((1,), high=1)}
     if terms.unit == "device":
         specs[CLIPPED] = ArraySpec((1,), low=0, high=1, norm=1, is_per_sample=False)
     roots = {name: math.sqrt(math.prod(spec.shape)) for name, spec in specs.items()}
@@ -100,9 +109,9 @@ def _noisy_fields(step: Step, terms: Terms) -> dict[str, Field]:
 class Codec:
     """Turns a step's uploads into vectors of ring elements, and their sum into a `Total`."""
 
-    def __init__(self, step: Step, terms: Terms) -> None:
+    def __init__(self, step: Step, terms: Terms, sent: Arrays) -> None:
         self._step, self.terms = step, terms
-        self.fields = _noisy_fields(step, terms) if terms.unit else _exact_fields(step, terms)
+        self.fields = (_noisy_fields if terms.unit else _exact_fields)(step, terms, sent)
         self.byte_count = sum(field.size * field.ring.width for field in self.fields.values())
 
     def whole_numbers(self, upload: Upload | None) -> Arrays:
@@ -165,6 +174,11 @@ class Codec:
 
     def total(self, values: Arrays, devices: int, server_round: int) -> Total:
         """Return the sum as an update takes it, or raise `BadPayloadError` if it is impossible."""
+        for name, spec in self._step.up(1).items():
+            if spec.ends_with:
+                values = values | {
+                    name: np.pad(values[name], ((0, spec.shape[0] - len(values[name])), (0, 0)))
+                }
         if self.terms.unit:
             return self._noisy_total(values, devices, server_round)
         count = int(values[COUNT][0])

@@ -4,6 +4,7 @@ Nothing here depends on which device holds which sample, and no held-out sample 
 """
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,13 +22,13 @@ TEMPERATURES = 2 ** np.arange(-6, 10.5, 0.5)
 NEW_WEARERS_COST = 0.015
 
 
-def fitted_temperature(confidences: Array, accuracy: float) -> float:
+def fitted_temperature(confidences: Array, accuracy: float, power: float = 2) -> float:
     """Return the temperature at which the mean confidence on the training samples is a² - NEW_WEARERS_COST.
 
     A model has seen its training samples, so their accuracy a flatters; squaring it doubles a small error.
     `confidences` has that mean for each of TEMPERATURES, and falls as they rise.
     """
-    wanted = max(accuracy**2 - NEW_WEARERS_COST, confidences[-1] + (accuracy - confidences[-1]) / 2)
+    wanted = max(accuracy**power - NEW_WEARERS_COST, confidences[-1] + (accuracy - confidences[-1]) / 2)
     return float(np.exp(np.interp(-wanted, -confidences, np.log(TEMPERATURES))))
 
 
@@ -37,6 +38,7 @@ class Calibration(Step):
 
     method: Method
     score: LogitScore
+    power: ClassVar[float] = 2
 
     def down(self) -> Spec:
         return self.score.down()
@@ -77,7 +79,7 @@ class Calibration(Step):
         if not right + wrong:
             return state
         temperature = fitted_temperature(
-            total.arrays["confidences"] / (right + wrong), right / (right + wrong)
+            total.arrays["confidences"] / (right + wrong), right / (right + wrong), self.power
         )
         sums = {name: array for name, array in total.arrays.items() if name.startswith(FAMILIAR)}
         return state | sums | {TEMPERATURE: np.array([temperature])}
@@ -87,6 +89,7 @@ class NoisyCalibration(Calibration):
     """Only the temperature. Noise would make the Gaussians for `unknown` meaningless."""
 
     bounds_each_window = True
+    power = 1.2  # a model that cannot remember its samples is hardly flattered by them
 
     def up(self, count: int) -> Spec:
         spec = super().up(count)
@@ -94,7 +97,7 @@ class NoisyCalibration(Calibration):
         return {"right-and-wrong": spec["right-and-wrong"], "confidences": confidences}
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
-        return Upload(self._confidence_sums(arrays, task), len(task.data.train))
+        return Upload(self._confidence_sums(arrays, task), int((task.data.train.y >= 0).sum()))
 
     def update(self, state: State, total: Total) -> State:
         from scipy.optimize import isotonic_regression

@@ -251,3 +251,17 @@ def test_every_method_runs_and_resumes_on_ray_as_it_does_locally(scratch):
         local = train(settings, strategy=strategy, num_rounds=3)
         assert_same_model(f"ray/{strategy}", local)
         assert json.loads(Path(f"ray/{strategy}/summary.json").read_text())["confusion"] == local["confusion"]
+
+
+@pytest.mark.slow
+def test_a_secure_sum_on_ray_gives_the_plain_model(windows):
+    settings = windows | {"strategy": "feduhd", "num-rounds": 2}
+    cli(
+        "run",
+        "--engine",
+        "ray",
+        "output-dir=run",
+        "secure-sum=true",
+        *(f"{k}={v}" for k, v in settings.items()),
+    )
+    assert_same_model("run", train(settings))

@@ -132,9 +132,10 @@ def test_a_new_model_keeps_the_previous_one_on_the_device(folder):
 
 
 def test_min_count_withholds_small_classes_and_clusters(folder):
-    summary, _ = run_fleet(ALL, **{"min-count": 24})
-    assert not any(sum(device["class_counts"]) for device in summary["devices"].values())  # 23 windows each
-    assert all(cluster["size"] == 0 or cluster["size"] >= 24 for cluster in summary["clusters"])
+    with pytest.raises(FedsenseError, match="lower min-count"):  # a class has 23 windows to train on
+        run_fleet(ALL, **{"min-count": 24})
+    summary, _ = run_fleet(ALL, **{"min-count": 20})
+    assert all(cluster["size"] == 0 or cluster["size"] >= 20 for cluster in summary["clusters"])
     assert summary["accuracy"] is None
 
 
