@@ -44,20 +44,20 @@ def _client_round(samples: Array, scratch: Path) -> str:
     settings, layout = with_defaults(LARGE | {"preset": "paper", "removal": "off"}), Layout(shape=(512,))
     settings, federation = settle(settings, layout, 0), Federation.unscaled(layout)
     split = Split(samples, np.full(len(samples), -1))
-    data, state = DeviceData("0", layout, split, split, "", ""), DeviceState(scratch, "run", "0", 0)
+    data, memory = DeviceData("0", layout, split, split, "", ""), DeviceState(scratch, "run", "0", 0)
     task, method = (
-        Task(settings, federation, data, 1, state, Cache(scratch)),
+        Task(settings, federation, data, 1, memory, Cache(scratch)),
         FedUhdMethod(settings, federation),
     )
-    start, digest = method.init().values()
+    state = method.init()
     (step,) = method.steps(1)
-    signs = EncodedSplit(method.options, task, split, digest).samples.signs().astype("f")
-    reference = KMeans(64, init=start.astype("f"), n_init=1, max_iter=10, tol=0)
+    signs = EncodedSplit(method.options, task, split, state).samples.signs().astype("f")
+    reference = KMeans(64, init=state["clusters"].astype("f"), n_init=1, max_iter=10, tol=0)
     # After round 1, `paper` sends wide integers, which are slower to multiply. Cosine ignores the factor.
-    wide = 100 * start.astype(np.int16)
+    sent = state | {"clusters": 100 * state["clusters"].astype(np.int16)}
     ours, theirs = cpu_milliseconds(
         [
-            lambda: step.local({"clusters": wide, "projection-digest": digest}, task),
+            lambda: step.local(sent, task),
             lambda: reference.fit(signs),
         ]
     )

@@ -14,6 +14,8 @@ from common.arrays import Array
 from common.data.scaling import Scaling
 from common.errors import FedsenseError
 from fedsense.private.masking import Masker
+from fedsense.runtime import rounds
+from fedsense.runtime.courier import Errand
 from strategies.aggregation import neighbours
 
 Figures = Iterator[dict[str, float]]
@@ -103,10 +105,14 @@ def thousand() -> Iterator[str]:
             raise FedsenseError("it has dropped.")
         mask(self, *arguments)
 
-    with mock.patch.object(Masker, "mask", drop_a_third), mock.patch.object(Scaling, "update") as update:
-        update.side_effect = KeyboardInterrupt  # one step is enough
-        with suppress(KeyboardInterrupt):
-            fleet.run(fleet.y >= 0, fleet.y < 0, strategy="pooled", **SECURE)
+    with (
+        mock.patch.object(Masker, "mask", drop_a_third),
+        # A simulation's scaling step waits for every device, and a fleet's does not.
+        mock.patch.object(rounds, "Errand", lambda *arguments: Errand(*arguments[:-1], 1)),
+        mock.patch.object(Scaling, "update", side_effect=KeyboardInterrupt) as update,  # one step is enough
+        suppress(KeyboardInterrupt),
+    ):
+        fleet.run(fleet.y >= 0, fleet.y < 0, strategy="pooled", **SECURE)
     total, expected = (
         update.call_args[0][1],
         fleet.x[fleet.person >= 333].mean(axis=2, dtype=float).sum(axis=0),

@@ -23,13 +23,15 @@ def _bare_loop(report: Report) -> None:
     """FedAvg as one would write it by hand, with the same network, split and optimiser."""
     import torch
 
-    from common.nn.networks import build_network
+    from common.nn.networks import Network, named_encoder
 
     torch.set_num_threads(1)
     settings = with_defaults(HAR)
     devices = [load() for load in simulated_devices(settings, for_features=False).values()]
     data = [(torch.tensor(device.train.x[:]), torch.tensor(device.train.y)) for device in devices]
-    network = build_network("sensor-cnn", Federation(devices[0].layout, np.zeros(9, "f"), np.ones(9, "f")), 6)
+    federation = Federation.unscaled(devices[0].layout)
+    encoder, size = named_encoder("sensor-cnn", federation.layout)
+    network = Network(encoder, size, federation, torch.nn.Linear(size, 6))
     shared, total = {k: v.clone() for k, v in network.state_dict().items()}, sum(len(y) for _, y in data)
     while True:
         started, mean = time.perf_counter(), {name: torch.zeros_like(value) for name, value in shared.items()}

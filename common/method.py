@@ -32,7 +32,8 @@ class Method(ABC):
 
     # Its own keys.
     Options: ClassVar[type[options.Options]] = options.Options
-    # Values for any keys left at `auto`, by preset.
+    # Values for any keys left at `auto`: under every preset, and by preset.
+    defaults: ClassVar[Overrides] = {}
     presets: ClassVar[dict[str, Overrides]] = {}
     # Values that hold whatever the user asks for.
     fixed: ClassVar[Overrides] = {}
@@ -59,6 +60,11 @@ class Method(ABC):
     def bind(cls, settings: Settings, federation: Federation) -> "Method":
         """Return the method of a run. Noise may call for another form of it."""
         return cls(settings, federation)
+
+    @classmethod
+    def takes_features(cls, settings: Settings) -> bool:
+        """Return `needs_features`, unless a key decides it."""
+        return cls.needs_features
 
     @classmethod
     def required_with_noise(cls, settings: Settings) -> Overrides:

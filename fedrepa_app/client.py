@@ -9,7 +9,7 @@ from common.models.linear import class_means
 from common.nn.sharpness import shifted
 from common.nn.supervised_client import SupervisedClient, shareable_counts, shareable_features
 from common.nn.training import Batch, Loss
-from fedrepa_app.closed_form import ClosedForm
+from fedrepa_app.closed_form import ClosedForm, head_loss
 from fedrepa_app.losses import Semantics
 from fedrepa_app.options import FedRepaOptions
 from fedrepa_app.prototypes import class_trust, coverage, dispersion, model_weight
@@ -53,12 +53,16 @@ class FedRepaClient(SupervisedClient):
     def _objective_gradient(self, batch: Batch) -> Loss:
         if self.closed_form is None:
             return super().compute_gradient(batch)
-        features = self.model.network.features(batch.x)
-        semantic, by_features = self.closed_form(features.detach().numpy(), batch.y.numpy())
-        cross_entropy = self.cross_entropy(features, batch.y)
-        self.model.gradient.zero_()
-        torch.autograd.backward([cross_entropy, features], [None, torch.from_numpy(by_features)])
-        return cross_entropy.item() + semantic
+        model, encoded = self.model, self.model.network.features(batch.x)
+        features, labels, head = encoded.detach().numpy(), batch.y.numpy(), model.scopes["head"]
+        semantic, by_semantic = self.closed_form(features, labels)
+        loss, by_features, by_head = head_loss(
+            features, labels, model.weights.numpy()[head], self.logit_offsets.numpy()
+        )
+        # Handing `backward` the gradient would be slower, and make a new process import SymPy.
+        model.backward((encoded * torch.from_numpy(by_features + by_semantic)).sum())
+        model.gradient.numpy()[head] = by_head
+        return loss + semantic
 
     def upload(self) -> Arrays:
         """Step 6, with each value weighted as step 7 will weigh it, so that the server need only add."""

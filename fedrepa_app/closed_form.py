@@ -1,4 +1,4 @@
-"""The losses of `losses.py` with their gradients by hand, for the CPU. The tests hold them to autograd's.
+"""All above the encoder with its gradients by hand, for the CPU. The tests hold them to autograd's.
 
 The arrays are so small that autograd's bookkeeping costs far more than the arithmetic.
 """
@@ -22,6 +22,17 @@ def _normalised(rows: Array) -> tuple[Array, Array]:
 
 def _through_normalisation(gradient: Array, units: Array, lengths: Array) -> Array:
     return np.asarray((gradient - units * np.vecdot(units, gradient)[:, None]) / lengths)
+
+
+def head_loss(features: Array, labels: Array, head: Array, offsets: Array) -> tuple[float, Array, Array]:
+    """Return a flat linear head's cross-entropy, and its gradients by the features and by that head."""
+    weights, rows = head[: -len(offsets)].reshape(len(offsets), -1), np.arange(len(labels))
+    log_shares = _log_softmax(features @ weights.T + (head[-len(offsets) :] + offsets))
+    by_logit = np.exp(log_shares)
+    by_logit[rows, labels] -= 1
+    by_logit /= len(labels)
+    by_head = np.concatenate([(by_logit.T @ features).ravel(), by_logit.sum(axis=0)])
+    return -float(log_shares[rows, labels].sum()) / len(labels), by_logit @ weights, by_head
 
 
 class ClosedForm:

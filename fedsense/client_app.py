@@ -62,7 +62,7 @@ class Request:
     def data(self, *, is_roll_call: bool = False) -> DeviceData:
         """Return the device's samples. Nothing reads them for a run that the policy refuses."""
         _ = self.policy
-        for_features = method_class(self.node.settings.strategy).needs_features
+        for_features = method_class(self.node.settings.strategy).takes_features(self.node.settings)
         return self.node.data(self.briefing.run_id, for_features=for_features, is_roll_call=is_roll_call)
 
     @property

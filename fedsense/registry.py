@@ -10,7 +10,7 @@ from common.data.sources import source_named
 from common.errors import FedsenseError, not_a_choice, require_extra
 from common.method import Method
 from common.models.options import PooledOptions
-from common.nn.options import SupervisedOptions
+from common.nn.options import SelfSupervisedOptions, SupervisedOptions, TargetOptions
 from common.options import Options
 from common.plugins import DATASETS_GROUP, METHODS_GROUP, load_plugin, plugin_names
 from common.settings import Settings
@@ -42,12 +42,18 @@ METHODS = {
     "fedlc": Row("fedsense.baselines.fedlc:FedLcMethod", options.FedLcOptions),
     "fedgps-core": Row("fedsense.baselines.fedgps_core:FedGpsMethod", options.FedGpsOptions),
     "fedtgp": Row("fedsense.baselines.fedtgp:FedTgpMethod", options.FedProtoOptions),
+    "feddpa": Row("fedsense.baselines.feddpa:FedDpaMethod", options.FedDpaOptions),
+    "fedali": Row("fedsense.baselines.fedali:FedAliMethod", options.FedAliOptions),
     "fedmedian": Row("fedsense.baselines.robust:FedMedianMethod"),
     "krum": Row("fedsense.baselines.robust:KrumMethod", options.KrumOptions),
     "central": Row("fedsense.baselines.central:CentralMethod"),
     "local-only": Row("fedsense.baselines.local_only:LocalOnlyMethod"),
     "kmeans": Row("fedsense.baselines.kmeans:KMeansMethod", options.KMeansOptions, needs_torch=False),
     "simclr": Row("fedsense.baselines.simclr:SimClrMethod", options.SimClrOptions),
+    "simsiam": Row("fedsense.baselines.simsiam:SimSiamMethod", SelfSupervisedOptions),
+    "byol": Row("fedsense.baselines.byol:ByolMethod", TargetOptions),
+    "specloss": Row("fedsense.baselines.specloss:SpecLossMethod", SelfSupervisedOptions),
+    "orchestra": Row("fedsense.baselines.orchestra:OrchestraMethod", options.OrchestraOptions),
 }
 
 

@@ -63,6 +63,7 @@ def with_defaults(overrides: Overrides) -> Settings:
         asked = parse_settings(overrides)
     method, source = method_class(asked.strategy), source_named(asked.dataset)
     usual = {
+        **method.defaults,
         **method.presets.get(asked.preset, {}),
         **source.defaults,
         **(method.with_noise if asked.dp_epsilon else {}),

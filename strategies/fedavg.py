@@ -13,7 +13,12 @@ def moved(weights: Array, change: Array) -> Array:
 
 
 class FedAvg(SumStrategy):
-    """w += sum_k n_k (w_k - w) / n."""
+    """w += sum_k n_k (w_k - w) / n, and the same for any target network."""
 
     def update(self, state: State, total: Total) -> State:
-        return state | {"weights": moved(state["weights"], total.arrays["change"] / total.count)}
+        changes = {"weights": "change", "target": "target-change"}
+        return state | {
+            name: moved(state[name], total.arrays[change] / total.count)
+            for name, change in changes.items()
+            if change in total.arrays
+        }

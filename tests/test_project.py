@@ -13,6 +13,7 @@ import yaml
 import fedsense
 from common.settings import read_yaml
 from fedsense import extend
+from fedsense.extend import networks
 from fedsense.registry import METHODS, built_in_keys
 from fedsense.resolve import ignored_keys_warning
 from tests.helpers import ROOT
@@ -49,7 +50,15 @@ def test_every_method_and_public_name_is_documented():
     assert [name for name in METHODS if f"`{name}`" not in "".join(page.read_text() for page in PAGES)] == []
     reference = (ROOT / "docs/reference.md").read_text()
     assert all(getattr(fedsense, name) and f"| `{name}" in reference for name in fedsense.__all__)
-    assert [name for name in extend.__all__ if f"`{name}" not in (ROOT / "docs/plugins.md").read_text()] == []
+    public = [*extend.__all__, *networks.__all__]
+    assert [name for name in public if f"`{name}" not in (ROOT / "docs/plugins.md").read_text()] == []
+
+
+@pytest.mark.parametrize("name", ["simclr", "simsiam", "byol", "specloss", "orchestra", "fedali", "feddpa"])
+def test_these_rivals_use_only_what_a_plug_in_may(name):
+    text = (ROOT / f"fedsense/baselines/{name}.py").read_text()
+    used = re.findall(r"from ((?:common|strategies|fed)\S*) import (\w+)", text)
+    assert [each for each in used if not re.match(r"fedsense\.(extend|baselines)", ".".join(each))] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

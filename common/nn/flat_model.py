@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from common.arrays import Array
 from common.data.device_data import Samples, in_blocks
 from common.errors import FedsenseError
-from common.nn.networks import Network, build_network
+from common.federation import Federation
+from common.nn.networks import Encoder, Network, parameter_count
 from common.settings import Settings
-from common.store.model_file import StoredModel
 
 INFERENCE_BATCH = 128
 
@@ -37,10 +37,10 @@ def initial_weights(network: nn.Module, rng: np.random.Generator) -> Array:
     parts = []
     for module in network.modules():
         for name, parameter in module.named_parameters(recurse=False):
-            if isinstance(module, nn.GroupNorm):
+            if isinstance(module, nn.GroupNorm | nn.LayerNorm | nn.BatchNorm1d):
                 parts.append(np.full(parameter.numel(), float(name == "weight")))
             else:
-                bound = module.get_parameter("weight")[0].numel() ** -0.5
+                bound = getattr(module, "weight", parameter)[0].numel() ** -0.5
                 parts.append(rng.uniform(-bound, bound, parameter.numel()))
     return np.concatenate(parts).astype(np.float32)
 
@@ -59,7 +59,7 @@ class FlatModel:
             parameter.data = self.weights[span].view_as(parameter)
             parameter.grad = self.gradient[span].view_as(parameter)
             start = span.stop
-        head_start = start - sum(parameter.numel() for parameter in network.head.parameters())
+        head_start = start - parameter_count(network.head)
         self.scopes = {"encoder": slice(0, head_start), "head": slice(head_start, start)}
 
     def tensor(self, array: Array) -> Tensor:
@@ -88,13 +88,11 @@ class FlatModel:
         return torch.cat([self.network.head(block) for block in self.feature_blocks(samples)])
 
 
-def stored_network(model: StoredModel) -> FlatModel:
-    """Return a stored model's network, on the CPU."""
-    name, weights = str(model.settings.flat()["network"]), model.arrays["weights"]
-    # The network's own head may have other outputs than the model: embeddings, or fewer classes.
-    bare = build_network(name, model.federation, 1)
-    outputs = (len(weights) - sum(p.numel() for p in bare.encoder.parameters())) // (bare.feature_size + 1)
-    return FlatModel(build_network(name, model.federation, outputs), weights, torch.device("cpu"))
+def with_linear_head(encoder: Encoder, federation: Federation, weights: Array) -> Network:
+    """Return the network that has these weights, whose number tells the head's size."""
+    module, size = encoder
+    outputs = (len(weights) - parameter_count(module)) // (size + 1)
+    return Network(module, size, federation, nn.Linear(size, outputs))
 
 
 def to_array(tensor: Tensor) -> Array:

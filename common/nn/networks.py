@@ -1,4 +1,4 @@
-"""The networks. Each is an encoder and a linear head, with no batch statistics and no dropout.
+"""The networks. Each is an encoder, with no batch statistics and no dropout, and a head.
 
 Batch statistics differ between skewed devices, and a batch of one has none.
 """
@@ -13,6 +13,7 @@ from common.federation import Federation, Layout
 from common.nn.sensor_encoders import FEATURE_SIZE, sensor_cnn, sensor_views
 
 GROUPS = 8
+Encoder = tuple[nn.Module, int]  # with the size of its output
 
 
 class Network(nn.Module):
@@ -21,14 +22,16 @@ class Network(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, encoder: nn.Module, feature_size: int, federation: Federation, outputs: int) -> None:
+    def __init__(
+        self, encoder: nn.Module, feature_size: int, federation: Federation, head: nn.Module
+    ) -> None:
         super().__init__()
         kind = federation.layout.as_seen().kind
         # Encoders take windows as (n, steps, channels), and images as (n, colours, height, width).
         self._axes = {"vectors": (0, 1), "windows": (0, 2, 1), "images": (0, 3, 1, 2)}[kind]
         self.feature_size = feature_size
         self.encoder = encoder
-        self.head = nn.Linear(feature_size, outputs)
+        self.head = head
         shape = (-1, 1) if kind == "windows" else (-1,)
         self.register_buffer("mean", torch.tensor(federation.mean).reshape(shape))
         self.register_buffer("scale", torch.tensor(federation.scale).reshape(shape))
@@ -44,12 +47,12 @@ class Network(nn.Module):
         return logits
 
 
-def _mlp(layout: Layout) -> tuple[nn.Module, int]:
+def _mlp(layout: Layout) -> Encoder:
     layers = [nn.Linear(layout.shape[0], 256), nn.ReLU(), nn.Linear(256, FEATURE_SIZE), nn.ReLU()]
     return nn.Sequential(*layers), FEATURE_SIZE
 
 
-def _simple_cnn(layout: Layout) -> tuple[nn.Module, int]:
+def _simple_cnn(layout: Layout) -> Encoder:
     layers: list[nn.Module] = []
     width = layout.shape[2]
     for out in (32, 64):
@@ -60,7 +63,7 @@ def _simple_cnn(layout: Layout) -> tuple[nn.Module, int]:
     return nn.Sequential(*layers, *pooled), FEATURE_SIZE
 
 
-def _resnet18(layout: Layout) -> tuple[nn.Module, int]:
+def _resnet18(layout: Layout) -> Encoder:
     from torchvision.models import resnet18
 
     encoder = resnet18(norm_layer=lambda width: nn.GroupNorm(GROUPS, width))
@@ -70,7 +73,7 @@ def _resnet18(layout: Layout) -> tuple[nn.Module, int]:
     return encoder, 512
 
 
-ENCODERS: dict[str, dict[str, Callable[[Layout], tuple[nn.Module, int]]]] = {
+ENCODERS: dict[str, dict[str, Callable[[Layout], Encoder]]] = {
     "windows": {"sensor-cnn": sensor_cnn, "sensor-views": sensor_views},
     "vectors": {"mlp": _mlp},
     "images": {"simple-cnn": _simple_cnn, "resnet18": _resnet18},
@@ -92,7 +95,11 @@ def network_name(asked: str | None, preset: str, layout: Layout) -> str:
     return name
 
 
-def build_network(name: str, federation: Federation, outputs: int) -> Network:
-    """Return a network whose weights are yet to be set."""
-    layout = federation.layout.as_seen()
-    return Network(*ENCODERS[layout.kind][name](layout), federation, outputs)
+def named_encoder(name: str, layout: Layout) -> Encoder:
+    """Return one of the encoders that `network` names."""
+    seen = layout.as_seen()
+    return ENCODERS[seen.kind][name](seen)
+
+
+def parameter_count(*modules: nn.Module) -> int:
+    return sum(parameter.numel() for module in modules for parameter in module.parameters())

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from common.models.options import PooledOptions
+from common.models.options import ClusterOptions, PooledOptions
 from common.options import Count, Options, Positive, Share, Weight, option
 
 
@@ -15,10 +15,14 @@ class NetworkOptions(Options):
         shown="by the data and the preset",
     )
     local_epochs: Count = option(1, "Passes over a device's samples in a round")
-    batch_size: Count = option(32, "Samples in a step", shown="32; 128 for `simclr`")
-    learning_rate: Positive = option(0.01, "Of SGD")
-    momentum: Share = option(0.9, "Of SGD. It starts afresh each round")
-    weight_decay: Weight = option(0.0, "Of SGD")
+    batch_size: Count = option(32, "Samples in a step")
+    optimiser: Literal["sgd", "adam"] = option(
+        "sgd",
+        "Or `adam`. Here and in the keys around it, each rival has [its own default](methods.md#rivals)",
+    )
+    learning_rate: Positive = option(0.01, "Of the optimiser")
+    momentum: Share = option(0.9, "Of SGD, or Adam's first beta. It starts afresh each round")
+    weight_decay: Weight = option(0.0, "Added to the gradient")
     clip_norm: Weight = option(10.0, "The longest gradient; 0 is no limit")
     augment: Weight = option(
         0.0, "The spread of random gains and offsets of a window's channels. Above 0, images are flipped"
@@ -49,3 +53,16 @@ class PrototypeOptions(SupervisedOptions):
     prototype_samples: Count = option(
         64, "The most samples of a class from which a device computes its prototype"
     )
+
+
+class SelfSupervisedOptions(ClusterOptions, NetworkOptions):
+    """Every method that learns from views"""
+
+    view_strength: float = option(1.0, "How far a view of a window or an image departs from it", ge=0, le=3)
+    corruption: Share = option(0.5, "The share of values swapped in a view of a feature vector")
+
+
+class TargetOptions(SelfSupervisedOptions):
+    """Those with a target network: `byol`, `orchestra`"""
+
+    target_decay: Share = option(0.996, "The share of its weights that the target keeps at a step")

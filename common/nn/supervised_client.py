@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from common.arrays import Array
 from common.data.device_data import count_classes, labelled_blocks
+from common.models.linear import class_means
 from common.nn.flat_model import FlatModel, to_array
 from common.nn.options import SupervisedOptions
 from common.nn.training import Batch, TrainingClient
@@ -55,6 +56,11 @@ class SupervisedClient(TrainingClient):
         """What local training adds to the logits: log(n_c + 0.1) with logit adjustment, else zero."""
         offsets = np.log(self.class_counts + 0.1) * self.options.logit_adjustment
         return self.model.tensor(offsets.astype(np.float32))
+
+    def class_means(self, most: int) -> tuple[Array, Array]:
+        """Return each class's mean features over at most `most` samples, and its count; 0 if withheld."""
+        blocks, counts = shareable_features(self.model, self.task, most), shareable_counts(self.task)
+        return class_means(blocks, len(counts), self.model.network.feature_size), counts
 
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
         """Return the head's loss on the encoder's output."""

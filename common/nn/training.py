@@ -6,13 +6,13 @@ from functools import cached_property
 from statistics import fmean
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from common.arrays import Array, Arrays, blocks
 from common.client import NamedClient
 from common.data.augment import augment
 from common.nn.flat_model import FlatModel, to_array
+from common.nn.optimiser import Optimiser
 from common.nn.options import NetworkOptions
 from common.steps import Task, Upload
 
@@ -28,7 +28,7 @@ class Batch:
 
 
 class TrainingClient(NamedClient):
-    """SGD with momentum on the device's samples. A method overrides the hooks that it needs:
+    """Trains on the device's samples. A method overrides the hooks that it needs:
 
     `begin` once a round, `loss` or `compute_gradient` once a batch, and `upload` at the end.
     """
@@ -75,11 +75,10 @@ class TrainingClient(NamedClient):
         self.model = self.build_model(arrays["weights"])
         self.global_weights = self.model.weights.clone()
         self.begin(arrays)
-        velocity = torch.zeros_like(self.model.weights)
-        losses = []
+        optimiser, losses = Optimiser(self.model, self.options), []
         for batch in self._batches():
             losses.append(self.compute_gradient(batch))
-            self._step(velocity)
+            optimiser.step()
         self.steps = len(losses)
         return Upload(self.upload(), len(self.trainable), {"loss": fmean(map(float, losses))})
 
@@ -93,13 +92,3 @@ class TrainingClient(NamedClient):
                 if options.augment:
                     x = augment(x, self.task.federation, options.augment, augment_rng)
                 yield Batch(self.model.tensor(x), self.model.tensor(train.y[order[block]]))
-
-    def _step(self, velocity: Tensor) -> None:
-        # torch.optim would do the same, but costs every new device process seconds to import.
-        options, weights, gradient = self.options, self.model.weights, self.model.gradient
-        if options.clip_norm:
-            gradient.mul_((options.clip_norm / gradient.norm()).clamp(max=1))
-        if options.weight_decay:
-            gradient.add_(weights, alpha=options.weight_decay)
-        torch.add(gradient, velocity, alpha=options.momentum, out=velocity)
-        weights.sub_(velocity, alpha=options.learning_rate)

@@ -14,6 +14,7 @@ from common.store import tensor_file
 from common.store.atomic import write_atomically
 
 MODEL_FILE = "model.safetensors"
+OWN = "own-"  # begins the name of features whose encoder only the model's method can build
 # Paths mean nothing on the machine that a model is copied to.
 LOCAL_KEYS = (
     "data-dir",

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.steps import State, Total
-from fedsense.baselines.options import (
-    FedAdamOptions,
-)
+from fedsense.baselines.options import PLAIN_SGD, FedAdamOptions
 from strategies.base import SumStrategy
 from strategies.fedavg import moved
 from strategies.networks.supervised import SupervisedMethod
@@ -31,6 +29,7 @@ class FedAdam(SumStrategy):
 
 class FedAdamMethod(SupervisedMethod):
     Options = FedAdamOptions
+    defaults = PLAIN_SGD
     options: FedAdamOptions
 
     def strategy(self) -> FedAdam:

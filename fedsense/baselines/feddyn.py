@@ -4,6 +4,7 @@ Devices are weighted by their samples, as in the other methods; with equal sizes
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -13,9 +14,7 @@ from common.nn.flat_model import to_array
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch, Loss
 from common.steps import State, Total
-from fedsense.baselines.options import (
-    FedDynOptions,
-)
+from fedsense.baselines.options import FedDynOptions
 from strategies.base import SumStrategy
 from strategies.fedavg import moved
 from strategies.networks.supervised import SupervisedMethod
@@ -59,6 +58,7 @@ class FedDynMethod(SupervisedMethod):
     Options = FedDynOptions
     options: FedDynOptions
     client_class = FedDynClient
+    defaults: ClassVar = {"momentum": 0, "learning-rate": 0.1, "weight-decay": 1e-3}
 
     def strategy(self) -> FedDyn:
         return FedDyn(self.options.dyn_alpha)

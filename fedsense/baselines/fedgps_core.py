@@ -1,9 +1,9 @@
 """FedGPS (arXiv 2510.20250) without its surrogate data, as we read it.
 
-Each gradient is taken a fixed distance along the other devices' mean update of the last round.
+Each gradient is taken a short way along the other devices' weighted mean update of the last round.
 """
 
-from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from common.specs import Spec
 from common.steps import State, Total
 from fedsense.baselines.options import FedGpsOptions
 from strategies.fedavg import FedAvg
-from strategies.networks.method import NOISY_CHANGE
 from strategies.networks.supervised import SupervisedMethod
 
 
@@ -28,37 +27,35 @@ class FedGpsClient(SupervisedClient):
         took_part = own and own["round"] == self.task.server_round - 1
         # Only the direction is used, so the others' sum serves as well as their mean.
         self.others = self.model.tensor(update_sum - own["update"] if took_part else update_sum)
+        # The public code divides by the sum of the tensors' norms, and not by the norm of them all.
+        parts = self.others.split([tensor.numel() for tensor in self.model.network.parameters()])
+        norms = sum(float(part.norm()) for part in parts)
+        self.length = self.options.gps_rho * float(self.others.norm()) / max(norms, 1e-30)
 
     def compute_gradient(self, batch: Batch) -> Loss:
-        with shifted(self.model.weights, self.others, self.options.gps_rho):
+        with shifted(self.model.weights, self.others, self.length):
             return super().compute_gradient(batch)
 
     def upload(self) -> Arrays:
-        update = self.change
-        self.task.state.save(
-            self.task.server_round, {"update": update, "round": np.array([self.task.server_round])}
-        )
-        return super().upload() | {"update": update}
+        upload, server_round = super().upload(), self.task.server_round
+        self.task.state.save(server_round, {"update": upload["change"], "round": np.array([server_round])})
+        return upload
 
 
 class FedGps(FedAvg):
     """FedAvg that also sends the sum of the round's updates, from which a device takes its own."""
 
     def update(self, state: State, total: Total) -> State:
-        return super().update(state, total) | {"update-sum": total.arrays["update"].astype(np.float32)}
+        return super().update(state, total) | {"update-sum": total.arrays["change"].astype(np.float32)}
 
 
 class FedGpsMethod(SupervisedMethod):
     Options = FedGpsOptions
     client_class = FedGpsClient
+    defaults: ClassVar = {"weight-decay": 1e-5}
 
     def sent(self) -> Spec:
         return {"weights": self.weights_spec, "update-sum": self.weights_spec}
-
-    def returned(self, count: int) -> Spec:
-        return super().returned(count) | {
-            "update": replace(self.weights_spec, norm=NOISY_CHANGE, is_per_sample=False)
-        }
 
     def strategy(self) -> FedGps:
         return FedGps()

@@ -6,12 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from common.nn.supervised_client import SupervisedClient
-from fedsense.baselines.options import (
-    FedLcOptions,
-)
+from fedsense.baselines.options import PLAIN_SGD, FedLcOptions
 from strategies.networks.supervised import SupervisedMethod
 
-MISSING_COUNT = 1e-8  # keeps the margin of a class with no samples finite
+MISSING_COUNT = 1  # near 0, absent classes would be masked, and a device with one class would learn nothing
 
 
 class FedLcClient(SupervisedClient):
@@ -27,4 +25,5 @@ class FedLcClient(SupervisedClient):
 
 class FedLcMethod(SupervisedMethod):
     Options = FedLcOptions
+    defaults = PLAIN_SGD
     client_class = FedLcClient

@@ -4,19 +4,17 @@ The paper shares prototypes only. Here the weights are averaged too, so that the
 """
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from common.arrays import Arrays
-from common.models.linear import class_means
-from common.nn.supervised_client import SupervisedClient, shareable_counts, shareable_features
+from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Total
-from fedsense.baselines.options import (
-    FedProtoOptions,
-)
+from fedsense.baselines.options import FedProtoOptions
 from strategies.fedavg import FedAvg
 from strategies.networks.supervised import SupervisedMethod
 
@@ -35,8 +33,7 @@ class PrototypeClient(SupervisedClient):
         return self.options.prototype_weight * gaps.square().mean()
 
     def upload(self) -> Arrays:
-        blocks = shareable_features(self.model, self.task, self.options.prototype_samples)
-        prototypes, counts = class_means(blocks, *self.prototypes.shape), shareable_counts(self.task)
+        prototypes, counts = self.class_means(self.options.prototype_samples)
         return super().upload() | {"prototypes": counts[:, None] * prototypes, "counts": counts}
 
 
@@ -53,6 +50,7 @@ class FedProtoMethod(SupervisedMethod):
     Options = FedProtoOptions
     options: FedProtoOptions
     client_class = PrototypeClient
+    defaults: ClassVar = {"momentum": 0.5, "learning-rate": 0.03}
 
     def sent(self) -> Spec:
         return super().sent() | {"prototypes": ArraySpec((self.output_count, self.feature_size))}

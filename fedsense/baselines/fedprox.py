@@ -2,7 +2,7 @@
 
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch, Loss
-from fedsense.baselines.options import FedProxOptions
+from fedsense.baselines.options import PLAIN_SGD, FedProxOptions
 from strategies.networks.supervised import SupervisedMethod
 
 
@@ -19,4 +19,5 @@ class FedProxClient(SupervisedClient):
 
 class FedProxMethod(SupervisedMethod):
     Options = FedProxOptions
+    defaults = PLAIN_SGD
     client_class = FedProxClient

@@ -3,7 +3,7 @@
 from common.nn.sharpness import shifted
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch, Loss
-from fedsense.baselines.options import FedSamOptions
+from fedsense.baselines.options import PLAIN_SGD, FedSamOptions
 from strategies.networks.supervised import SupervisedMethod
 
 
@@ -21,4 +21,5 @@ class FedSamClient(SupervisedClient):
 
 class FedSamMethod(SupervisedMethod):
     Options = FedSamOptions
+    defaults = PLAIN_SGD
     client_class = FedSamClient

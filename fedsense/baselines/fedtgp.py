@@ -4,6 +4,7 @@ The paper shares prototypes only. Here the weights are averaged too, so that the
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,8 +16,8 @@ from common.randomness import generator
 from common.settings import Settings
 from common.steps import State, Total
 from fedsense.baselines.fedproto import FedProtoMethod
+from fedsense.baselines.options import PLAIN_SGD
 from strategies.fedavg import FedAvg
-from strategies.training import Training
 
 SERVER_STEPS = 100
 SERVER_LEARNING_RATE = 0.01
@@ -83,13 +84,9 @@ class FedTgp(FedAvg):
         return state | learnt | {"prototypes": generate(parameters).detach().numpy() * is_known[:, None]}
 
 
-@dataclass
-class TrainingInView(Training):
-    sees_devices: bool = True
-
-
 class FedTgpMethod(FedProtoMethod):
-    training_class = TrainingInView
+    defaults: ClassVar = {**PLAIN_SGD, "prototype-weight": 10}
+    sees_devices = True
 
     def strategy(self) -> FedTgp:
         return FedTgp(self.settings)

@@ -1,12 +1,17 @@
 """MOON (Li, He and Song, 2021): features stay near the global model's, and away from the last local one's."""
 
+from typing import ClassVar
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from common.arrays import Arrays
+from common.nn.networks import Encoder
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch
+from common.options import Overrides
+from common.store.model_file import StoredModel
 from fedsense.baselines.options import MoonOptions
 from strategies.networks.supervised import SupervisedMethod
 
@@ -44,4 +49,20 @@ class MoonClient(SupervisedClient):
 
 class MoonMethod(SupervisedMethod):
     Options = MoonOptions
+    options: MoonOptions
     client_class = MoonClient
+    defaults: ClassVar = {"weight-decay": 1e-5, "projection-size": 256}
+
+    @classmethod
+    def inherited(cls, previous: StoredModel) -> Overrides:
+        return {
+            **super().inherited(previous),
+            "projection-size": previous.settings.flat().get("projection-size", 0),
+        }
+
+    def encoder(self) -> Encoder:
+        """The projection head lies under the classifier too, as in the paper."""
+        (base, size), outputs = super().encoder(), self.options.projection_size
+        if not outputs:
+            return base, size
+        return nn.Sequential(base, nn.Linear(size, size), nn.ReLU(), nn.Linear(size, outputs)), outputs

@@ -1,8 +1,11 @@
 """Each rival's own keys. They lie apart from its file, so that an install without PyTorch knows them too."""
 
 from common.models.options import ClusterOptions
-from common.nn.options import NetworkOptions, PrototypeOptions, SupervisedOptions
-from common.options import Count, Positive, Share, Weight, option
+from common.nn.options import PrototypeOptions, SelfSupervisedOptions, SupervisedOptions, TargetOptions
+from common.options import Count, Overrides, Positive, Share, Weight, option
+
+# For the papers that use no momentum. They tune the rate for each data set, so this one is ours.
+PLAIN_SGD: Overrides = {"momentum": 0, "learning-rate": 0.05}
 
 
 class FedProxOptions(SupervisedOptions):
@@ -27,12 +30,26 @@ class MoonOptions(SupervisedOptions):
     """`moon`"""
 
     moon_mu: Weight = option(1.0, "The model contrast's weight")
+    projection_size: int = option(0, "Of the projection head; 0 is none", shown="256", ge=0, le=4096)
 
 
 class FedProtoOptions(PrototypeOptions):
-    """`fedproto`, `fedtgp`"""
+    """`fedproto`, `fedtgp`, `feddpa`"""
 
-    prototype_weight: Weight = option(1.0, "The pull towards the prototypes")
+    prototype_weight: Weight = option(1.0, "The pull towards the prototypes", shown="1; 10 for `fedtgp`")
+
+
+class FedDpaOptions(FedProtoOptions):
+    """`feddpa`"""
+
+    contrast_rate: Weight = option(0.1, "The step by which the server turns the prototypes apart")
+
+
+class FedAliOptions(SupervisedOptions):
+    """`fedali`"""
+
+    alignment_weight: Share = option(0.2, "The prototype's share in a token")
+    bank_decay: Share = option(0.999, "The share of a local prototype that it keeps at a step")
 
 
 class FedSamOptions(SupervisedOptions):
@@ -50,7 +67,7 @@ class FedLcOptions(SupervisedOptions):
 class FedGpsOptions(SupervisedOptions):
     """`fedgps-core`"""
 
-    gps_rho: Weight = option(0.5, "The length of the shift")
+    gps_rho: Weight = option(0.5, "The shift's length, summed over the tensors")
 
 
 class KrumOptions(SupervisedOptions):
@@ -65,8 +82,13 @@ class KMeansOptions(ClusterOptions):
     local_steps: Count = option(10, "Steps on a device in a round", shown="10; 1 in `best`")
 
 
-class SimClrOptions(ClusterOptions, NetworkOptions):
+class SimClrOptions(SelfSupervisedOptions):
     """`simclr`"""
 
     contrast_temperature: Positive = option(0.2, "Of the loss")
-    corruption: Share = option(0.5, "The share of features swapped in a view")
+
+
+class OrchestraOptions(TargetOptions):
+    """`orchestra`"""
+
+    cluster_temperature: Positive = option(0.1, "Of the soft assignments")

@@ -12,6 +12,7 @@ from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch, Loss
 from common.specs import Spec
 from common.steps import State, Total
+from fedsense.baselines.options import PLAIN_SGD
 from strategies.fedavg import FedAvg, moved
 from strategies.networks.supervised import SupervisedMethod
 
@@ -48,6 +49,7 @@ class Scaffold(FedAvg):
 
 
 class ScaffoldMethod(SupervisedMethod):
+    defaults = PLAIN_SGD
     client_class = ScaffoldClient
 
     def sent(self) -> Spec:

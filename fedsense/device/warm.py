@@ -18,9 +18,7 @@ for name, row in METHODS.items():
         if find_spec("torch") or not row.needs_torch:
             method_class(name)
         row.options.parse(parse_settings({"strategy": name}).flat()).flat()
-# Their packages import these at first use: the last, which takes a second, in a backward pass.
-for module in ("numpy.fft", "numpy.random", "torch.fx.experimental.symbolic_shapes"):
-    with suppress(Exception):
-        import_module(module)
+for module in ("numpy.fft", "numpy.random"):  # NumPy imports these at first use
+    import_module(module)
 limit_threads(1)
 gc.freeze()  # a child's collector would touch, and so copy, every page

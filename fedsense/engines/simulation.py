@@ -25,7 +25,7 @@ def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) 
         path = file_list_path(folder.device_state, checkpoint.run_id)
         snapshot = Snapshot(path, is_roll_call=False) if path.exists() else None
     Cache(settings.cache_dir).prune()
-    for_features = method_class(settings.strategy).needs_features
+    for_features = method_class(settings.strategy).takes_features(settings)
     devices = simulated_devices(settings, snapshot, for_features=for_features)
     if settings.dataset != "recordings":  # which leaves the excluded out by itself
         require_among(devices, "exclude-devices", settings.exclude_devices)

@@ -13,7 +13,8 @@ from common.models.familiarity import FAMILIAR, Familiarity
 from common.models.heads import HEADS, Answers, Predictor, answers, or_unknown
 from common.models.orientation import upright
 from common.models.xp import namespace, wide
-from common.store.model_file import StoredModel
+from common.store.model_file import OWN, StoredModel
+from fedsense.registry import method_class
 from strategies.heads.calibration import TEMPERATURE
 
 Transform = Callable[[Array], Array]
@@ -72,17 +73,17 @@ def _answering(stored: StoredModel) -> Predictor:
 
 def features_of(stored: StoredModel) -> Transform:
     """Return the function from what the method saw to what its head takes."""
-    federation = stored.federation
+    federation, name = stored.federation, stored.features.removeprefix(OWN)
 
     def fixed(seen: Array) -> Array:
         return fixed_features.fixed_features(seen, federation, stored.triads)
 
-    if stored.features == f"network+{fixed_features.NAME}":
+    if name == f"network+{fixed_features.NAME}":
         encode = _network(stored, with_head=False)
         return lambda seen: namespace(seen).concat([encode(seen), fixed(seen)], axis=1)
     if stored.features == sphere.NAME:
         return lambda seen: sphere.on_sphere(fixed(seen), stored.arrays)
-    if stored.features == "network":
+    if name == "network":
         return _network(stored, with_head=True)
     if stored.features not in (known := {"scaled": federation.scaled, fixed_features.NAME: fixed}):
         raise FedsenseError(f"This fedsense does not know the features '{stored.features}'. Upgrade it.")
@@ -93,9 +94,19 @@ def _network(stored: StoredModel, *, with_head: bool) -> Transform:
     require_extra("torch", f"A {stored.settings.strategy} model", "torch")
     import torch
 
-    from common.nn.flat_model import stored_network
+    from common.nn.flat_model import FlatModel, with_linear_head
+    from common.nn.networks import named_encoder
+    from strategies.networks.method import NetworkMethod
 
-    network = stored_network(stored).network.requires_grad_(False)
+    settings, federation, weights = stored.settings, stored.federation, stored.arrays["weights"]
+    if stored.features.startswith(OWN):
+        method = method_class(settings.strategy).bind(settings, federation)
+        assert isinstance(method, NetworkMethod)
+        encoder = method.encoder()
+    else:
+        encoder = named_encoder(str(settings.flat()["network"]), federation.layout)
+    network = with_linear_head(encoder, federation, weights)
+    FlatModel(network, weights, torch.device("cpu")).network.requires_grad_(False)
     for parameter in network.parameters():  # the exporter cannot follow views of one flat vector
         parameter.data, parameter.grad = parameter.data.clone(), None
     apply: Callable[..., Any] = network if with_head else network.features

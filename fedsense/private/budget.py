@@ -15,7 +15,7 @@ from strategies.aggregation.accounting import epsilon_of, rho_of
 from strategies.aggregation.neighbours import noise_makers
 
 RESERVE = 0.03  # is spent only if one of the last releases must be repeated
-USEFUL_NOISE = 0.05  # of the devices' mean, in a round
+USEFUL_NOISE = 0.08  # of the devices' mean in a round. Beyond it, `pooled` lost over 10 points
 
 
 @dataclass(frozen=True)

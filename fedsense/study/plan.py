@@ -40,11 +40,13 @@ class _Section(BaseModel):
 
 
 class Tuning(_Section):
-    """How to choose settings on validation data. Every row gets `trials` tries."""
+    """How to choose settings on validation data. Every row tries the `starts`, and then `trials` more."""
 
     trials: int = Field(ge=1, le=1000)
     seeds: Seeds = 1
     settings: Layer = {}
+    starts: list[Layer] = []
+    own_starts: dict[str, list[Layer]] = {}  # in their place, for one row
     space: dict[str, Values] = {}
     extra_space: dict[str, dict[str, Values]] = {}  # for one row only, by its name
 
@@ -95,7 +97,10 @@ class Study(_Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        for name in [self.baseline or self.rows[0], *(self.tune.extra_space if self.tune else ())]:
+        tune = self.tune or Tuning(trials=1)
+        if any(len(own) != len(tune.starts) for own in tune.own_starts.values()):
+            raise ValueError("each of own-starts must be as long as starts, so that rows get equal tries")
+        for name in [self.baseline or self.rows[0], *tune.extra_space, *tune.own_starts]:
             if name not in self.rows:
                 raise ValueError(f"'{name}' is none of the rows {', '.join(self.rows)}")
         size = self.seeds

@@ -1,6 +1,7 @@
 """Choosing each arm's settings on validation data, with the same number of tries for each."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from common.options import Overrides, given
@@ -8,13 +9,15 @@ from common.randomness import generator
 from fedsense.study.cells import CellStore
 from fedsense.study.plan import Arm, Cell, Tuning
 
+Trials = list[tuple[Overrides, float | None]]
+
 
 @dataclass(frozen=True)
 class Choice:
     """The settings chosen for an arm, and each candidate's mean validation accuracy; None if it failed."""
 
     overrides: Overrides
-    trials: list[tuple[Overrides, float | None]]
+    trials: Trials
 
 
 def candidates(tuning: Tuning, row: str) -> list[Overrides]:
@@ -33,24 +36,36 @@ def candidates(tuning: Tuning, row: str) -> list[Overrides]:
     ]
 
 
-def choose_settings(arms: list[Arm], tuning: Tuning, store: CellStore) -> list[Choice]:
-    """Return a choice for each arm. The test side is never loaded into these runs."""
+def _tried(
+    arms: list[Arm], points: Sequence[Sequence[Overrides]], tuning: Tuning, store: CellStore
+) -> list[Trials]:
+    """Score each arm's points. The test side is never loaded into these runs."""
 
-    def cells(arm: Arm, candidate: Overrides) -> list[Cell]:
-        extra = {**given(tuning.settings), **candidate, "evaluate-on": "validation"}
+    def cells(arm: Arm, point: Overrides) -> list[Cell]:
+        extra = {**given(tuning.settings), **point, "evaluate-on": "validation"}
         return [arm.cell(seed, extra) for seed in range(tuning.seeds)]
 
-    plans = [
-        [(candidate, cells(arm, candidate)) for candidate in candidates(tuning, arm.row)] for arm in arms
-    ]
+    plans = [[(point, cells(arm, point)) for point in own] for arm, own in zip(arms, points, strict=True)]
     outcomes = store.outcomes(cell for plan in plans for _, runs in plan for cell in runs)
 
     def mean_accuracy(runs: list[Cell]) -> float | None:
         scores = [outcomes[cell.name].get("accuracy") for cell in runs]
         return None if None in scores else sum(score or 0.0 for score in scores) / len(scores)
 
-    choices = []
-    for plan in plans:
-        trials = [(candidate, mean_accuracy(runs)) for candidate, runs in plan]
-        choices.append(Choice(max(trials, key=lambda trial: trial[1] or -1)[0], trials))
-    return choices
+    return [[(point, mean_accuracy(runs)) for point, runs in plan] for plan in plans]
+
+
+def _best(trials: Trials) -> Overrides:
+    return max(trials, key=lambda trial: trial[1] or -1)[0] if trials else {}
+
+
+def choose_settings(arms: list[Arm], tuning: Tuning, store: CellStore) -> list[Choice]:
+    """Return a choice for each arm: the best of its starts and of the candidates laid over that one."""
+    starts = [[*map(given, tuning.own_starts.get(arm.row, tuning.starts))] for arm in arms]
+    firsts = _tried(arms, starts, tuning, store)
+    points = [
+        [{**_best(first), **candidate} for candidate in candidates(tuning, arm.row)]
+        for arm, first in zip(arms, firsts, strict=True)
+    ]
+    trials = [a + b for a, b in zip(firsts, _tried(arms, points, tuning, store), strict=True)]
+    return [Choice(_best(own), own) for own in trials]

@@ -5,12 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 from flwr.serverapp.strategy import Strategy
+from torch import nn
 
 from common.arrays import Array
 from common.federation import Layout
 from common.method import Method
 from common.nn.flat_model import FlatModel, choose_accelerator, initial_weights
-from common.nn.networks import Network, build_network, network_name
+from common.nn.networks import Encoder, Network, named_encoder, network_name, parameter_count
 from common.nn.options import NetworkOptions
 from common.nn.training import TrainingClient
 from common.options import Overrides
@@ -18,6 +19,7 @@ from common.randomness import generator
 from common.settings import Settings
 from common.specs import COUNT, ArraySpec, Spec
 from common.steps import State, Step
+from common.store.model_file import OWN
 from strategies.fedavg import FedAvg
 from strategies.training import Training
 
@@ -34,21 +36,32 @@ class NetworkMethod(Method):
     needs_features = False
     client_class: ClassVar[type[TrainingClient]]
     training_class: ClassVar[type[Training]] = Training
+    # Whether the strategy needs each upload by itself.
+    sees_devices: ClassVar[bool] = False
 
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
         # Files name the network, so that they still open when a preset's choice changes.
         return {"network": network_name(cls.Options.parse(settings.flat()).network, settings.preset, layout)}
 
+    def encoder(self) -> Encoder:
+        """Return the encoder, its weights yet to be set, and the size of its output."""
+        assert self.options.network is not None
+        return named_encoder(self.options.network, self.layout)
+
+    def head(self, size: int) -> nn.Module:
+        """Return what is trained on top of the encoder's output."""
+        return nn.Linear(size, self.output_count)
+
     @property
-    def head_size(self) -> int:
-        """The number of the head's outputs."""
-        return self.output_count
+    def stored_features(self) -> str:
+        """What a model file calls the network."""
+        return "network" if type(self).encoder is NetworkMethod.encoder else f"{OWN}network"
 
     def build_network(self) -> Network:
         """Return the run's network, its weights yet to be set."""
-        assert self.options.network is not None
-        return build_network(self.options.network, self.federation, self.head_size)
+        encoder, size = self.encoder()
+        return Network(encoder, size, self.federation, self.head(size))
 
     def build_model(self, weights: Array) -> FlatModel:
         """Return the run's network with the given weights."""
@@ -57,7 +70,7 @@ class NetworkMethod(Method):
     @cached_property
     def _sizes(self) -> tuple[int, int]:
         network = self.build_network()
-        return sum(parameter.numel() for parameter in network.parameters()), network.feature_size
+        return parameter_count(network), network.feature_size
 
     @property
     def feature_size(self) -> int:
@@ -104,4 +117,6 @@ class NetworkMethod(Method):
 
     def steps(self, server_round: int) -> list[Step]:
         client = partial(self.client_class, self.options, self.build_model)
-        return [self.training_class(self.strategy, client, self.sent(), self.returned)]
+        step = self.training_class(self.strategy, client, self.sent(), self.returned)
+        step.sees_devices |= self.sees_devices
+        return [step]

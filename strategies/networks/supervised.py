@@ -55,7 +55,8 @@ class SupervisedMethod(NetworkMethod):
 
     def continued(self, previous: StoredModel) -> State:
         """Begin with the earlier encoder, and the earlier head's rows for the classes that remain."""
-        if "network" not in previous.features or not previous.is_classifier:
+        is_plain = self.stored_features == previous.features.partition("+")[0] == "network"
+        if not (is_plain or previous.settings.strategy == self.settings.strategy):
             return super().continued(previous)
         state, size, outputs = self.init(), self.feature_size, self.output_count
         encoder = len(state["weights"]) - outputs * (size + 1)
@@ -84,8 +85,8 @@ class SupervisedMethod(NetworkMethod):
     def model(self, state: State) -> StoredModel:
         arrays = {name: a for name, a in state.items() if name == "weights" or name.startswith(HEAD)}
         if self._has_ridge_head:
-            return self.stored("ridge", arrays, f"network+{fixed_features.NAME}")
-        return self.stored("softmax", arrays, "network")
+            return self.stored("ridge", arrays, f"{self.stored_features}+{fixed_features.NAME}")
+        return self.stored("softmax", arrays, self.stored_features)
 
 
 class BesideNetwork(FixedFeatures):

@@ -8,14 +8,17 @@ import pytest
 import torch
 from torch.nn import functional
 
+import fedsense
 from common.steps import Total, Upload
+from fedsense.baselines.fedali import Alignment, FedAli
+from fedsense.baselines.feddpa import FedDpa, adaptive_pull
 from fedsense.baselines.feddyn import FedDyn
 from fedsense.baselines.fedgps_core import FedGps
 from fedsense.baselines.fedproto import FedProto
 from fedsense.baselines.fedtgp import FedTgp, adaptive_margin, margin_loss
 from fedsense.baselines.moon import model_contrast
+from fedsense.baselines.options import FedAliOptions
 from fedsense.baselines.scaffold import Scaffold
-from fedsense.baselines.simclr import nt_xent
 from fedsense.resolve import parse_settings
 from tests.helpers import (
     assert_same_model,
@@ -30,12 +33,13 @@ from tests.helpers import (
 X = np.random.default_rng(0).normal(size=(6, 5)).astype("f")
 Y = torch.tensor([0, 0, 0, 0, 0, 1])
 RATE = 0.1
-PLAIN_SGD = {"momentum": 0, "clip_norm": 0, "learning_rate": RATE, "local_epochs": 2}
+SIZES = [256 * 5, 256, 128 * 256, 128, 3 * 128, 3]
+PLAIN_SGD = {"momentum": 0, "weight_decay": 0, "clip_norm": 0, "learning_rate": RATE, "local_epochs": 2}
 
 
 def forward(w):
     """The `mlp` network from a flat vector: its features and its logits."""
-    w1, b1, w2, b2, w3, b3 = w.split([256 * 5, 256, 128 * 256, 128, 3 * 128, 3])
+    w1, b1, w2, b2, w3, b3 = w.split(SIZES)
     hidden = (torch.tensor(X) @ w1.view(256, 5).T + b1).relu()
     features = (hidden @ w2.view(128, 256).T + b2).relu()
     return features, features @ w3.view(3, 128).T + b3
@@ -75,10 +79,15 @@ def noise(seed, size=34_819):
     return 0.01 * torch.randn(size, generator=torch.Generator().manual_seed(seed))
 
 
-def test_the_shared_loop_is_torchs_sgd_with_momentum_clipping_and_decay():
-    start, weights = fit("fedavg", momentum=0.9, weight_decay=0.01, clip_norm=0.5, local_epochs=3)
+@pytest.mark.parametrize(
+    ("name", "reference", "own"),
+    [("sgd", torch.optim.SGD, {"momentum": 0.8}), ("adam", torch.optim.Adam, {"betas": (0.8, 0.999)})],
+)
+def test_the_shared_loop_is_torchs_optimiser_with_clipping_and_decay(name, reference, own):
+    shared = {"momentum": 0.8, "weight_decay": 0.01, "clip_norm": 0.5, "local_epochs": 3}
+    start, weights = fit("fedavg", optimiser=name, learning_rate=0.002, **shared)
     leaf = start.clone().requires_grad_()
-    optimiser = torch.optim.SGD([leaf], lr=RATE, momentum=0.9, weight_decay=0.01)
+    optimiser = reference([leaf], lr=0.002, weight_decay=0.01, **own)
     for _ in range(3):
         leaf.grad = gradient(cross_entropy, leaf.detach())
         torch.nn.utils.clip_grad_norm_(leaf, 0.5)
@@ -119,8 +128,8 @@ def test_fedsam():
 def test_fedlc():
     start, weights = fit("fedlc", calibration_tau=2)
 
-    def loss(w):  # a class with no samples drops out of the softmax
-        return functional.cross_entropy(forward(w)[1][:, :2] - 2 * torch.tensor([5.0, 1.0]) ** -0.25, Y)
+    def loss(w):  # a class with no samples counts as having one
+        return functional.cross_entropy(forward(w)[1] - 2 * torch.tensor([5.0, 1, 1]) ** -0.25, Y)
 
     close(weights, two_steps(start, lambda w: gradient(loss, w)))
 
@@ -164,9 +173,9 @@ def test_feddyn_server():
 def test_moon():
     east, north = torch.tensor([[2.0, 0]]), torch.tensor([[0, 3.0]])
     assert model_contrast(east, east, north) == pytest.approx(-math.log(math.exp(2) / (math.exp(2) + 1)))
-    first, previous = fit("moon")
+    first, previous = fit("moon", projection_size=0)
     close(previous, two_steps(first, lambda w: gradient(cross_entropy, w)))
-    start, weights = fit("moon", start=first + noise(1), server_round=2, moon_mu=5)
+    start, weights = fit("moon", start=first + noise(1), server_round=2, moon_mu=5, projection_size=0)
 
     def loss(w):
         cosines = [
@@ -175,6 +184,13 @@ def test_moon():
         return cross_entropy(w) - 5 * (torch.stack(cosines) / 0.5).log_softmax(0)[0].mean()
 
     close(weights, two_steps(start, lambda w: gradient(loss, w)))
+
+
+def test_moons_projection_head_lies_under_its_classifier():
+    method, _ = method_and_task("moon", X, Y)
+    network = method.build_model(method.init()["weights"]).network
+    assert network.features(torch.tensor(X)).shape == (6, 256) and network.head.in_features == 256
+    assert method.weights_spec.shape == (34_819 + 129 * 128 + 129 * 256 + 3 * 128,)
 
 
 def test_fedproto():
@@ -211,17 +227,18 @@ def test_fedtgp_learns_prototypes_that_separate_the_classes():
 
 
 def test_fedgps_shifts_along_the_others_update():
-    first, trained, _ = fit("fedgps-core", torch.zeros_like(noise(0)))
+    first, trained = fit("fedgps-core", torch.zeros_like(noise(0)))
     close(trained, two_steps(first, lambda w: gradient(cross_entropy, w)))
     others = noise(1)
-    start, weights, _ = fit("fedgps-core", others + (trained - first), server_round=2)
-    close(weights, two_steps(start, lambda w: gradient(cross_entropy, w + 0.5 * others / others.norm())))
-    result = FedGps().update({"weights": np.ones(1)}, total(4, change=[1 + 3 * 5], update=[1 + 5]))
-    assert result["weights"] == [5] and result["update-sum"] == [6]
+    start, weights = fit("fedgps-core", others + len(X) * (trained - first), server_round=2)
+    norms = sum(part.norm() for part in others.split(SIZES))
+    close(weights, two_steps(start, lambda w: gradient(cross_entropy, w + 0.5 * others / norms)))
+    result = FedGps().update({"weights": np.ones(1)}, total(4, change=[1 + 3 * 5]))
+    assert result["weights"] == [5] and result["update-sum"] == [16]
 
 
 def test_fedadam(windows):
-    one_round = {"preset": "paper", "num-rounds": 1}
+    one_round = {"preset": "paper", "num-rounds": 1, "momentum": 0, "learning-rate": 0.05}
     adam, mean = (
         model_arrays(train(windows, one_round, strategy=s))["weights"] for s in ("fedadam", "fedavg")
     )
@@ -243,13 +260,6 @@ def test_kmeans_steps_by_hand():
     assert merged["centres"].tolist() == [[1], [10], [99]]
 
 
-def test_nt_xent_by_hand():
-    views = torch.eye(2)
-    assert nt_xent(views, 3 * views, temperature=0.5) == pytest.approx(
-        -math.log(math.exp(2) / (math.exp(2) + 2))
-    )
-
-
 def test_central_is_fedavg_with_one_client(windows):
     assert_same_model(train(windows, strategy="central"), train(windows, strategy="fedavg", num_clients=1))
 
@@ -265,3 +275,48 @@ def test_the_noisy_link_damages_any_method_repeatably(windows, strategy, link):
     noisy = train(windows, link, strategy=strategy)
     assert differ(noisy, train(windows, strategy=strategy))
     assert_same_model(noisy, train(windows, link, strategy=strategy))
+
+
+def test_feddpa_pulls_harder_on_a_class_that_has_drifted():
+    features, prototypes = torch.tensor([[3.0], [5], [1], [9]]), torch.tensor([[2.0], [1], [0]])
+    # The first class's mean is off by its prototype's length, the second's is not, and the third has none.
+    assert adaptive_pull(features, torch.tensor([0, 0, 1, 2]), prototypes) == (2 * (1 + 9) + 0 + 0) / 4
+
+
+def test_feddpa_counts_each_group_once_and_turns_the_prototypes_apart():
+    local = [([[1, 0], [0, 0]], [1, 0]), ([[2, 0], [0, 0]], [3, 0]), ([[9, 0], [3, 3]], [50, 1])]
+    each = tuple(Upload({"prototypes": np.array(p, "f"), "counts": np.array(n)}, 1) for p, n in local)
+    state, sums = {"weights": np.zeros(1), "prototypes": np.zeros((2, 2), "f")}, total(3, change=[0])
+    plain, turned = (FedDpa(rate).update(state, replace(sums, each=each))["prototypes"] for rate in (0, 0.1))
+    np.testing.assert_allclose(plain, [[((1 + 3 * 2) / 4 + 9) / 2, 0], [3, 3]], rtol=1e-6)
+    np.testing.assert_allclose(*np.linalg.norm([plain, turned], axis=2), rtol=1e-6)
+    assert turned[0, 1] < 0 and turned[1, 1] > turned[1, 0]
+
+
+def test_fedali_aligns_a_token_with_a_global_prototype_and_moves_the_local_one():
+    layer = Alignment(2, FedAliOptions.parse({"bank-decay": 0.9}))
+    layer.gate.weight.data, layer.gate.bias.data = torch.eye(4, 2), torch.zeros(4)  # GLU(p) = p / 2
+    tokens, bank = torch.tensor([[[1.0, 0], [0, 2]]]), torch.tensor([[2.0, 8], [8, 2]])
+    expected = functional.normalize(torch.tensor([[[0.8 + 0.8, 0.2], [0.2, 1.6 + 0.8]]]), dim=2)
+    close(layer(tokens, bank), expected)
+    layer.local_bank = torch.tensor([[3.0, 0], [0, 3]])
+    close(layer(tokens, bank), expected)
+    close(layer.local_bank, torch.tensor([[2.7 + 0.1, 0], [0, 2.7 + 0.2]]))
+
+
+def test_fedalis_server_clusters_the_banks_from_their_mean():
+    banks = ([[0], [10]], [[10], [1]], [[2], [13]])  # the second device has its two the other way round
+    each = tuple(Upload({"banks": np.array([bank], "f")}, 1) for bank in banks)
+    state = FedAli().update({"weights": np.zeros(3)}, replace(total(3, change=[0, 0, 6]), each=each))
+    assert state["weights"].tolist() == [1, 11, 2]
+
+
+@pytest.mark.parametrize("strategy", ["fedali", "moon"])
+def test_a_model_with_its_own_encoder_adapts_and_continues_only_with_its_method(windows, strategy):
+    first = train(windows, strategy=strategy, num_rounds=1)["output_dir"]
+    with np.load(windows["data-dir"]) as data:
+        x, y = data["x_test"], data["y_test"]
+    assert (fedsense.load_model(first).adapt(x).predict_index(x) == y).mean() > 0.9
+    assert train(windows, init_model=first, num_rounds=1)["accuracy"] > 0.9
+    with pytest.raises(fedsense.FedsenseError, match="cannot start from this model"):
+        train(windows, init_model=first, strategy="fedavg")

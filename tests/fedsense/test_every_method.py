@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,11 +7,13 @@ from safetensors.torch import save_file
 
 import fedsense
 from common.models.linear import solve_head
+from common.store.run_folder import RunFolder
 from fedsense.extend import check_method
 from fedsense.registry import METHODS
 from tests.helpers import ROOT, assert_same_model, history, make_windows, method_and_task, model_arrays, train
 
 SMALL = {"dataset": "arrays", "dimension": 128, "num-clusters": 5}
+SELF_SUPERVISED = ("simclr", "simsiam", "byol", "specloss", "orchestra")
 
 
 @pytest.fixture(scope="module")
@@ -31,19 +35,28 @@ def test_passes_the_checks_that_plug_ins_must(strategy):
 RELEASED = dict(np.load(ROOT / "tests/fixtures/format-1/trained.npz"))
 
 
-@pytest.mark.parametrize("case", [case for case in RELEASED if case.split()[2] == "1" or "paper" in case])
+CORRECTED = ("fedlc", "fedgps-core")
+SHARED_OPTIMISER = {"learning-rate": 0.01, "momentum": 0.9, "weight-decay": 0, "local-epochs": 1}
+RELEASED_DEFAULTS = {"fixed-features": False, "projection-size": 0, "prototype-weight": 1, **SHARED_OPTIMISER}
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in RELEASED if (c.split()[2] == "1" or "paper" in c) and not c.startswith(CORRECTED)]
+)
 def test_agrees_with_the_first_release(windows, case):
     """The fixture has 64 evenly spaced values of what 715c584 trained, and all of FedUHD's."""
     strategy, preset, rounds, *more = case.split()
     summary = train(
         windows,
-        {"fixed-features": False},
+        RELEASED_DEFAULTS | ({"network": "mlp", "batch-size": 128} if strategy == "simclr" else {}),
         dict(each.split("=") for each in more),
         strategy=strategy,
         preset=preset,
         num_rounds=rounds,
     )
     arrays = model_arrays(summary)
+    if strategy == "simclr":  # its model no longer holds the projector
+        arrays = RunFolder(Path(summary["output_dir"])).load_checkpoint().state
     if strategy == "feduhd":
         np.testing.assert_array_equal(arrays["clusters"], RELEASED[case])
         return
@@ -65,7 +78,10 @@ def test_runs_on_images_with_one_sample_clients(strategy, image_encoder):
 
 @pytest.mark.parametrize(
     ("strategy", "more"),
-    [*((name, {"preset": "paper"}) for name in METHODS), ("feduhd", {"num-clusters": "adaptive"})],
+    [
+        *((name, {"preset": "paper", "local-epochs": 1}) for name in METHODS),
+        ("feduhd", {"num-clusters": "adaptive"}),
+    ],
 )
 def test_resumes_exactly_with_its_own_state(windows, strategy, more):
     settings = {"strategy": strategy, "fraction-train": 0.7, "evaluate-every": 1, **more}
@@ -88,7 +104,8 @@ def test_the_table_knows_the_methods_keys_and_few_methods_see_single_devices(str
     method, _ = method_and_task(strategy, np.zeros((1, 5), "f"), [0], preset="best")
     assert method.Options is METHODS[strategy].options
     steps = [*method.steps(1), *method.finishing_steps(is_last=True), method.scoring()]
-    assert any(step.sees_devices for step in steps) == (strategy in ("fedmedian", "krum", "fedtgp", "simclr"))
+    sees = strategy in ("fedmedian", "krum", "fedtgp", "feddpa", "fedali", *SELF_SUPERVISED)
+    assert any(step.sees_devices for step in steps) == sees
 
 
 def test_an_ignored_key_is_checked_and_warned_of_and_changes_nothing(windows):

@@ -2,6 +2,7 @@ import csv
 import math
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +10,7 @@ from common.errors import FedsenseError
 from fedsense.study.formats import as_latex, as_markdown
 from fedsense.study.plan import Tuning, arms, read_study
 from fedsense.study.results import Table, paired_difference
-from fedsense.study.tuning import candidates
+from fedsense.study.tuning import candidates, choose_settings
 from tests.helpers import ROOT, cli, snapshot
 
 
@@ -26,6 +27,29 @@ def test_every_row_gets_the_same_number_of_tries():
     assert len(candidates(tuning, "plain")) == len(candidates(tuning, "rich")) == 3
 
 
+def test_the_tries_are_laid_over_the_best_start():
+    Path("s.yaml").write_text("""
+        grid: {strategy: [fedavg, fedali]}
+        tune:
+          starts: [{momentum: 0.1}, {momentum: 0.3}]
+          own-starts: {fedali: [{momentum: 0.6}, {momentum: 0.5}]}
+          trials: 2
+          space: {augment: [0.1, 0.2]}
+    """)
+
+    def outcomes(cells):
+        values = {cell.name: cell.settings.flat() for cell in cells}
+        assert all(own["evaluate-on"] == "validation" for own in values.values())
+        return {name: {"accuracy": own["momentum"] + own["augment"]} for name, own in values.items()}
+
+    study = read_study(Path("s.yaml"), {})
+    choices = choose_settings(arms(study), study.tune, SimpleNamespace(outcomes=outcomes))
+    assert [choice.overrides for choice in choices] == [
+        {"momentum": m, "augment": "0.2"} for m in ("0.3", "0.6")
+    ]
+    assert [len(choice.trials) for choice in choices] == [4, 4]
+
+
 def test_names_stay_text_in_markdown_and_latex():
     table = Table("t", ["a"], [[r"<b>|50%_\input{x}"]])
     assert r"\<b\>\|50%\_\\input{x}" in as_markdown("t", [table])
@@ -36,10 +60,11 @@ def test_names_stay_text_in_markdown_and_latex():
 def test_the_shipped_studies_are_valid(path):
     study = read_study(path, {})
     for arm in arms(study):
-        tries = candidates(study.tune, arm.row) if study.tune else [{}]
-        assert len({arm.cell(0, candidate).name for candidate in tries}) == (
-            study.tune.trials if study.tune else 1
-        )
+        tune = study.tune or Tuning(trials=1)
+        starts, tries = tune.own_starts.get(arm.row, tune.starts), candidates(tune, arm.row)
+        for start in starts or [{}]:
+            names = {arm.cell(0, point).name for point in [*starts, *(start | each for each in tries)]}
+            assert len(names) == len(tune.starts) + tune.trials
 
 
 @pytest.mark.parametrize(
@@ -50,6 +75,7 @@ def test_the_shipped_studies_are_valid(path):
         ("grid: {alpha: [1, x]}", "alpha=x is not valid"),
         ("grid: {seed: [1, 2]}", "sets seed itself"),
         ("baseline: fedavg", "none of the rows"),
+        ("{grid: {alpha: [1]}, tune: {trials: 1, own-starts: {'1': [{}]}}}", "equal tries"),
         ("seeds: [", "not valid YAML"),
     ],
 )

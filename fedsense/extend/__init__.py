@@ -1,4 +1,4 @@
-"""All that a plug-in needs: docs/plugins.md. The names in `__all__` are public, and none needs PyTorch."""
+"""What a plug-in needs: docs/plugins.md. The names in `__all__` are public, and none needs PyTorch."""
 
 from common.arrays import Arrays
 from common.data.dataset import Dataset
