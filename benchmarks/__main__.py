@@ -5,6 +5,8 @@ The benchmarks of wearers and suspects read the sets in FEDSENSE_DATA.
 
 import os
 import sys
+from collections.abc import Callable, Iterator
+from pkgutil import resolve_name
 
 from benchmarks import (
     device,
@@ -14,10 +16,15 @@ from benchmarks import (
     recordings,
     server_memory,
     suspects,
-    training,
     wearers,
 )
 from fedsense.engines.processes import QUIET_SWITCHES
+
+
+def _later(target: str) -> Callable[[], Iterator[str]]:
+    """These import PyTorch, which the others must do without."""
+    return lambda: resolve_name(f"benchmarks.{target}")()
+
 
 BENCHMARKS = {
     "feduhd-client": feduhd.client_round,
@@ -26,7 +33,8 @@ BENCHMARKS = {
     "recordings": recordings.reading,
     "recordings-live": recordings.live,
     "recordings-limits": recordings.limits,
-    "training": training.rounds,
+    "training": _later("training:rounds"),
+    "engines": _later("engines:against_stock"),
     "device-cpu": device.cpu,
     "device-wall": device.wall,
     "device-rest": device.rest,

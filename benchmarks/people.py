@@ -1,11 +1,12 @@
 """The sets of the new-wearer studies as windows, and runs on folds of their people.
 
 FEDSENSE_DATA names the folder that holds `motionsense`, `wisdm-watch`, `sp-sw-har` and `UCI HAR Dataset`.
-A set that is not there is left out.
+A set that is not there is left out. `python -m benchmarks.people NAME FILE.npz` writes one's first fold.
 """
 
 import os
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -69,17 +70,21 @@ class People:
             first[members[:count]], later[members[count + 1 :]] = True, True
         return first, later
 
+    def save(self, path: str, train: Array, test: Array) -> None:
+        """Write some windows for `dataset=arrays`."""
+        arrays = {"class_names": self.layout.classes, "channel_names": self.layout.channels}
+        for side, marks in (("train", train), ("test", test)):
+            arrays |= {
+                f"x_{side}": self.x[marks],
+                f"y_{side}": self.y[marks],
+                f"subject_{side}": self.person[marks],
+            }
+        np.savez(path, **arrays)
+
     def run(self, train: Array, test: Array, **settings: object) -> tuple[dict, fedsense.Model]:
         """Train on some windows, by default with a device for each person."""
         with tempfile.TemporaryDirectory() as name:
-            arrays = {"class_names": self.layout.classes, "channel_names": self.layout.channels}
-            for side, marks in (("train", train), ("test", test)):
-                arrays |= {
-                    f"x_{side}": self.x[marks],
-                    f"y_{side}": self.y[marks],
-                    f"subject_{side}": self.person[marks],
-                }
-            np.savez(f"{name}/data.npz", **arrays)
+            self.save(f"{name}/data.npz", train, test)
             own = {"dataset": "arrays", "data_dir": name, "partition": "subject", "evaluate_every": 1000}
             own |= {"output_dir": f"{name}/run", "cache_dir": f"{name}/cache", "workers": 1, **settings}
             summary = run_local(resolve_settings(own), lambda _: None, report=False)
@@ -107,9 +112,10 @@ def _load(name: str, overrides: dict[str, object]) -> People:
     )
 
 
-def real_sets() -> Iterator[People]:
+def real_sets(*names: str) -> Iterator[People]:
     """Yield each set that is at hand. With FEDSENSE_TUNING, only the first fold's training people."""
-    for name, folder in FOLDERS.items():
+    for name in names or FOLDERS:
+        folder = FOLDERS[name]
         path = folder and Path(os.environ.get("FEDSENSE_DATA", "data"), folder)
         if path and not path.exists():
             continue
@@ -136,3 +142,8 @@ def table(measure: Callable[[People], Iterator[Mapping[str, float]]]) -> Iterato
 
 def percent(is_true: Array) -> float:
     return 100 * float(np.mean(is_true))
+
+
+if __name__ == "__main__":
+    (chosen,) = real_sets(sys.argv[1])
+    chosen.save(sys.argv[2], ~chosen.folds()[0], chosen.folds()[0])

@@ -59,13 +59,9 @@ def _as_fleet(people: People, held: Array, devices: int) -> People:
     return replace(people, x=people.x[index], y=people.y[index], person=np.concatenate(owners))
 
 
-def _set_named(name: str) -> People:
-    return next(people for people in real_sets() if people.name == name)
-
-
 def device() -> Iterator[str]:
     """`pooled` on `watch`'s first fold. Masks cannot change a sum, so two neighbours do here."""
-    people = _set_named("watch")
+    (people,) = real_sets("watch")
     held = people.folds()[0]
     for devices in (30, 100, 300, 1000):
         fleet = _as_fleet(people, held, devices)
@@ -78,7 +74,7 @@ def device() -> Iterator[str]:
 
 def cost() -> Iterator[str]:
     """20 devices of UCI HAR, with every default."""
-    people = _set_named("uci-har")
+    (people,) = real_sets("uci-har")
     held = people.folds()[0]
     for strategy in ("fedrepa", "feduhd", "pooled"):
         plain, masked = (
@@ -97,7 +93,7 @@ def cost() -> Iterator[str]:
 
 def thousand() -> Iterator[str]:
     """The first step of 1,000 simulated devices, a third of which drop before they upload."""
-    people = _set_named("watch")
+    (people,) = real_sets("watch")
     fleet, started = _as_fleet(people, np.zeros(len(people.y), bool), 1000), time.process_time()
 
     def drop_a_third(self: Masker, *arguments: object, mask=Masker.mask) -> None:

@@ -7,41 +7,51 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import torch
 
 from benchmarks.measure import Report, round_seconds, taking_turns
+from common.data.device_data import DeviceData
 from common.data.sources import simulated_devices
-from common.federation import Federation
+from common.federation import Federation, Layout
+from common.nn.networks import Network, named_encoder
 from fedsense.resolve import with_defaults
 from fedsense.runtime.events import Event
 
 HAR = {"dataset": "uci-har", "data-dir": os.environ.get("FEDSENSE_HAR"), "preset": "paper", "alpha": 0.1}
 WARM_UP_ROUNDS = 3
 TIMED_ROUNDS = 25
+CLIENTS, ENGINE_ROUNDS = 10, 30
+
+
+def har_devices() -> list[DeviceData]:
+    return [load() for load in simulated_devices(with_defaults(HAR), for_features=False).values()]
+
+
+def plain_network() -> Network:
+    federation = Federation.unscaled(Layout(shape=(9, 128)))
+    encoder, size = named_encoder("sensor-cnn", federation.layout)
+    return Network(encoder, size, federation, torch.nn.Linear(size, 6))
+
+
+def plain_epoch(network: Network, x: torch.Tensor, y: torch.Tensor) -> None:
+    optimiser = torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9)
+    for batch in torch.randperm(len(y)).split(32):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(x[batch]), y[batch]).backward()
+        optimiser.step()
 
 
 def _bare_loop(report: Report) -> None:
     """FedAvg as one would write it by hand, with the same network, split and optimiser."""
-    import torch
-
-    from common.nn.networks import Network, named_encoder
-
     torch.set_num_threads(1)
-    settings = with_defaults(HAR)
-    devices = [load() for load in simulated_devices(settings, for_features=False).values()]
-    data = [(torch.tensor(device.train.x[:]), torch.tensor(device.train.y)) for device in devices]
-    federation = Federation.unscaled(devices[0].layout)
-    encoder, size = named_encoder("sensor-cnn", federation.layout)
-    network = Network(encoder, size, federation, torch.nn.Linear(size, 6))
+    data = [(torch.tensor(device.train.x[:]), torch.tensor(device.train.y)) for device in har_devices()]
+    network = plain_network()
     shared, total = {k: v.clone() for k, v in network.state_dict().items()}, sum(len(y) for _, y in data)
     while True:
         started, mean = time.perf_counter(), {name: torch.zeros_like(value) for name, value in shared.items()}
         for x, y in data:
             network.load_state_dict(shared)
-            optimiser = torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9)
-            for batch in torch.randperm(len(y)).split(32):
-                optimiser.zero_grad()
-                torch.nn.functional.cross_entropy(network(x[batch]), y[batch]).backward()
-                optimiser.step()
+            plain_epoch(network, x, y)
             for name, value in network.state_dict().items():
                 mean[name] += value * (len(y) / total)
         shared = mean

@@ -101,6 +101,6 @@ class Budget:
             f"{noise:.0f} times the length of all that one {settings.dp_unit} can add."
         )
         if settings.dp_unit == "device":
-            verdict = "far too much" if noise / devices > USEFUL_NOISE else "bearable"
+            verdict = "far too much" if noise / devices > USEFUL_NOISE else "bearable for pooled"
             text += f" For the mean of {devices:,} devices that is {noise / devices:.1%}, which is {verdict}."
         return text if settings.secure_sum else f"{text} With secure-sum=true it would be less."

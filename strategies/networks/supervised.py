@@ -56,7 +56,8 @@ class SupervisedMethod(NetworkMethod):
     def continued(self, previous: StoredModel) -> State:
         """Begin with the earlier encoder, and the earlier head's rows for the classes that remain."""
         is_plain = self.stored_features == previous.features.partition("+")[0] == "network"
-        if not (is_plain or previous.settings.strategy == self.settings.strategy):
+        is_own = "network" in previous.features and previous.settings.strategy == self.settings.strategy
+        if not (is_plain or is_own) or not previous.is_classifier:
             return super().continued(previous)
         state, size, outputs = self.init(), self.feature_size, self.output_count
         encoder = len(state["weights"]) - outputs * (size + 1)

@@ -64,7 +64,7 @@ def test_the_shipped_studies_are_valid(path):
         starts, tries = tune.own_starts.get(arm.row, tune.starts), candidates(tune, arm.row)
         for start in starts or [{}]:
             names = {arm.cell(0, point).name for point in [*starts, *(start | each for each in tries)]}
-            assert len(names) == len(tune.starts) + tune.trials
+            assert len(names) == len(starts) + (tune.trials if any(tries) else 1)
 
 
 @pytest.mark.parametrize(
