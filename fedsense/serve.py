@@ -19,11 +19,12 @@ def serve(
     listener: Listener,
     *,
     report: bool = True,
+    inspects: bool = True,
     enrolled: Mapping[bytes, str] | None = None,
 ) -> Summary:
     """Run to the end over `grid`, and return the summary. A run that stops gets a report too."""
     limit_threads(settings.threads)
-    run = Run(grid, settings, listener, enrolled or {})
+    run = Run(grid, settings, listener, enrolled or {}, inspects=inspects)
     try:
         return run.execute() | {"output_dir": str(run.folder.path)}
     finally:

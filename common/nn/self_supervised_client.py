@@ -20,7 +20,7 @@ def mlp(*sizes: int, ends_normalised: bool = False) -> nn.Sequential:
         normalisation = nn.BatchNorm1d(outputs, track_running_stats=False)
         layers += [nn.Linear(inputs, outputs, bias=False), normalisation, nn.ReLU()]
     last = [nn.BatchNorm1d(sizes[-1], affine=False, track_running_stats=False)] * ends_normalised
-    return nn.Sequential(*layers, nn.Linear(*sizes[-2:], bias=not ends_normalised), *last)
+    return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1], bias=not ends_normalised), *last)
 
 
 def _projections(model: FlatModel, views: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

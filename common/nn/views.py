@@ -76,4 +76,4 @@ class Views:
         has_colour = batch.new_tensor(self._rng.random((count, 1, 1, 1)) >= GREY_CHANCE * self._strength)
         grey, level = cut.mean(dim=1, keepdim=True), cut.mean(dim=(1, 2, 3), keepdim=True)
         varied = level + contrast * (grey - level + saturation * has_colour * (cut - grey))
-        return (brightness * varied).permute(0, 2, 3, 1)
+        return torch.permute(brightness * varied, (0, 2, 3, 1))

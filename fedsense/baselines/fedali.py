@@ -31,9 +31,8 @@ def patches(samples: Tensor) -> Tensor:
         )
         return functional.unfold(functional.pad(samples, ends), (height, width), stride=(height, width)).mT
     steps, values = samples.shape[1], samples.flatten(1)
-    return functional.pad(values, (0, -steps % PATCHES * values.shape[1] // steps)).unflatten(
-        1, (PATCHES, -1)
-    )
+    values = functional.pad(values, (0, -steps % PATCHES * values.shape[1] // steps))
+    return torch.unflatten(values, 1, (PATCHES, -1))
 
 
 def followed(bank: Tensor, tokens: Tensor, ids: Tensor, decay: float) -> Tensor:
@@ -79,7 +78,7 @@ class Block(nn.Module):
         queries, keys, values = self.attention(aligned).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(queries, keys, values)
         tokens = tokens + self.mix(attended.transpose(1, 2).flatten(2))
-        return tokens.add(self.dense(tokens))
+        return torch.add(tokens, self.dense(tokens))
 
 
 class Transformer(nn.Module):

@@ -153,7 +153,12 @@ def _handlers(settings: Settings, stack: ExitStack) -> list[Handler]:
 
 
 def run_local(
-    settings: Settings, listener: Listener, *, report: bool = True, is_reversed: bool = False
+    settings: Settings,
+    listener: Listener,
+    *,
+    report: bool = True,
+    inspects: bool = True,
+    is_reversed: bool = False,
 ) -> Summary:
     """Run a simulation, with the server in this process. `is_reversed` gives devices other node ids."""
     settings = prepare_simulation(settings, listener)
@@ -163,4 +168,4 @@ def run_local(
             simulated_nodes(settings.num_clients)[:: -1 if is_reversed else 1], _handlers(settings, stack)
         )
         stack.callback(grid.close)
-        return serve(grid, settings, listener, report=report)
+        return serve(grid, settings, listener, report=report, inspects=inspects)

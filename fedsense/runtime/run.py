@@ -53,11 +53,17 @@ class Run:
     """Drives a method over a grid, and keeps the run folder true at every step."""
 
     def __init__(
-        self, grid: Grid, settings: Settings, listener: Listener, enrolled: Mapping[bytes, str]
+        self,
+        grid: Grid,
+        settings: Settings,
+        listener: Listener,
+        enrolled: Mapping[bytes, str],
+        *,
+        inspects: bool = True,
     ) -> None:
         assert settings.output_dir is not None
         self._grid, self._settings, self._tell = grid, settings, listener
-        self._enrolled = enrolled
+        self._enrolled, self._inspects = enrolled, inspects and not settings.is_private
         self._warnings: list[str] = []
         self.folder = RunFolder(settings.output_dir)
         self._state: Checkpoint | None = None
@@ -120,7 +126,7 @@ class Run:
             for d in roster.nodes
             if d not in state.verdicts and (state.profiles[d].train_count or state.profiles[d].test_count)
         ]
-        if state.federation.layout.kind != "windows" or not unseen or state.settings.is_private:
+        if state.federation.layout.kind != "windows" or not unseen or not self._inspects:
             return
         verdicts = rounds.inspect()
         news = {

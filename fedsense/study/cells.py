@@ -36,7 +36,7 @@ def run_cell(cell: Cell, folder: Path) -> Outcome:
     run = RunFolder(folder)
     settings = cell.settings.replace(output_dir=folder, resume=run.checkpoint.exists(), workers=1)
     try:
-        summary: Summary = run_local(settings, lambda _: None, report=False)
+        summary: Summary = run_local(settings, lambda _: None, report=False, inspects=False)
     except Exception as error:
         return _failure(error if isinstance(error, FedsenseError) else repr(error))
     scored = [record for record in run.read_metrics() if "accuracy" in record.get("evaluation", {})]

@@ -1,6 +1,6 @@
 title: FedUHD against five neural methods on UCI HAR, all tuned alike
 settings:
-  {dataset: uci-har, preset: paper, num-clients: 10, alpha: 0.1, num-rounds: 20, local-epochs: 1, batch-size: 64,
+  {dataset: uci-har, preset: paper, num-clients: 10, alpha: 0.1, num-rounds: 12, local-epochs: 1, batch-size: 64,
    evaluate-every: 100}
 grid:
   strategy: [feduhd, simclr, simsiam, byol, specloss, orchestra]
@@ -8,7 +8,6 @@ first-seed: 3
 seeds: 5
 tune:
   settings: {num-rounds: 8}
-  seeds: 2
   starts:
     - {network: sensor-cnn, momentum: 0.9, learning-rate: 0.03}
     - {network: sensor-views, momentum: 0.9, learning-rate: 0.003}

@@ -11,7 +11,7 @@ first-seed: 3
 seeds: 5
 baseline: fedrepa
 tune:
-  settings: {alpha: 0.1}  # one choice serves every alpha
+  settings: {alpha: 0.1, num-rounds: 12}  # one choice serves every alpha
   seeds: 2
   starts:
     - {momentum: 0.9, learning-rate: 0.01}

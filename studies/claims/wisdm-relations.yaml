@@ -1,7 +1,7 @@
 title: Do FedREPA's relations and trust help with WISDM's 18 classes, when devices lack most of them?
 # Give data-dir the file that `python -m benchmarks.people wisdm wisdm.npz` writes.
 settings:
-  {dataset: arrays, num-clients: 10, alpha: 0.1, num-rounds: 20, learning-rate: 0.03, evaluate-every: 100}
+  {dataset: arrays, num-clients: 10, alpha: 0.1, num-rounds: 15, learning-rate: 0.03, evaluate-every: 100}
 variants:
   fedrepa: {}
   fedavg: {strategy: fedavg}
@@ -15,7 +15,7 @@ seeds: 5
 tune:
   settings: {pooled-head: false}
   seeds: 2
-  trials: 8
+  trials: 6
   extra-space:
     tuned relations:
       lambda-rel: [100, 10, 30, 300, 1000]
