@@ -2,12 +2,14 @@
 
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from common.arrays import Arrays
-from common.nn.networks import Encoder
+from common.nn.networks import Encoder, parameter_count
+from common.steps import State
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch
 from common.options import Overrides
@@ -66,3 +68,12 @@ class MoonMethod(SupervisedMethod):
         if not outputs:
             return base, size
         return nn.Sequential(base, nn.Linear(size, size), nn.ReLU(), nn.Linear(size, outputs)), outputs
+
+    def init(self) -> State:
+        """Start the projection head so that it keeps the features' size. PyTorch's start shrinks them."""
+        state, (base, size), outputs = super().init(), super().encoder(), self.options.projection_size
+        if outputs:
+            first, second = np.split(state["weights"][parameter_count(base) :], [size * (size + 1)])
+            first[: size * size] *= 6**0.5
+            second[: size * outputs] *= 3**0.5
+        return state

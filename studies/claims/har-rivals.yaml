@@ -32,7 +32,7 @@ tune:
     fedadam: {server-learning-rate: [0.003, 0.02, 0.05]}
     scaffold: {weight-decay: [0.0001, 0.001, 0.01]}
     feddyn: {dyn-alpha: [0.001, 0.03, 0.1]}
-    moon: {moon-mu: [0.01, 0.1, 5]}
+    moon: {moon-mu: [0.1, 5], projection-size: [0, 256]}
     fedproto: {prototype-weight: [0.1, 3, 10]}
     fedsam: {sam-rho: [0.02, 0.1, 0.2]}
     fedlc: {calibration-tau: [0.3, 3, 8]}
