@@ -50,7 +50,7 @@ class FedProtoMethod(SupervisedMethod):
     Options = FedProtoOptions
     options: FedProtoOptions
     client_class = PrototypeClient
-    defaults: ClassVar = {"momentum": 0.5, "learning-rate": 0.03}
+    defaults: ClassVar = {"momentum": 0.5, "learning-rate": 0.08}
 
     def sent(self) -> Spec:
         return super().sent() | {"prototypes": ArraySpec((self.output_count, self.feature_size))}

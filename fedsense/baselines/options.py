@@ -5,7 +5,7 @@ from common.nn.options import PrototypeOptions, SelfSupervisedOptions, Supervise
 from common.options import Count, Overrides, Positive, Share, Weight, option
 
 # For the papers that use no momentum. They tune the rate for each data set, so this one is ours.
-PLAIN_SGD: Overrides = {"momentum": 0, "learning-rate": 0.05}
+PLAIN_SGD: Overrides = {"momentum": 0, "learning-rate": 0.15}
 
 
 class FedProxOptions(SupervisedOptions):

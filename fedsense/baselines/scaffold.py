@@ -3,6 +3,8 @@
 Devices are weighted by their samples, as in the other methods; with equal sizes this is the paper's rule.
 """
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 
@@ -12,7 +14,6 @@ from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch, Loss
 from common.specs import Spec
 from common.steps import State, Total
-from fedsense.baselines.options import PLAIN_SGD
 from strategies.fedavg import FedAvg, moved
 from strategies.networks.supervised import SupervisedMethod
 
@@ -49,7 +50,7 @@ class Scaffold(FedAvg):
 
 
 class ScaffoldMethod(SupervisedMethod):
-    defaults = PLAIN_SGD
+    defaults: ClassVar = {"momentum": 0, "learning-rate": 0.05}  # with longer steps, its controls go stale
     client_class = ScaffoldClient
 
     def sent(self) -> Spec:
