@@ -81,3 +81,11 @@ def test_format_version_1_still_predicts_and_resumes(name):
         output_dir="run", resume=True, data_dir=FIXTURES / "data.npz", num_rounds=4, events=events
     )
     assert summary["rounds"] == 4 and not [event for event in events if event["event"] == "note"]
+
+
+@pytest.mark.parametrize("name", ["pooled", "noisy-pooled", "feduhd", "noisy-feduhd", "fedali"])
+def test_a_model_of_format_2_answers_as_it_did(name):
+    folder = FIXTURES.with_name("format-2") / "models"
+    model, x = fedsense.load_model(folder / f"{name}.safetensors"), np.load(FIXTURES / "data.npz")["x_test"]
+    found = [model.predict_index(x), model.predict_with_confidence(x)[1]]
+    np.testing.assert_allclose(found, np.load(folder / "expected.npz")[name], atol=1e-3)
