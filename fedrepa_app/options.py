@@ -15,7 +15,10 @@ class FedRepaOptions(PrototypeOptions):
     trust_aggregation: bool = option(True, "Without it, weights are averaged as in FedAvg")
     sam: Literal["off", "head", "encoder"] = option("head", "The scope of step 8: `off`, `head` or `encoder`")
     sam_rho: Weight = option(0.05, "The length of its shift")
-    lambda_rel: Weight = option(1.0, "The relation loss's weight")
+    lambda_rel: Weight = option(
+        1.0,
+        "The relation loss's weight. Without the pooled head, [1,000 does better](results.md#what-its-steps-add)",
+    )
     lambda_proto: Weight = option(1.0, "The contrast's weight")
     relation_temperature: Positive = option(0.5, "tau_r")
     contrast_temperature: Positive = option(0.2, "tau")

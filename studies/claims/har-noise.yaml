@@ -1,7 +1,10 @@
-title: A noisy uplink on UCI HAR
-settings: {dataset: uci-har, preset: paper, num-clients: 10, alpha: 0.1, num-rounds: 20, evaluate-every: 20}
+title: A noisy uplink on UCI HAR, with the settings that har-feduhd-rivals chose
+settings: {dataset: uci-har, preset: paper, num-clients: 10, alpha: 0.1, num-rounds: 12, evaluate-every: 100}
+variants:
+  feduhd: {strategy: feduhd, features: computed, removal: "off", local-steps: 1, dimension: 500}
+  specloss: {strategy: specloss, network: sensor-cnn, learning-rate: 0.03, local-epochs: 1, batch-size: 64}
 grid:
-  strategy: [feduhd, simclr]
-  link-noise: [0, 0.5, 1, 2]
-  packet-loss: [0, 0.1, 0.3, 0.5]
+  link-noise: [0, 1]
+  packet-loss: [0, 0.3]
+first-seed: 3
 seeds: 3
