@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from common.arrays import Arrays
 from common.nn.networks import Encoder, parameter_count
-from common.steps import State
 from common.nn.supervised_client import SupervisedClient
 from common.nn.training import Batch
 from common.options import Overrides
+from common.steps import State
 from common.store.model_file import StoredModel
 from fedsense.baselines.options import MoonOptions
 from strategies.networks.supervised import SupervisedMethod
