@@ -59,7 +59,7 @@ def run_other_app(fleet):
 
 def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_devices():
     settings = FEDUHD | {"num-rounds": 2, "evaluate-every": 1}
-    fleet = Fleet("ann", "bob", "broken")
+    fleet, earlier = Fleet("ann", "bob", "broken"), psutil.Process().children(recursive=True)
     fleet.recording("broken").write_text(fleet.recording("ann").read_text().replace("acc_y", "acc_x"))
     with fleet:
         assert "ann: registered already" in cli("fleet", "register", fleet.server).stdout
@@ -85,7 +85,7 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
         assert dict(rows)["unregistered"].split() == ["not", "registered", "never"]
         with running(settings):
             wait_for(lambda: "Refused" in said() or "Error" in said())
-            started = psutil.Process().children(recursive=True)
+            started = set(psutil.Process().children(recursive=True)) - set(earlier)
     assert not any(map(is_alive, started))
     assert "Refused broken: day-1.csv has two columns named 'acc_x'" in said()
     assert summary()["installed_on"] == ["ann", "bob"] and "broken" in summary()["missed_rounds"]
