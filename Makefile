@@ -20,7 +20,7 @@ test-faults: $(VENV)/.installed $(GRPC_VENV)/.installed
 	$(GRPC_VENV)/bin/python -m pytest -m faults
 
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

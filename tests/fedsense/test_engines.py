@@ -54,7 +54,7 @@ def assignments(settings):
     ("engine", "strategy", "stop"),
     [
         ("ray", "fedrepa", signal.SIGINT),
-        ("ray", "feduhd", signal.SIGKILL),
+        pytest.param("ray", "feduhd", signal.SIGKILL, marks=pytest.mark.slow),
         ("local", "fedrepa", signal.SIGKILL),
         ("local", "feduhd", signal.SIGINT),
     ],
@@ -197,6 +197,7 @@ def ray_cluster(monkeypatch, scratch):
         yield scratch
 
 
+@pytest.mark.slow
 def test_a_run_and_a_study_on_an_existing_cluster(windows, ray_cluster):
     cli("run", "--engine", "ray", "strategy=feduhd", "num-rounds=3", "output-dir=run", *assignments(windows))
     assert_same_model("run", train(windows, strategy="feduhd"))

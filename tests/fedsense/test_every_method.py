@@ -27,7 +27,13 @@ def image_encoder(tmp_path_factory):
     return {"encoder-weights": path, "image-size": 32}
 
 
-@pytest.mark.parametrize("strategy", METHODS)
+ONE_OF_EACH_KIND = ("fedrepa", "feduhd", "pooled", "kmeans", "fedali", "orchestra")
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [name if name in ONE_OF_EACH_KIND else pytest.param(name, marks=pytest.mark.slow) for name in METHODS],
+)
 def test_passes_the_checks_that_plug_ins_must(strategy):
     assert check_method(strategy, dimension=128, num_clusters=5) is None
 
@@ -138,6 +144,7 @@ def test_learns_on_real_recordings(strategy, floor):
     assert train(strategy=strategy, num_rounds=5)["final_accuracy"] > floor  # chance is 1 in 7
 
 
+@pytest.mark.slow
 def test_resnet18_runs():
     path = make_windows("data.npz", train=4, shape="images")
     summary = train(SMALL, data_dir=path, network="resnet18", preset="paper", num_clients=2, num_rounds=2)

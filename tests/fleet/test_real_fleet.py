@@ -57,6 +57,7 @@ def run_other_app(fleet):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_devices():
     settings = FEDUHD | {"num-rounds": 2, "evaluate-every": 1}
     fleet, earlier = Fleet("ann", "bob", "broken"), psutil.Process().children(recursive=True)
@@ -118,7 +119,7 @@ def test_the_same_over_grpc():
         "assert p.installed_transport() == 'grpc'; sys.exit(pytest.main())"
     )
     done = subprocess.run(
-        [python, "-c", script, __file__, "-k", "local_engine_does", "--basetemp=grpc"],
+        [python, "-c", script, __file__, "-m", "slow", "-k", "local_engine_does", "--basetemp=grpc"],
         capture_output=True,
         text=True,
     )
