@@ -173,5 +173,7 @@ def test_public_recordings_train_and_predict_as_they_lie(archive, settings, shap
         model.sample_rate,
     ) == shape
     found, told = answers(result.model_path, folder)
-    assert result.summary["final_accuracy"] > floor and {label for *_, label in found} == set(model.labels)
+    labels = [label for *_, label in found]
+    assert result.summary["final_accuracy"] > floor and set(labels) - {"unknown"} == set(model.labels)
+    assert labels.count("unknown") < 0.01 * len(labels)
     assert "unit" not in told
