@@ -1,6 +1,5 @@
 """The same FedAvg on two cores: under stock Flower's simulation, and under both our engines."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -27,20 +26,17 @@ def _stock(scratch: Path) -> tuple[float, float]:
 
 def _ours(engine: str, scratch: Path) -> tuple[float, float]:
     settings = HAR | {"strategy": "fedavg", "num-rounds": ENGINE_ROUNDS, "evaluate-every": 1000, "workers": 2}
-    pairs = [
-        f"{key}={value or 'auto'}" for key, value in (settings | {"output-dir": scratch / engine}).items()
-    ]
+    folder = scratch / "runs" / engine
+    pairs = [f"{key}={value or 'auto'}" for key, value in (settings | {"output-dir": folder}).items()]
     command, started = [sys.executable, "-m", "fedsense", "run", "--engine", engine, *pairs], time.time()
-    subprocess.run(command, capture_output=True, check=True)
-    records = RunFolder(scratch / engine).read_metrics()[WARM_UP_ROUNDS:]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    records = RunFolder(folder).read_metrics()[WARM_UP_ROUNDS:]
     return float(np.median([r["seconds"] for r in records if "evaluation" not in r])), time.time() - started
 
 
 def against_stock() -> Iterator[str]:
     """Our whole runs also scale, inspect, score, calibrate and write a report."""
-    with tempfile.TemporaryDirectory(
-        dir="/tmp" if os.name == "posix" else None
-    ) as name:  # Ray needs a short path
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:  # Ray needs a short path
         found = {"stock Flower": _stock(Path(name))} | {e: _ours(e, Path(name)) for e in ("ray", "local")}
     for engine, (warm, whole) in found.items():
         yield f"{engine}: a warm round {warm:.2f} s, and {ENGINE_ROUNDS} rounds from the start {whole:.0f} s"
