@@ -29,7 +29,7 @@ def _ours(engine: str, scratch: Path) -> tuple[float, float]:
     folder = scratch / "runs" / engine
     pairs = [f"{key}={value or 'auto'}" for key, value in (settings | {"output-dir": folder}).items()]
     command, started = [sys.executable, "-m", "fedsense", "run", "--engine", engine, *pairs], time.time()
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command, capture_output=True, check=True)
     records = RunFolder(folder).read_metrics()[WARM_UP_ROUNDS:]
     return float(np.median([r["seconds"] for r in records if "evaluation" not in r])), time.time() - started
 
