@@ -58,7 +58,12 @@ class PrototypeOptions(SupervisedOptions):
 class SelfSupervisedOptions(ClusterOptions, NetworkOptions):
     """Every method that learns from views"""
 
-    view_strength: float = option(1.0, "How far a view of a window or an image departs from it", ge=0, le=3)
+    view_strength: float = option(
+        1.0,
+        "How far a view of a window or an image departs from it. Above 1, a window's posture varies no more",
+        ge=0,
+        le=3,
+    )
     corruption: Share = option(0.5, "The share of values swapped in a view of a feature vector")
 
 

@@ -21,13 +21,15 @@ class Views:
     def __init__(self, task: Task, options: SelfSupervisedOptions) -> None:
         self._rng, self._federation = task.rng("views"), task.federation
         self._strength, self._corruption = options.view_strength, options.corruption
+        # A sensor's fit varies no further than at 1: more would hide postures, which tell activities apart.
+        self._misfit = min(self._strength, 1)
         self._triads = find_triads(task.federation.layout.channels, task.settings)[:, :3]
 
     def __call__(self, batch: Tensor) -> Tensor:
         return {2: self._of_vectors, 3: self._of_windows, 4: self._of_images}[batch.ndim](batch.float())
 
     def _normal(self, like: Tensor, spread: float, *shape: int) -> Tensor:
-        return like.new_tensor(self._strength * spread * self._rng.standard_normal(shape, dtype=np.float32))
+        return like.new_tensor(spread * self._rng.standard_normal(shape, dtype=np.float32))
 
     def _of_vectors(self, batch: Tensor) -> Tensor:
         """Replace a share of each sample's features with those of other samples in the batch."""
@@ -50,11 +52,12 @@ class Views:
         batch = self._turns(batch) @ batch.gather(2, before).lerp(batch.gather(2, after), times.frac())
         level, scale = batch.mean(dim=2, keepdim=True), batch.new_tensor(self._federation.scale)[:, None]
         shifts = self._normal(batch, OFFSET, count, channels, 1) + self._normal(batch, NOISE, *batch.shape)
-        return (batch - level) * self._normal(batch, GAIN, count, channels, 1).exp() + level + scale * shifts
+        vigour = self._normal(batch, self._strength * GAIN, count, channels, 1).exp()
+        return (batch - level) * vigour + level + self._misfit * scale * shifts
 
     def _turns(self, batch: Tensor) -> Tensor:
         """Return (samples, channels, channels) matrices that turn all of a sample's sensors alike."""
-        square = self._normal(batch, TURN_RADIANS / 2**0.5, len(batch), 3, 3)
+        square = self._normal(batch, self._misfit * TURN_RADIANS / 2**0.5, len(batch), 3, 3)
         turns = torch.linalg.matrix_exp(square - square.mT)
         matrices = torch.eye(batch.shape[1], device=batch.device).repeat(len(batch), 1, 1)
         for triad in self._triads:
@@ -72,7 +75,8 @@ class Views:
             batch.new_tensor(frames), list(colours_first.shape), align_corners=False
         )
         cut = functional.grid_sample(colours_first, grid, padding_mode="border", align_corners=False)
-        brightness, contrast, saturation = self._normal(batch, COLOUR_GAIN, 3, count, 1, 1, 1).exp()
+        gains = self._normal(batch, self._strength * COLOUR_GAIN, 3, count, 1, 1, 1)
+        brightness, contrast, saturation = gains.exp()
         has_colour = batch.new_tensor(self._rng.random((count, 1, 1, 1)) >= GREY_CHANCE * self._strength)
         grey, level = cut.mean(dim=1, keepdim=True), cut.mean(dim=(1, 2, 3), keepdim=True)
         varied = level + contrast * (grey - level + saturation * has_colour * (cut - grey))

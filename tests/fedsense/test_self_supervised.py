@@ -85,14 +85,15 @@ def test_orchestras_transforms():
     assert corners == [0, 1, 3, 2]
 
 
-def test_a_view_of_a_window_turns_its_sensors_and_keeps_their_size():
+@pytest.mark.parametrize(("strength", "radians"), [(0.5, 0.075), (1, 0.15), (3, 0.15)])
+def test_a_view_of_a_window_turns_its_sensors_and_keeps_their_size(strength, radians):
     still = np.tile(np.array([0, 0, 9.81], "f")[:, None], (200, 1, 32))
-    method, task = method_and_task("simclr", still, [0] * 200)
+    method, task = method_and_task("simclr", still, [0] * 200, view_strength=strength)
     layout = task.federation.layout.model_copy(update={"channels": ("acc_x", "acc_y", "acc_z")})
     task = replace(task, federation=Federation(layout, np.zeros(3, "f"), np.full(3, 1e-6, "f")))
     view = Views(task, method.options)(torch.tensor(still)).numpy()
     np.testing.assert_allclose(np.linalg.norm(view, axis=1), 9.81, rtol=1e-4)
-    assert view[:, 0].std() == pytest.approx(0.15 * 9.81, rel=0.2)
+    assert view[:, 0].std() == pytest.approx(radians * 9.81, rel=0.2)
 
 
 @pytest.mark.parametrize("shape", [(3, 32), (6, 8, 3)])
