@@ -87,9 +87,8 @@ def privacy_line(summary: Summary) -> str:
     parts = ["secure sums"] * bool(privacy.get("secure_sum"))
     if privacy.get("unit"):
         epsilon = math.ceil(100 * privacy["epsilon"]) / 100
-        parts.append(
-            f"epsilon {epsilon:g} at delta {privacy['delta']:g} for each {privacy['unit']}; scores are noisy"
-        )
+        parts.append(f"epsilon {epsilon:g} at delta {privacy['delta']:g} for each {privacy['unit']}")
+        parts.append("scores are noisy, and tend to be low")
     return "; ".join(parts)
 
 

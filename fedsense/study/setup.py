@@ -11,6 +11,7 @@ from fedsense.study.plan import Study
 from fedsense.study.results import ArmResult, settings_text
 
 NARROWED = "Narrowed to"
+NOISY_SCORES = "with dp-epsilon, scores are noisy too, and tend to understate the model"
 # These are stated by name, or say only where and how fast.
 STATED = ("dataset", "partition", "alpha", "num-rounds", "preset", "data-dir", "cache-dir", "workers")
 
@@ -43,6 +44,7 @@ def setup_tables(study: Study, results: Sequence[ArmResult]) -> list[Table]:
         "Rounds": values(lambda s: s.num_rounds),
         "Preset": values(lambda s: s.preset),
         "Seeds": seeds + (f", which take the {FOLDS} folds of people in turn" if study.folds else ""),
+        "Noise": NOISY_SCORES if any(each.dp_epsilon for each in settings) else "",
         "Other settings": settings_text(others),
     }
     tables = [

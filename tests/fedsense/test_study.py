@@ -113,3 +113,10 @@ def test_a_study_tunes_survives_a_failure_and_resumes(windows):
     before = snapshot("results/cells")
     second = cli("bench", "s.yaml", f"data-dir={windows['data-dir']}", code=1)
     assert snapshot("results/cells") == before and second.stdout == first.stdout
+
+
+def test_a_study_with_noise_says_that_its_scores_are_noisy(windows):
+    Path("s.yaml").write_text("settings: {dataset: arrays, strategy: pooled, num-clients: 3}\nseeds: 1")
+    study = ("bench", "s.yaml", f"data-dir={windows['data-dir']}")
+    assert "noisy" not in cli(*study).stdout
+    assert "scores are noisy" in cli(*study, "dp-epsilon=4", "dp-unit=device", "num-rounds=2").stdout
