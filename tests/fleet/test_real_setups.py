@@ -31,8 +31,11 @@ def on_both_transports(test):
 
 
 @on_both_transports
-def test_a_released_fleet_with_stock_supernodes_trains_as_before():
-    fleet, released = Fleet("ann", "bob"), ROOT / f"tests/fixtures/format-1/fleet-{installed_transport()}"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_fleet_trains_as_before(version):
+    """Those of format 1 have stock SuperNodes."""
+    fleet = Fleet("ann", "bob")
+    released = ROOT / f"tests/fixtures/format-{version}/fleet-{installed_transport()}"
     ports = {"9092": fleet.plan.port, "8000": fleet.plan.control_port}
     for path in filter(Path.is_file, released.rglob("*")):
         text = re.sub("9092|8000", lambda found: str(ports[found[0]]), path.read_text())

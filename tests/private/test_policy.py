@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -6,9 +7,9 @@ from common.errors import FedsenseError
 from fedsense.client_app import app
 from fedsense.private.messages import RECORD, Ask
 from fedsense.runtime.wire import read_profile
-from strategies.aggregation.accounting import rho_of
-from tests.helpers import edit, history
-from tests.private.devices import stages_of
+from strategies.aggregation.accounting import epsilon_of, rho_of
+from tests.helpers import ROOT, edit, history
+from tests.private.devices import Devices, stages_of
 
 NOISE = {"dp_unit": "window", "dp_epsilon": 3, "num_rounds": 1}
 LIMIT = 'total-epsilon = 5\nunit = "window"'
@@ -54,6 +55,20 @@ def test_the_ledger_adds_up_across_runs(fleet):
     assert "Other runs have spent 4.3" in fleet.said
     (ledger := fleet.node("d0").private_dir / "ledger-window.json").write_text(ledger.read_text()[:-9])
     assert "is damaged" in refusal(fleet.run(**NOISE))
+
+
+def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers():
+    fleet, fixtures = Devices(3), ROOT / "tests/fixtures"
+    shutil.copytree(fixtures / "format-2/private", ".", dirs_exist_ok=True)
+    for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
+        shutil.rmtree(fleet.folder(name) / "data")
+        shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")
+    summary = fleet.run(output_dir="run", resume=True)
+    assert summary["rounds"] == 3 and 7.7 < summary["privacy"]["epsilon"] <= 8
+    (spent,) = json.loads((fleet.node("d0").private_dir / "ledger-window.json").read_text()).values()
+    assert epsilon_of(spent["training"], 1e-5) == pytest.approx(summary["privacy"]["epsilon"])
+    with pytest.raises(FedsenseError, match=r"total epsilon of 9\. Other runs have spent 7\."):
+        fleet.run(**NOISE | {"secure_sum": True, "dp_epsilon": 4, "window": 32, "stride": 32})
 
 
 def test_the_ledger_holds_whatever_the_run_claimed_and_is_written_before_the_reply(fleet):
