@@ -5,7 +5,6 @@ from common.method import Method
 from common.options import Overrides
 from common.settings import Settings
 from common.steps import Step
-from fedsense.runtime.phases import FINISH, SCALE, SCORE, TRAIN, steps_of
 
 
 def check_settings(settings: Settings, method: type[Method]) -> None:
@@ -48,10 +47,3 @@ def check_step(step: Step, settings: Settings) -> None:
         raise FedsenseError(
             f"The step {type(step).__name__} does not bound a window's part. Use dp-unit=device."
         )
-
-
-def check_steps(method: Method) -> None:
-    """Do so for a run's steps, before any is taken."""
-    for phase in (SCALE, TRAIN, FINISH, SCORE):
-        for step in steps_of(method, phase, 1, is_last=True):
-            check_step(step, method.settings)

@@ -24,11 +24,12 @@ from common.store.run_folder import RunFolder, Summary
 from fedsense.continuing import continued_federation, loss_warning, lost_classes
 from fedsense.private.budget import Budget
 from fedsense.private.courier import PrivateCourier
-from fedsense.private.rules import check_steps
+from fedsense.private.rules import check_step
 from fedsense.registry import METHODS, method_class
 from fedsense.resolve import ignored_keys_warning, settle
 from fedsense.runtime.courier import Courier
 from fedsense.runtime.events import Event, Listener, explain, note
+from fedsense.runtime.phases import FINISH, SCALE, SCORE, TRAIN, steps_of
 from fedsense.runtime.roster import OFFLINE, Roster
 from fedsense.runtime.rounds import Rider, Rounds, Scored
 from fedsense.runtime.summary import final_summary, progress_summary
@@ -176,7 +177,9 @@ class Run:
     def _courier(self, method: Method, roster: Roster, state: Checkpoint) -> Courier:
         if not self._settings.is_private:
             return Courier(self._grid, roster, state, self._listener)
-        check_steps(method)
+        for phase in (SCALE, TRAIN, FINISH, SCORE):  # before any is taken
+            for step in steps_of(method, phase, 1, is_last=True):
+                check_step(step, method.settings)
         budget = Budget(method, self.folder) if self._settings.dp_epsilon else None
         return PrivateCourier(self._grid, roster, state, self._listener, budget)
 

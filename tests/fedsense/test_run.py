@@ -12,7 +12,7 @@ import fedsense
 from common import errors
 from common.store.run_folder import RunFolder
 from fedsense import FedsenseError
-from tests.helpers import assert_same_model, cli, differ, history, make_windows, snapshot, train
+from tests.helpers import ROOT, assert_same_model, cli, differ, history, make_windows, snapshot, train
 
 
 @pytest.fixture
@@ -181,6 +181,15 @@ def test_the_command_line_shows_progress_and_fails_in_one_line(windows):
     done = cli("run", "--config", "run.yaml", "strategy='feduhd'", "num-rounds=2")
     assert "round   2  10 devices" in done.stderr and "Finished 2 rounds" in done.stdout
     assert cli("run", "sed=1", code=1).stderr == "Error: 'sed' is not a setting. Did you mean 'seed'?\n"
+
+
+def test_checking_and_predicting_do_without_flower():
+    """Importing it would cost a small device 30 MB, and delay a stream's first answer."""
+    script = "import sys; sys.modules['flwr'] = None; from fedsense.cli import main; main()"
+    run, data = ROOT / "tests/fixtures/format-2/recordings-run", ROOT / "tests/fixtures/format-1/recordings"
+    for arguments in (["check", data, "window=32"], ["predict", run, data / "ann"]):
+        done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+        assert done.returncode == 0 and done.stdout, done.stderr
 
 
 def test_feduhd_on_sensors_imports_neither_torch_nor_ray(recordings):
