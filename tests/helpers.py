@@ -128,10 +128,12 @@ def method_and_client(*arguments, **settings):
     return method, getattr(step, "inner", step).client(task)
 
 
-def cli(*arguments, code=0, **options):
-    """Run the real command. Whatever happens, the user must not see a traceback."""
+def cli(*arguments, code=0, without=None, **options):
+    """Run the real command, as if the module `without` were missing. The user must never see a traceback."""
+    script = f"import sys; sys.modules[{without!r}] = None; from fedsense.cli import main; main()"
+    program = [sys.executable, "-c", script] if without else FEDSENSE
     done = subprocess.run(
-        [*FEDSENSE, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
+        [*program, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
     )
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr

@@ -4,7 +4,6 @@ import io
 import re
 import shutil
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from hypothesis import strategies as st
 import fedsense
 from common.spreadsheet import as_text, from_text
 from fedsense.fleet.synthetic import ACTIVITIES
-from tests.helpers import FEDSENSE, command, edit, rows_of, snapshot, train, write_recordings
+from tests.helpers import FEDSENSE, cli, command, edit, rows_of, snapshot, train, write_recordings
 
 
 @pytest.fixture(scope="module")
@@ -112,10 +111,7 @@ def test_a_live_stream_is_answered_before_it_ends(labelled, runs):
 def test_the_exported_model_agrees_and_needs_no_torch(labelled, runs):
     model, path = runs["fedrepa"]["output_dir"], labelled / "ann/day-1.csv"
     assert '"sample_rate": 50.0' in command("export", model, "-o", "m.onnx")
-    script = "import sys; sys.modules['torch'] = None; from fedsense.cli import main; main()"
-    done = subprocess.run(
-        [sys.executable, "-c", script, "predict", "m.onnx", path], capture_output=True, text=True
-    )
+    done = cli("predict", "m.onnx", path, without="torch")
     exported, own = (
         pd.read_csv(io.StringIO(text)) for text in (done.stdout, command("predict", model, path))
     )

@@ -185,11 +185,9 @@ def test_the_command_line_shows_progress_and_fails_in_one_line(windows):
 
 def test_checking_and_predicting_do_without_flower():
     """Importing it would cost a small device 30 MB, and delay a stream's first answer."""
-    script = "import sys; sys.modules['flwr'] = None; from fedsense.cli import main; main()"
     run, data = ROOT / "tests/fixtures/format-2/recordings-run", ROOT / "tests/fixtures/format-1/recordings"
     for arguments in (["check", data, "window=32"], ["predict", run, data / "ann"]):
-        done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
-        assert done.returncode == 0 and done.stdout, done.stderr
+        assert cli(*arguments, without="flwr").stdout
 
 
 def test_feduhd_on_sensors_imports_neither_torch_nor_ray(recordings):

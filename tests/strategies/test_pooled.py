@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +16,7 @@ from common.models.triads import find_triads
 from common.settings import Settings
 from fedsense.engines.local import LocalGrid
 from strategies.heads.calibration import TEMPERATURES, fitted_temperature
-from tests.helpers import edit, make_windows, model_arrays, train
+from tests.helpers import cli, edit, make_windows, model_arrays, train
 
 POOLED = {"strategy": "pooled", "num-rounds": "auto"}
 
@@ -72,11 +70,9 @@ def test_it_takes_three_steps_beside_inspection_and_scoring(windows):
 
 
 def test_it_trains_predicts_and_adapts_without_pytorch(recordings):
-    script = "import sys; sys.modules['torch'] = None; from fedsense.cli import main; main()"
     run = ["run", "strategy=pooled", "dataset=recordings", f"data-dir={recordings}", "output-dir=run"]
     for arguments in (run, ["adapt", "run", recordings / "ann"], ["evaluate", "run", recordings]):
-        done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        done = cli(*arguments, without="torch")
     assert "Macro F1" in done.stdout
 
 
