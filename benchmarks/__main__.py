@@ -18,7 +18,7 @@ from benchmarks import (
     suspects,
     wearers,
 )
-from fedsense.engines.processes import QUIET_SWITCHES
+from fedsense.environment import switches
 
 
 def _later(target: str) -> Callable[[], Iterator[str]]:
@@ -46,7 +46,7 @@ BENCHMARKS = {
 }
 
 if __name__ == "__main__":
-    os.environ.update(QUIET_SWITCHES)
+    os.environ.update(switches())
     if set(sys.argv[1:]) - set(BENCHMARKS):
         sys.exit(f"Choose from: {', '.join(BENCHMARKS)}")
     for name in sys.argv[1:] or BENCHMARKS:

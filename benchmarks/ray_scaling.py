@@ -31,6 +31,6 @@ def many_clients() -> Iterator[str]:
             )
             seconds = RunFolder(result.output_dir).read_metrics()[2]["seconds"]
         yield (
-            f"{clients} clients: a warm round {seconds:.1f} s, "
-            f"the server {max(mb for _, mb in server.values()):.0f} MB"
+            f"{clients} clients: a warm round {seconds:.1f} s, the server "
+            f"{max(mb for _, mb in server.values()):.0f} MB"
         )

@@ -24,8 +24,7 @@ def out_of_memory(error: BaseException) -> str:
     detail = f" ({str(error)[:200].rstrip('.')})" if str(error) else ""
     return (
         f"Out of memory{detail}. Allow more, or lower what needs it: dimension, num-clusters and "
-        "start-factor, "
-        "or batch-size; or workers."
+        "start-factor, or batch-size; or workers."
     )
 
 

@@ -69,6 +69,9 @@ class DeviceProfile(BaseModel):
     )
     acceleration_unit: Name | None = None
     held_out: HeldOut | None = None
+    # Whose samples it trains on and holds out, as far as that is known.
+    train_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)
+    test_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)
     simulated_nodes: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
 
     @model_validator(mode="after")

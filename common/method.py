@@ -1,6 +1,7 @@
 """What a method must provide. docs/architecture.md follows one through a round."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar
 
@@ -41,6 +42,8 @@ class Method(ABC):
     supervised: ClassVar[bool] = True
     # Whether windows and images are turned into feature vectors first.
     needs_features: ClassVar[bool] = True
+    # Whether it trains with PyTorch, and so on a GPU if there is one.
+    has_network: ClassVar[bool] = False
     # The reported accuracy is the mean over this many last rounds.
     scored_rounds: ClassVar[int] = 1
     # Whether each device has a model of its own, in place of a shared one.
@@ -75,6 +78,11 @@ class Method(ABC):
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
         """Return values for its keys that are still `auto` once the roll call has shown the layout."""
         return {}
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """Yield each cause that leaves some keys without effect on this method, and those keys."""
+        return iter(())
 
     @classmethod
     def inherited(cls, previous: StoredModel) -> Overrides:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from common import limits
 from common.data.recordings import loggers
@@ -13,6 +13,13 @@ from common.names import fold
 from common.options import Count, Location, Names, Options, Positive, Share, Weight, option
 
 FOLDS = 3
+OFF = "off"
+# Unlike `auto`, `off` also overrules an `init-model` that was trained with noise.
+Epsilon = Annotated[
+    Annotated[float, Field(ge=0.01, le=100)] | None,
+    BeforeValidator(lambda value: None if str(value).lower() in (OFF, "none", "false") else value),
+    PlainSerializer(lambda value: value or OFF, when_used="json"),
+]
 
 
 def _logger(spelling: str) -> str:
@@ -98,11 +105,10 @@ class PrivacyOptions(Options):
     secure_sum: bool = option(
         False, "The server [sees only sums](privacy.md#secure-sums) of at least three devices"
     )
-    dp_epsilon: float | None = option(
+    dp_epsilon: Epsilon = option(
         None,
         "Add [noise](privacy.md#differential-privacy), so that the whole run spends at most this",
-        ge=0.01,
-        le=100,
+        shown="`off`",
     )
     dp_delta: float = option(1e-5, "The delta that goes with it", ge=1e-30, le=0.01)
     dp_unit: Literal["window", "device"] | None = option(
@@ -116,7 +122,7 @@ class DataOptions(Options):
     dataset: str = option(
         "watch",
         "One of the [data sets](#data-sets), or a [plug-in](plugins.md)",
-        shown="`watch`; `recordings` with `--superlink`",
+        shown="what `data-dir` holds; else `watch`, or `recordings` on a real fleet",
     )
     data_dir: Location | None = option(
         None, "Where the data is. A real device uses its own", shown="the download"
@@ -167,7 +173,7 @@ class DataOptions(Options):
         "Hz to resample `recordings` to, and the rate of `arrays` and of files that give neither times nor "
         "a rate",
         shown="the devices' median",
-        gt=0,
+        ge=0.001,
         le=100_000,
     )
     features: Literal["provided", "computed"] = option(

@@ -72,6 +72,8 @@ class Total:
 class Step(ABC):
     """One exchange with the devices. Both ends build it from the settings, so it holds nothing of a round."""
 
+    # What messages call it, if not by its phase.
+    title = ""
     # The keys of an upload's diagnostics.
     diagnostics: tuple[str, ...] = ()
     # Whether `update` needs each upload by itself, as a median does. The server must then hold them all.
@@ -113,7 +115,7 @@ class Wrapper(Step):
 
     def __init__(self, inner: Step) -> None:
         self.inner = inner
-        self.diagnostics, self.sees_devices = inner.diagnostics, inner.sees_devices
+        self.title, self.diagnostics, self.sees_devices = inner.title, inner.diagnostics, inner.sees_devices
 
     def is_needed(self, state: State) -> bool:
         return self.inner.is_needed(state)

@@ -1,8 +1,11 @@
 """FedREPA as a method: what goes down, what comes back, and who answers."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
+from common.federation import Layout
+from common.settings import Settings
 from common.specs import ArraySpec, CountSpec, Spec
 from fedrepa_app.client import FedRepaClient
 from fedrepa_app.options import FedRepaOptions
@@ -19,6 +22,21 @@ class FedRepaMethod(SupervisedMethod):
     Options = FedRepaOptions
     options: FedRepaOptions
     client_class = FedRepaClient
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        yield from super().idle_keys(settings, layout)
+        options = FedRepaOptions.parse(settings.flat())
+        if options.sam != "encoder":  # neither loss involves the head, so there the shift is zero
+            yield f"sam={options.sam}", ("sam", "sam-rho")
+        if not options.relation_loss:
+            yield "relation-loss=false", ("lambda-rel", "cache-momentum")
+        if not options.contrast_loss:
+            yield "contrast-loss=false", ("lambda-proto", "contrast-temperature")
+        if not options.trust:
+            yield "trust=false", ("trust-support", "trust-coverage")
+        if not options.trust_aggregation:
+            yield "trust-aggregation=false", ("beta", "deviation-scale")
 
     def sent(self) -> Spec:
         return super().sent() | {

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from common.errors import FedsenseError, not_a_choice
-from common.settings import read_yaml
 from fedsense.progress import progress_bar
-from fedsense.resolve import ignored_keys_warning, resolve_settings
+from fedsense.resolve import resolve_settings
+from fedsense.runtime.events import Event
+from fedsense.stored_config import read_config
 
 ENGINES = ("local", "ray")
 
@@ -35,6 +36,11 @@ class RunResult:
         return self.output_dir / "model.safetensors"
 
 
+def _warn_of_idle_keys(event: Event) -> None:
+    if event.get("is_about_keys"):
+        warnings.warn(event["text"].removeprefix("Warning: "), stacklevel=2)
+
+
 def run(
     config: str | PathLike[str] | Mapping[str, Any] | None = None,
     *,
@@ -48,18 +54,13 @@ def run(
     `config` is a YAML file or a mapping of settings. Keyword settings, with underscores for
     hyphens, override it: `run(strategy="feduhd", num_rounds=10)`. Raises `FedsenseError` on failure.
     """
-    base = {} if config is None else config if isinstance(config, Mapping) else read_yaml(Path(config))
-    overrides = {
-        str(key).replace("_", "-"): value for layer in (base, settings) for key, value in layer.items()
-    }
+    overrides = read_config(config) | {key.replace("_", "-"): value for key, value in settings.items()}
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
     if superlink and engine != "local":
         raise FedsenseError("A run has an engine or a SuperLink, not both.")
     with progress_bar("Rounds") if progress else nullcontext() as bar:
-        listener = bar.listen if bar else lambda _: None
-        if warning := ignored_keys_warning(overrides):
-            bar.say(f"Warning: {warning}") if bar else warnings.warn(warning, stacklevel=2)
+        listener = bar.listen if bar else _warn_of_idle_keys
         if superlink:
             from fedsense.engines.superlink import run_on_fleet
 

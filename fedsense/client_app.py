@@ -139,6 +139,8 @@ def roll_call(request: Request) -> RecordDict:
         notes=tuple(text[:MAX_NOTE_LENGTH] for text in data.notes[:MAX_NOTES]),
         acceleration_unit=data.acceleration_unit,
         held_out=data.held_out,
+        train_wearers=data.train.wearers if train_count else (),
+        test_wearers=data.test.wearers if test_count else (),
         simulated_nodes=node.simulated_nodes,
     )
     return profile_content(profile)

@@ -13,7 +13,7 @@ from common.errors import FedsenseError
 from common.method import Method
 from common.options import given
 from common.store.model_file import StoredModel
-from common.store.run_folder import RunFolder, Summary
+from common.store.run_folder import RunFolder, Summary, open_model
 from fedsense.registry import on_trial
 from fedsense.runtime.events import explain
 
@@ -69,7 +69,7 @@ class _Trial:
         folder = {"output-dir": self._folder / str(next(self._numbers)), "workers": 1}
         settings = resolve_settings(self._settings | folder | given(changes))
         summary = run_local(settings, lambda _: None, report=False, is_reversed=is_reversed)
-        model = StoredModel.load(Path(summary["output_dir"]))
+        model = open_model(Path(summary["output_dir"]))
         if summary["missed_rounds"]:
             records = RunFolder(Path(summary["output_dir"])).read_metrics()
             entries = (entry for record in records for entry in (record, record.get("evaluation", record)))

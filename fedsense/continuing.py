@@ -11,20 +11,26 @@ from common.names import distinct_names, fold, listing
 from common.options import Overrides, given
 from common.settings import Settings
 from common.store.model_file import StoredModel
+from common.store.run_folder import open_model
 from fedsense.registry import method_class
 from fedsense.runtime.agreement import difference
 
 # Another value of these would make other samples.
 SAMPLE_KEYS = ("window", "sample-rate", "orientation", "triads", "scaling")
+NOISE_KEYS = ("dp-epsilon", "dp-delta", "dp-unit")
 
 
 def inherited_settings(asked: Settings, overrides: Overrides) -> dict[str, object]:
     """Return the model's values for the keys that were not given. One that it fixes may not be changed."""
     assert asked.init_model is not None
-    previous, chosen = StoredModel.load(asked.init_model), given(overrides)
+    previous, chosen = open_model(asked.init_model), given(overrides)
     stored = previous.settings.flat()
-    usual = {key: stored[key] for key in ("strategy", "preset", "stride")}
-    if "dataset" not in chosen:  # more of the same, so read in the same way
+    usual = {key: stored[key] for key in ("strategy", "preset", "stride", "secure-sum", "min-count")}
+    if asked.dp_epsilon or "dp-epsilon" not in chosen:  # protection ends only when it is turned off by name
+        usual |= {key: stored[key] for key in NOISE_KEYS}
+    if (
+        chosen.get("dataset", stored["dataset"]) == stored["dataset"]
+    ):  # more of the same, so read in the same way
         keys = ("dataset", "file-pattern", *READING_KEYS)
         usual |= {key: stored[key] for key in keys if key != "label-file" and stored[key] != FORMAT_1}
     method = method_class(str(chosen.get("strategy", stored["strategy"])))
@@ -37,8 +43,7 @@ def inherited_settings(asked: Settings, overrides: Overrides) -> dict[str, objec
         if key in chosen and key in given(fixed) and value != fixed[key]:
             raise FedsenseError(
                 f"init-model was trained with {key}={fixed[key]}, so it cannot go on with {key}={value}. "
-                "Leave "
-                "that out, or train afresh without init-model."
+                "Leave that out, or train afresh without init-model."
             )
     return given(usual | fixed)
 
@@ -64,6 +69,5 @@ def loss_warning(lost: list[str]) -> str:
     """Word the loss of classes."""
     return (
         f"Warning: no device has {listing(lost)} any longer, so the new model loses "
-        f"{'them' if lost[1:] else 'it'}. "
-        "With strategy=pooled, a model keeps such classes."
+        f"{'them' if lost[1:] else 'it'}. With strategy=pooled, a model keeps such classes."
     )

@@ -1,5 +1,6 @@
 """All that we use of Flower's private API. The tests run it on both ends of KNOWN_RELEASES."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -14,6 +15,7 @@ from flwr.app import Context, Error, Message, Metadata, RecordDict
 from flwr.serverapp import Grid
 
 from common.errors import FedsenseError
+from fedsense.environment import switches
 
 KNOWN_RELEASES = ((1, 39), (1, 42))
 SERVER_NODE = 1
@@ -210,6 +212,7 @@ def registered_nodes(address: str, authority: bytes) -> list[RegisteredNode]:
     from flwr.supercore.control import ControlHttpClient
     from httpx import HTTPError
 
+    os.environ.update(switches())  # its client takes a proxy from there
     try:
         with closing(ControlHttpClient.from_server_address(address, False, authority, [])) as client:
             nodes = client.ListNodes(ListNodesRequest()).nodes_info

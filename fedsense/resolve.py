@@ -5,11 +5,11 @@ import uuid
 from itertools import chain
 from pathlib import Path
 
+from common.data.npz import holds_only_arrays
 from common.data.recordings.layout.label_files import with_label_path
-from common.data.sources import source_named
+from common.data.sources import SIMULATED_ONLY, source_named
 from common.errors import FedsenseError, did_you_mean
 from common.federation import Layout
-from common.names import listing
 from common.options import AUTO, Options, Overrides, Scalar, given
 from common.settings import Settings
 from common.store.run_folder import RunFolder
@@ -32,8 +32,6 @@ OPERATIONAL_KEYS = (
     "workers",
     "accelerator",
 )
-# Only the config.yaml of a run, in any release, gives all of these.
-CONFIG_FILE_KEYS = {"dataset", "partition", "alpha", "window", "features", "image-encoder", "max-gap"}
 
 
 def parse_settings(overrides: Overrides) -> Settings:
@@ -56,21 +54,43 @@ def _owner(key: str, own: list[type[Options]]) -> type[Options]:
     raise FedsenseError(f"'{key}' is not a setting.{did_you_mean(key, known)}")
 
 
-def with_defaults(overrides: Overrides) -> Settings:
+def with_defaults(overrides: Overrides, *, on_fleet: bool = False) -> Settings:
     """Fill each `auto` key from `init-model`, else the data set, else the preset, else the defaults."""
-    if (asked := parse_settings(overrides)).init_model:
-        overrides = inherited_settings(asked, overrides) | given(overrides)
-        asked = parse_settings(overrides)
-    method, source = method_class(asked.strategy), source_named(asked.dataset)
-    usual = {
-        **method.defaults,
-        **method.presets.get(asked.preset, {}),
-        **source.defaults,
-        **(method.with_noise if asked.dp_epsilon else {}),
-    }
-    settings = _completed(parse_settings({**usual, **given(overrides), **method.fixed}))
+    asked, chosen = parse_settings(overrides), given(overrides)
+    inherited = inherited_settings(asked, overrides) if asked.init_model else {}
+    dataset = chosen.get("dataset") or _dataset(asked, inherited.get("dataset"), on_fleet=on_fleet)
+    chosen = inherited | chosen | {"dataset": dataset}
+    asked = parse_settings(chosen)
+    if asked.dataset == "watch" and asked.data_dir:
+        raise FedsenseError(
+            "dataset=watch comes with fedsense, and would not read data-dir. To train on that folder, set "
+            "dataset=auto."
+        )
+    method = method_class(asked.strategy)
+    settings = _completed(parse_settings({**usual_values(asked), **chosen, **method.fixed}))
     check_settings(settings, method)
     return settings
+
+
+def _dataset(asked: Settings, inherited: object, *, on_fleet: bool) -> object:
+    """Return the data set of a run that names none. One that has a folder or real devices trains on those."""
+    if on_fleet:
+        return inherited if inherited and inherited not in SIMULATED_ONLY else "recordings"
+    if asked.data_dir and inherited in (None, "watch", "arrays", "recordings"):
+        return "arrays" if holds_only_arrays(asked.data_dir) else "recordings"
+    return inherited or asked.dataset
+
+
+def usual_values(settings: Settings) -> dict[str, object]:
+    """Return what the method, its preset and the data set give the keys that are left at `auto`."""
+    method = method_class(settings.strategy)
+    return {
+        **method.defaults,
+        **method.presets.get(settings.preset, {}),
+        **source_named(settings.dataset).defaults,
+        **(method.with_noise if settings.dp_epsilon else {}),
+        **method.fixed,
+    }
 
 
 def _completed(settings: Settings) -> Settings:
@@ -80,11 +100,11 @@ def _completed(settings: Settings) -> Settings:
     return Settings.parse(values)
 
 
-def resolve_settings(overrides: Overrides) -> Settings:
+def resolve_settings(overrides: Overrides, *, on_fleet: bool = False) -> Settings:
     """Return the settings of a run on this machine, with its folder chosen."""
     asked = parse_settings(overrides)
     overrides = with_label_path(given(overrides), asked.data_dir)
-    settings = _resumed(asked, overrides) if asked.resume else with_defaults(overrides)
+    settings = _resumed(asked, overrides) if asked.resume else with_defaults(overrides, on_fleet=on_fleet)
     return settings.replace(output_dir=settings.output_dir or fresh_output_dir(settings.strategy))
 
 
@@ -101,23 +121,9 @@ def settle(settings: Settings, layout: Layout, simulated_nodes: int) -> Settings
     )
 
 
-def ignored_keys_warning(overrides: Overrides) -> str | None:
-    """Word which of the given keys mean nothing to the chosen method, if any."""
-    asked, values = parse_settings(overrides), given(overrides)
-    if (asked.resume or asked.init_model) and "strategy" not in values:
-        return None
-    own = own_options(asked)
-    ignored = {k: v for k, v in (asked.model_extra or {}).items() if not any(k in o.own_keys() for o in own)}
-    # A run's config.yaml also lists keys that nobody chose.
-    if values.keys() >= CONFIG_FILE_KEYS:
-        from_data = source_named(asked.dataset).defaults
-        ignored = {k: v for k, v in ignored.items() if v not in (default_of(k, asked), from_data.get(k))}
-    return f"strategy={asked.strategy} ignores {listing(ignored)}." if ignored else None
-
-
 def default_of(key: str, settings: Settings) -> Scalar:
-    """Return the default of a key of a method or a data set."""
-    owner = _owner(key, own_options(settings))
+    """Return a key's declared default."""
+    owner = _owner(key, [Settings, *own_options(settings)])
     return owner.model_construct().flat().get(key, AUTO)
 
 
@@ -143,7 +149,7 @@ def _resumed(asked: Settings, overrides: Overrides) -> Settings:
     ]
     if changed and folder.checkpoint.exists():
         raise FedsenseError(
-            f"Cannot resume with {', '.join(changed)}. Leave it out, "
-            "or start a new run in another output-dir."
+            f"Cannot resume with {', '.join(changed)}. Leave it out, or start a new run in another "
+            "output-dir."
         )
     return settings if folder.checkpoint.exists() else with_defaults(settings.flat())

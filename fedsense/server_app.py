@@ -9,11 +9,12 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from common.errors import FedsenseError
+from fedsense.fleet.scrubbing import scrub_superlink_database
 from fedsense.fleet.status import names_by_key
 from fedsense.flower_private import is_fleet, stop_blocking
 from fedsense.private.enrolment import ENROL_KEY, collect
 from fedsense.progress import describe
-from fedsense.resolve import ignored_keys_warning, resolve_settings
+from fedsense.resolve import resolve_settings
 from fedsense.runtime.events import Event, note
 from fedsense.serve import serve
 
@@ -37,6 +38,13 @@ def main(grid: Grid, context: Context) -> None:
     numbers = itertools.count(1)
 
     def tell(event: Event) -> None:
+        if is_fleet(grid) and event["event"] in ("start", "round", "finished", "failed"):
+            cause = scrub_superlink_database()
+            if cause and event["event"] in ("finished", "failed"):
+                note(
+                    tell,
+                    f"Warning: uploads may be left in the SuperLink's files until the next run. {cause}.",
+                )
         line = (
             f"\n{EVENT_MARK}{json.dumps(event | {'number': next(numbers)})}"
             if is_launched
@@ -45,14 +53,14 @@ def main(grid: Grid, context: Context) -> None:
         print(f"{line}\n", end="", flush=True)  # one write, so that no other thread's line lands inside it
 
     try:
-        if not is_launched and (warning := ignored_keys_warning(overrides)):
-            note(tell, f"Warning: {warning}")
         enrolled = {}
         if is_fleet(grid):
             stop_blocking(grid)
             enrolled = names_by_key(Path())  # a fleet's SuperExec runs in the server's folder
         if certificates is None:
-            summary = serve(grid, resolve_settings(overrides), tell, enrolled=enrolled)
+            summary = serve(
+                grid, resolve_settings(overrides, on_fleet=is_fleet(grid)), tell, enrolled=enrolled
+            )
         else:
             summary = collect(grid, str(certificates))
         tell({"event": "finished", "summary": summary})

@@ -16,6 +16,8 @@ from feduhd_app.options import FedUhdOptions
 class Census(Step):
     """Counts the training samples by cluster, by class, and by how familiar they are."""
 
+    title = "Naming the clusters"
+
     def __init__(self, options: FedUhdOptions, clusters: Spec, classes: int) -> None:
         self._options, self._clusters = options, clusters
         self._shape = (classes, clusters["clusters"].shape[0])

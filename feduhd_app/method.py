@@ -1,6 +1,7 @@
 """FedUHD as a method: what goes down, what comes back, and who answers."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
 
@@ -75,6 +76,23 @@ class FedUhdMethod(Method):
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
         return {"anchor": ANCHOR * (layout.extractor == signal_features.NAME)}
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        options = FedUhdOptions.parse(settings.flat())
+        yield "strategy=feduhd", ("accelerator",) * (layout.kind != "images")
+        if options.removal == "off":
+            yield "removal=off", ("neighbours", "neighbours-growth", "min-neighbours")
+        if options.num_clusters == "adaptive":
+            yield "num-clusters=adaptive", ("start-factor", "revive")
+        else:
+            yield "A fixed num-clusters", ("cluster-price",)
+        if layout.extractor != signal_features.NAME:
+            yield f"Data of {layout.kind}", ("directions",)
+        if settings.dp_epsilon:
+            yield "dp-epsilon", ("wire-bits", "revive", "unknown-quantile")
+        if settings.orientation == "fixed":
+            yield "orientation=fixed", ("triads",)
 
     @classmethod
     def inherited(cls, previous: StoredModel) -> Overrides:

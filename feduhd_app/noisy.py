@@ -97,6 +97,7 @@ class Votes(Step):
 
     method: "NoisyFedUhd"
     sent: Spec
+    title = "Naming the clusters"
     bounds_each_window = True
 
     def down(self) -> Spec:

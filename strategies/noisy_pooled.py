@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.arrays import Array, Arrays, at_most
-from common.data.device_data import Split, labelled_blocks
+from common.data.device_data import Split, class_numbers, labelled_blocks
 from common.method import Method
 from common.models import sphere
 from common.models.heads import softmax
@@ -97,7 +97,13 @@ class NoisyPooled(PooledMethod):
         )
 
     def continued(self, previous: StoredModel) -> State:
-        return Method.continued(self, previous)
+        """Descend from the earlier head, on the same sphere."""
+        if previous.features != sphere.NAME:
+            return Method.continued(self, previous)
+        state, arrays = self.init(), previous.arrays
+        head, rows = np.zeros_like(state["head"]), class_numbers(previous.labels, self.layout.classes)
+        head[rows] = np.column_stack([arrays["weights"], arrays["biases"] / BIAS_INPUT])
+        return state | {n: a for n, a in arrays.items() if "sphere" in n} | {"head": head, "position": head}
 
     def steps(self, server_round: int) -> list[Step]:
         return [Descent(Head(self), self.settings.num_rounds, self.settings.dp_unit == "device")]

@@ -1,12 +1,13 @@
 """strategy=pooled: a ridge head on fixed features. It needs no network, no rounds and no PyTorch."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 
 from common.data.device_data import class_numbers
 from common.errors import FedsenseError
-from common.federation import Federation
+from common.federation import Federation, Layout
 from common.method import Method
 from common.models import fixed_features, ridge
 from common.models.options import PooledOptions
@@ -40,6 +41,12 @@ class PooledMethod(Method):
     @classmethod
     def required_with_noise(cls, settings: Settings) -> Overrides:
         return {"self-labelling": 0}
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        yield "strategy=pooled", ("preset", "accelerator")
+        if not settings.dp_epsilon:  # it has no rounds
+            yield "strategy=pooled", ("num-rounds", "fraction-train", "link-noise", "packet-loss")
 
     @property
     def finishes_without_labels(self) -> bool:

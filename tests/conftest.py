@@ -3,10 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
-from fedsense.engines.processes import QUIET_SWITCHES
+from fedsense.environment import switches
 from tests.helpers import make_windows, write_recordings
 
-os.environ.update(QUIET_SWITCHES, HF_HUB_OFFLINE="1")
+os.environ.update(switches(), HF_HUB_OFFLINE="1")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

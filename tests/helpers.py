@@ -71,10 +71,11 @@ def train(*layers, handler=app, grid_class=LocalGrid, events=None, workers=2, **
     overrides = {"num-rounds": 3}
     for layer in (*layers, more):
         overrides |= {key.replace("_", "-"): value for key, value in layer.items()}
-    settings = prepare_simulation(resolve_settings(overrides))
+    listener = (events if events is not None else []).append
+    settings = prepare_simulation(resolve_settings(overrides), listener)
     grid = grid_class(simulated_nodes(settings.num_clients), [handler] * workers)
     try:
-        return serve(grid, settings, (events if events is not None else []).append, report=False)
+        return serve(grid, settings, listener, report=False)
     finally:
         grid.close()
 

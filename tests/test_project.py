@@ -15,7 +15,6 @@ from common.settings import read_yaml
 from fedsense import extend
 from fedsense.extend import networks
 from fedsense.registry import METHODS, built_in_keys
-from fedsense.resolve import ignored_keys_warning
 from tests.helpers import ROOT
 from tools.key_lists import current_texts
 
@@ -32,7 +31,6 @@ def test_the_key_lists_are_current():
 def test_every_released_key_is_still_a_key():
     released = read_yaml(ROOT / "tests/fixtures/format-1/recordings-run/config.yaml")
     assert len(released) > 80 and released.keys() <= set(built_in_keys())
-    assert ignored_keys_warning(released) is None
 
 
 @pytest.mark.parametrize("own", ["common/__init__.py", "strategies/__init__.py", "common.py"])
@@ -99,7 +97,7 @@ def test_installed_outside_the_checkout(source):
 @pytest.mark.slow
 def test_the_base_install_at_its_lowest_versions(recordings):
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    lowest = [need.partition(",")[0].replace(">=", "==") for need in needs]
+    lowest = [need.partition(",")[0].replace(">=", "==") for need in needs if ";" not in need]
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--quiet", ROOT, *lowest)
     for strategy in ("feduhd", "pooled"):

@@ -37,10 +37,14 @@ def in_blocks(
 
 @dataclass(frozen=True)
 class Split:
-    """Samples and their labels, which index the layout's classes or are UNLABELLED."""
+    """Samples and their labels, which index the layout's classes or are UNLABELLED.
+
+    `wearers` are the people whom they are of, if that is known.
+    """
 
     x: Samples
     y: Array
+    wearers: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.y)
@@ -84,8 +88,8 @@ class DeviceData:
         return replace(
             self,
             layout=self.layout.model_copy(update={"classes": classes}),
-            train=Split(self.train.x, lookup[self.train.y]),
-            test=Split(self.test.x, lookup[self.test.y]),
+            train=replace(self.train, y=lookup[self.train.y]),
+            test=replace(self.test, y=lookup[self.test.y]),
         )
 
 

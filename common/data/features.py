@@ -52,7 +52,7 @@ def with_window_features(data: DeviceData) -> DeviceData:
     """Return the device's data with features in place of windows. Other samples stay as they are."""
     if data.layout.kind != "windows":
         return data
-    train, test = (Split(WindowFeatures(split.x), split.y) for split in (data.train, data.test))
+    train, test = (replace(split, x=WindowFeatures(split.x)) for split in (data.train, data.test))
     layout = data.layout.model_copy(
         update={"extractor": signal_features.NAME, "feature_count": train.x.shape[1]}
     )
@@ -84,7 +84,7 @@ def with_upright_windows(data: DeviceData, settings: Settings) -> DeviceData:
         raise FedsenseError(f"orientation=any is for sensor windows, and these are {data.layout.kind}.")
     channels = data.layout.channels
     triads = find_triads(channels, settings)
-    train, test = (Split(UprightWindows(s.x, triads, channels), s.y) for s in (data.train, data.test))
+    train, test = (replace(s, x=UprightWindows(s.x, triads, channels)) for s in (data.train, data.test))
     return replace(data, train=train, test=test, split_digest=digest(data.split_digest, triads))
 
 

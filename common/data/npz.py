@@ -11,6 +11,7 @@ from common.arrays import Array, Arrays
 from common.data import archive
 from common.data.benchmark import Benchmark, Part
 from common.data.device_data import UNLABELLED, class_numbers
+from common.data.recordings.layout.listing import is_table
 from common.errors import FedsenseError
 from common.federation import Layout
 from common.names import distinct_names, fold, listing
@@ -21,6 +22,13 @@ KNOWN = {f"{name}_{side}" for name in ("x", "y", "subject") for side in SIDES} |
     "class_names",
     "channel_names",
 }
+
+
+def holds_only_arrays(path: Path) -> bool:
+    """Return whether `data-dir` is an .npz file, or a folder with such a file and no recordings."""
+    if not path.is_dir():
+        return path.suffix.lower() == ".npz"
+    return any(path.glob("*.[nN][pP][zZ]")) and not any(is_table(each.name) for each in path.rglob("*"))
 
 
 def find_file(settings: Settings) -> Path:

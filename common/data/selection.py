@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from common.arrays import Array, digest
-from common.data.device_data import DeviceData, Samples, Split
+from common.data.device_data import DeviceData, Samples
 from common.settings import Settings
 
 
@@ -42,7 +42,9 @@ def selected(data: DeviceData, settings: Settings) -> DeviceData:
     if apart == settings.min_count == 1:
         return data
     kept = [_kept(side.y, apart, settings.min_count) for side in (data.train, data.test)]
-    train, test = (Split(Subset(s.x, i), s.y[i]) for s, i in zip((data.train, data.test), kept, strict=True))
+    train, test = (
+        replace(s, x=Subset(s.x, i), y=s.y[i]) for s, i in zip((data.train, data.test), kept, strict=True)
+    )
     # In a simulation that deals out one data set, its list of classes is nobody's own.
     gone = np.setdiff1d(np.append(data.train.y, data.test.y), np.append(train.y, test.y))
     data = replace(data, train=train, test=test, selection=digest(*kept))

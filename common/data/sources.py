@@ -7,8 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from common import limits
 from common.arrays import Array, digest
-from common.data.benchmark import Benchmark
+from common.data.benchmark import Benchmark, Part
 from common.data.dataset import Dataset
 from common.data.device_data import DeviceData, DeviceLoader, Split
 from common.data.features import with_upright_windows, with_window_features
@@ -63,7 +64,7 @@ class BenchmarkSource:
     options: type[Options] = Options
 
     def _read(self, settings: Settings, device: str | None, for_features: bool) -> Benchmark:
-        if device and settings.dataset != "arrays":
+        if device and settings.dataset in SIMULATED_ONLY:
             raise FedsenseError(
                 f"dataset={settings.dataset} is for simulation. A real device reads dataset=recordings or "
                 "arrays."
@@ -141,9 +142,14 @@ def _test_owners(benchmark: Benchmark, count: int, settings: Settings) -> Array:
     return np.array([places[person] % count for person in tested], np.int64)
 
 
+def _split(part: Part) -> Split:
+    subjects = np.unique([] if part.subjects is None else part.subjects).tolist()
+    names = (f"subject {subject}"[: limits.MAX_NAME_LENGTH] for subject in subjects)
+    return Split(part.x, part.y, tuple(names) if len(subjects) <= limits.MAX_DEVICES else ())
+
+
 def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> DeviceData:
-    own_train = Split(benchmark.train.x[train], benchmark.train.y[train])
-    own_test = Split(benchmark.test.x[test], benchmark.test.y[test])
+    own_train, own_test = _split(benchmark.train.take(train)), _split(benchmark.test.take(test))
     split_digest = digest(benchmark.digest, train, test)
     return DeviceData(
         device, benchmark.layout, own_train, own_test, data_digest, split_digest, held_out=benchmark.held_out
@@ -162,6 +168,9 @@ SOURCES: dict[str, Source] = {
     "arrays": BenchmarkSource("common.data.npz"),
     "recordings": RecordingsSource(),
 }
+
+
+SIMULATED_ONLY = ("watch", "uci-har", "pamap2", "cifar10", "cifar100")
 
 
 @cache

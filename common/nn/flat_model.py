@@ -4,7 +4,9 @@ One array travels far faster through Flower than many, and most federated update
 line of arithmetic on such vectors.
 """
 
+import warnings
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import torch
@@ -20,12 +22,26 @@ from common.settings import Settings
 INFERENCE_BATCH = 128
 
 
+@cache
+def cuda_fault() -> str | None:
+    """Say why CUDA cannot be used, if so. PyTorch also reports a card for which it has no kernels."""
+    if not torch.cuda.is_available():
+        return "PyTorch sees no CUDA device"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            images = torch.ones(1, 1, 2, 2, device="cuda")
+            torch.conv2d(images, images).sum().item()
+    except RuntimeError as error:
+        return f"this PyTorch cannot use the GPU: {str(error).splitlines()[0]}"
+    return None
+
+
 def choose_accelerator(settings: Settings) -> torch.device:
-    """Return CUDA when it is there or asked for, else the CPU, set up to give repeatable results."""
+    """Return CUDA when it works or is asked for, else the CPU, set up to give repeatable results."""
     torch.set_num_threads(settings.threads)
-    if settings.accelerator == "cpu" or not torch.cuda.is_available():
+    if settings.accelerator == "cpu" or (fault := cuda_fault()):
         if settings.accelerator == "cuda":
-            raise FedsenseError("accelerator=cuda, but PyTorch sees no CUDA device. Leave it at auto.")
+            raise FedsenseError(f"accelerator=cuda, but {fault}. Set accelerator=cpu.")
         return torch.device("cpu")
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False

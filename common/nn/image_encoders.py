@@ -1,5 +1,6 @@
 """Frozen pretrained networks that turn images into features, for the methods that cluster."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from common.arrays import Array, blocks
 from common.errors import FedsenseError, require_extra
 from common.nn.flat_model import choose_accelerator, to_array
 from common.settings import Settings
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # its library reads this when it is imported
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

@@ -6,6 +6,7 @@ from typing import Any
 
 from common.arrays import Arrays
 from common.federation import DeviceProfile, Federation
+from common.lineage import Lineage
 from common.settings import Settings
 from common.store import tensor_file
 
@@ -29,6 +30,25 @@ class Checkpoint:
     verdicts: dict[str, str | None] = field(default_factory=dict)
     # In a private run, which knows no device's count: the sum of them.
     sample_count: int = 0
+    # That of `init-model`.
+    inherited: Lineage = field(default_factory=Lineage)
+
+    @property
+    def lineage(self) -> Lineage:
+        """Whom the run's model has learnt from."""
+        is_blind = self.settings.is_private  # to who holds any samples
+        trainers = [
+            p
+            for p in self.profiles.values()
+            if p.train_count or p.train_wearers or (is_blind and not p.test_wearers)
+        ]
+        wearers = [wearer for profile in trainers for wearer in profile.train_wearers]
+        is_pooled = self.settings.dataset == "recordings" and len(self.profiles) == 1 and wearers
+        return self.inherited + Lineage(
+            devices=tuple(wearers if is_pooled else [profile.device for profile in trainers]),
+            wearers=tuple(wearers),
+            is_complete=all(profile.train_wearers for profile in trainers),
+        )
 
     @property
     def training_samples(self) -> int:
@@ -48,6 +68,7 @@ class Checkpoint:
             "warnings": self.warnings,
             "verdicts": self.verdicts,
             "sample-count": self.sample_count,
+            "inherited": self.inherited.model_dump(mode="json"),
         }
         tensor_file.save(path, "checkpoint", arrays, document)
 
@@ -67,4 +88,5 @@ class Checkpoint:
             warnings=document.get("warnings", []),
             verdicts=document.get("verdicts", {}),
             sample_count=document.get("sample-count", 0),
+            inherited=Lineage.model_validate(document["inherited"]),
         )

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from common.arrays import Array, Arrays
+from common.arrays import Array, Arrays, digest
 from common.federation import Federation
 from common.limits import MAX_MODEL_BYTES
+from common.lineage import UNRECORDED, Lineage
 from common.settings import Settings
 from common.specs import BadPayloadError
 from common.store import tensor_file
@@ -47,6 +48,7 @@ class StoredModel:
     arrays: Arrays
     names: tuple[str | None, ...]
     is_classifier: bool
+    lineage: Lineage = UNRECORDED
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -57,6 +59,11 @@ class StoredModel:
     def triads(self) -> Array:
         """The triads as training found them, which later rules for names must not change."""
         return self.arrays.get("triads", np.empty((0, 4), np.int64))
+
+    @property
+    def digest(self) -> str:
+        """Identifies the arrays, whatever their outputs are called."""
+        return digest(*(self.arrays[name] for name in sorted(self.arrays)))
 
     def pack(self) -> bytes:
         """Serialise as the content of a model file."""
@@ -71,6 +78,7 @@ class StoredModel:
             "head": self.head,
             "names": list(self.names),
             "is-classifier": self.is_classifier,
+            "lineage": self.lineage.model_dump(mode="json"),
         }
         return tensor_file.pack("model", self.arrays | scaling, document)
 
@@ -81,8 +89,8 @@ class StoredModel:
 
     @classmethod
     def load(cls, path: Path) -> "StoredModel":
-        """Read a model file, or the one in a run folder."""
-        return cls._from_parts(*tensor_file.load(model_file(path), "model"))
+        """Read a model file."""
+        return cls._from_parts(*tensor_file.load(path, "model"))
 
     @classmethod
     def _from_parts(cls, arrays: Arrays, document: tensor_file.Document) -> "StoredModel":
@@ -96,6 +104,7 @@ class StoredModel:
             own,
             tuple(document["names"]),
             document["is-classifier"],
+            Lineage.model_validate(document["lineage"]),
         )
 
 

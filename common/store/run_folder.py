@@ -1,20 +1,21 @@
 """The folder that holds one run."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
 from common.errors import FedsenseError
+from common.lineage import UNRECORDED, Lineage
 from common.settings import Settings, read_yaml
 from common.store.atomic import PARTIAL_SUFFIX, write_atomically, writing_to
 from common.store.checkpoint import Checkpoint, RoundRecord
-from common.store.model_file import MODEL_FILE, StoredModel
+from common.store.model_file import MODEL_FILE, StoredModel, model_file
 
 Summary = dict[str, Any]
 LOCK_FILE = ".lock"
@@ -107,25 +108,42 @@ class RunFolder:
         except ValueError:
             raise FedsenseError(f"{self.metrics} is damaged. Resuming the run writes it again.") from None
 
-    def is_source_of(self, model: StoredModel) -> bool:
-        """Return whether this is a finished run whose model has the same arrays."""
-        if not (self.summary.exists() and self.model.exists()):
-            return False
-        own = StoredModel.load(self.model).arrays
-        return all(np.array_equal(own.get(name, ()), array) for name, array in model.arrays.items())
+    def holds(self, model: StoredModel) -> bool:
+        """Return whether this folder's model has the same arrays."""
+        return self.model.exists() and StoredModel.load(self.model).digest == model.digest
 
-    def write_names(self, named_model: str, names: Sequence[str | None]) -> None:
-        """Note the names that the clusters were given after the run, for its report."""
-        noted = {"model": named_model, "names": names, "rounds": self.read_summary()["rounds"]}
+    def write_names(self, named: StoredModel, file: Path) -> None:
+        """Note the names that this folder's clusters have been given, and the model file that has them."""
+        place = file.absolute()
+        noted = {
+            "model": place.name if place.parent == self.path.absolute() else str(place),
+            "names": named.names,
+            "clusters": named.digest,
+        }
         write_atomically(self.names, json.dumps(noted, ensure_ascii=False))
 
-    def read_names(self) -> tuple[str | None, list[str | None]]:
-        """Return the named model's file and its names, unless the run has gone on since."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
+    def read_names(self) -> tuple[Path | None, tuple[str | None, ...]]:
+        """Return the named model's file and its names, unless the clusters have changed since."""
+        if not (self.names.exists() and self.model.exists()):
+            return None, ()
+        try:
             noted = json.loads(self.names.read_bytes())
-            if noted["rounds"] == self.read_summary()["rounds"]:
-                return noted["model"], noted["names"]
-        return None, []
+            if "rounds" in noted:  # format 2
+                is_current = noted["rounds"] == self.read_summary()["rounds"]
+            else:
+                is_current = noted["clusters"] == StoredModel.load(self.model).digest
+            return (self.path / noted["model"], tuple(noted["names"])) if is_current else (None, ())
+        except (ValueError, KeyError, TypeError):
+            raise FedsenseError(
+                f"{self.names} is damaged. Delete it, and run `fedsense name` again."
+            ) from None
+
+    def lineage_of(self, model: StoredModel) -> Lineage:
+        """Return a model's lineage. Before format 3, only its run's checkpoint can tell."""
+        if model.lineage == UNRECORDED and self.checkpoint.exists() and self.holds(model):
+            with suppress(FedsenseError):
+                return Checkpoint.load(self.checkpoint).lineage
+        return model.lineage
 
     def write_summary(self, summary: Summary) -> None:
         """Replace the summary."""
@@ -140,3 +158,11 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no readable summary.json."
             ) from None
         return summary
+
+
+def open_model(path: Path) -> StoredModel:
+    """Read a model file; or a folder's model, with the names that `fedsense name` has given it."""
+    file = model_file(path)
+    model, folder = StoredModel.load(file), RunFolder(file.parent)
+    names = folder.read_names()[1] if path.is_dir() else ()
+    return replace(model, names=names or model.names, lineage=folder.lineage_of(model))

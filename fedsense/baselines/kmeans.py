@@ -1,17 +1,20 @@
 """Federated k-means: FedUHD's features and rounds, with Euclidean distance and no hypervectors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from common.arrays import Array, Arrays, unit_rows
+from common.federation import Layout
 from common.method import Method
 from common.models.clusters import closest, member_sums
 from common.options import Overrides
 from common.privacy import withhold_small
 from common.randomness import generator
 from common.scoring import CONFUSION, Score
+from common.settings import Settings
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
@@ -75,6 +78,12 @@ class KMeansMethod(Method):
             "features": "computed",
         },
     }
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        yield "strategy=kmeans", ("accelerator",) * (layout.kind != "images")
+        if settings.orientation == "fixed":
+            yield "orientation=fixed", ("triads",)
 
     @property
     def output_count(self) -> int:

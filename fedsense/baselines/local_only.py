@@ -1,13 +1,16 @@
 """The lower control: each device trains alone and is scored with its own model. Nothing is exchanged."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from common.arrays import Array, Arrays
 from common.data.device_data import Split
+from common.federation import Layout
 from common.method import Method
 from common.nn.supervised_client import SupervisedClient
 from common.options import Overrides
+from common.settings import Settings
 from common.specs import Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
@@ -17,6 +20,11 @@ from strategies.networks.supervised import NetworkScore, SupervisedMethod
 class LocalOnlyMethod(SupervisedMethod):
     fixed: ClassVar[Overrides] = {"pooled-head": False}
     is_personalised = True
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        yield from super().idle_keys(settings, layout)
+        yield "strategy=local-only", ("link-noise", "packet-loss")
 
     def own_model(self, task: Task) -> Arrays:
         """Return a device's weights: the shared start, until it has trained."""

@@ -117,9 +117,9 @@ def device(
     """On a device: a SuperNode that runs only the installed fedsense. It takes flower-supernode's flags."""
     import os
 
-    from fedsense.engines.processes import QUIET_SWITCHES
+    from fedsense.environment import switches
 
-    os.environ.update(QUIET_SWITCHES)  # Flower reads them when it is imported
+    os.environ.update(switches(superlink))  # Flower reads them when it is imported
     from fedsense.device.resident import stay_resident
 
     stay_resident(superlink, root_certificates, context.args)

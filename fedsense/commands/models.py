@@ -169,15 +169,18 @@ def adapt(
     with _warnings_shown():
         recordings = LabelledFolder(stored, folder, read_overrides(None, assignments))
         windows, labels = wearer.read_windows(stored, recordings)
-    fitted, labelled = adapted(stored, windows, labels), sum(label is not None for label in labels)
+    fitted = adapted(stored, windows, labels, tuple(recordings.devices))
+    labelled = sum(label is not None for label in labels)
     write_new(output, fitted.pack(), force)
     print(f"Adapted to {len(windows):,} windows, {labelled:,} of them labelled.")
     if added := fitted.names[len(stored.names) :]:
         print(f"New classes: {listing(added)}.")
     overlap = (recordings.settings.window - 1) // recordings.settings.hop
     if gain := wearer.gain(stored, windows, labels, overlap):
+        before, after, count = gain
         print(
-            "Accuracy went from {:.1%} to {:.1%}, on {:,} labelled windows kept out of a trial.".format(*gain)
+            f"Accuracy went from {before:.1%} to {after:.1%}, on {count:,} labelled windows kept out of a "
+            "trial."
         )
     else:
         print(
@@ -192,10 +195,11 @@ def export(
     force: Force = False,
 ) -> None:
     """Write a model as ONNX, with its features, for a device without PyTorch or without Python."""
-    from common.store.model_file import StoredModel, model_file
+    from common.store.model_file import model_file
+    from common.store.run_folder import open_model
     from fedsense.inference.onnx_file import describe, export_onnx
 
-    stored = StoredModel.load(model)
+    stored = open_model(model)
     output = output or model_file(model).with_suffix(".onnx")
     write_new(output, export_onnx(stored), force)
     print(json.dumps(describe(stored), ensure_ascii=False, indent=2))

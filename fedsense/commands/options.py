@@ -53,9 +53,11 @@ def print_table(
 
 def read_overrides(config: Path | None, assignments: list[str] | None) -> dict[str, Any]:
     """Return the settings of the file and of the command line, under kebab-case keys."""
-    from common.settings import read_yaml
+    pairs = []
+    if config:
+        from fedsense.stored_config import read_config
 
-    pairs = list(read_yaml(config).items()) if config else []
+        pairs = list(read_config(config).items())
     for assignment in assignments or []:
         key, equals, value = assignment.partition("=")
         if not equals:

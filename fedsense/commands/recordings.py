@@ -51,11 +51,11 @@ def suggest(
 ) -> None:
     """List the time ranges most worth labelling, as a CSV to fill in."""
     from common.data.recordings.layout.label_files import with_label_path
-    from common.store.model_file import StoredModel
+    from common.store.run_folder import open_model
     from fedsense.inference import suggest as suggesting
     from fedsense.inference.reading import reading_settings
 
-    stored = StoredModel.load(model)
+    stored = open_model(model)
     overrides = with_label_path(read_overrides(None, assignments), folder.absolute())
     settings = reading_settings(stored, overrides).replace(data_dir=folder.absolute())
     text = io.StringIO()
@@ -78,17 +78,20 @@ def name(
     force: Force = False,
 ) -> None:
     """Write a model that answers with activity names."""
-    from common.store.model_file import StoredModel, model_file
-    from common.store.run_folder import RunFolder
+    from common.store.model_file import model_file
+    from common.store.run_folder import RunFolder, open_model
     from fedsense.inference.naming import name_clusters
     from fedsense.report.run_page import write_report
 
-    named, source = name_clusters(StoredModel.load(model), labels, encoding), model_file(model)
+    named, source = name_clusters(open_model(model), labels, encoding), model_file(model)
     output = output or source.with_name(f"{source.stem}-named.safetensors")
     write_new(output, named.pack(), force)
     for cluster, label in enumerate(named.names):
         print(f"cluster-{cluster}: {label or '(no name)'}")
     print(f"Wrote {output}")
-    if (run := RunFolder(source.parent)).is_source_of(named):
-        run.write_names(output.name, named.names)
-        write_report(run)
+    if unnamed := named.names.count(None):
+        print(f"{unnamed} of {len(named.names)} clusters still have no name, and answer with their numbers.")
+    if (run := RunFolder(source.parent)).holds(named):
+        run.write_names(named, output)
+        if run.summary.exists():
+            write_report(run)

@@ -1,5 +1,6 @@
 """`fedsense bench`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,20 @@ import typer
 
 from common.errors import FedsenseError, not_a_choice
 from fedsense.commands.options import Assignments, read_overrides
+
+
+def _found(path: Path) -> Path:
+    """Return a study's file, also if it has been filed in a subfolder."""
+    if path.exists():
+        return path
+    below = [each for each in path.parent.glob("*/*") if each.name == path.name]
+    if len(below) != 1:
+        raise FedsenseError(
+            f"There is no study {path}. docs/studies.md lists those that come with fedsense, and "
+            "CHANGELOG.md says what took the place of earlier ones."
+        )
+    print(f"There is no {path}, so this runs {below[0]}.", file=sys.stderr)
+    return below[0]
 
 
 def bench(
@@ -26,6 +41,7 @@ def bench(
     from fedsense.progress import progress_bar
     from fedsense.study.bench import run_study, write_results
     from fedsense.study.cells import CellStore, Outcome, process_runner, ray_runner
+    from fedsense.study.figures import VOTE, figures_of
     from fedsense.study.formats import as_markdown
     from fedsense.study.plan import Cell, arms, read_study
     from fedsense.study.results import main_tables
@@ -33,16 +49,16 @@ def bench(
 
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
-    study = read_study(study_file, read_overrides(None, assignments))
+    study = read_study(_found(study_file), read_overrides(None, assignments))
     planned = arms(study)
     runner = ray_runner(jobs) if engine == "ray" else process_runner(jobs or core_count())
     with runner as (run, at_once), progress_bar("Runs") as bar:
 
         def show(cell: Cell, outcome: Outcome, done: int, total: int) -> None:
-            accuracy = (
-                None if outcome.get("too_little") else outcome.get("named_accuracy", outcome.get("accuracy"))
-            )
-            result = outcome.get("error") or ("finished" if accuracy is None else f"{accuracy:.1%}")
+            figures, result = figures_of(outcome), outcome.get("error", "finished")
+            for key, words in ((VOTE, " by majority vote"), ("accuracy", "")):
+                if figures.get(key) is not None and not outcome.get("too_little"):
+                    result = f"{figures[key]:.1%}{words}"
             bar.say(f"[{done}/{total}] {cell.name}: {result}")
             bar.advance(done, total)
 

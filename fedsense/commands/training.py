@@ -20,7 +20,8 @@ def run(
     from fedsense import api
     from fedsense.progress import closing_summary
 
-    result = api.run(read_overrides(config, assignments), engine=engine, superlink=superlink, progress=True)
+    overrides = read_overrides(config, assignments)
+    result = api.run(overrides, engine=engine, superlink=superlink, progress=True)
     print(closing_summary(result.summary | {"output_dir": result.output_dir}))
 
 

@@ -1,14 +1,18 @@
 """A process for each message, so that a crash or a leak costs that message alone."""
 
+import atexit
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context, Message
 
@@ -43,6 +47,20 @@ def _cause_of(exit_code: int | None) -> str:
     return f"its process for this message was ended by {signal.Signals(-exit_code).name}{hint}."
 
 
+def _ensure_fork_server() -> None:
+    """Start it, or start it afresh if its socket has been cleaned away. Python has no public way to."""
+    server: Any = forkserver._forkserver
+    if server._forkserver_address and Path(server._forkserver_address).exists():
+        return
+    with suppress(FileNotFoundError):
+        server._stop()
+    # systemd's folder for a service is never cleaned while that runs, as the temporary one is.
+    folder = tempfile.mkdtemp(prefix="fedsense-", dir=os.environ.get("RUNTIME_DIRECTORY"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    multiprocessing.current_process()._config["tempdir"] = folder  # type: ignore[attr-defined]
+    forkserver.ensure_running()
+
+
 class Executor:
     """On Linux, forks from a process that has done the imports and nothing else. Elsewhere, spawns."""
 
@@ -52,12 +70,15 @@ class Executor:
         self._process = (
             multiprocessing.get_context("forkserver") if forks else multiprocessing.get_context("spawn")
         ).Process
+        self._forks = forks
         if forks:
             forkserver.set_forkserver_preload(["fedsense.device.warm"])
-            forkserver.ensure_running()
+            _ensure_fork_server()
 
     def answer(self, message: Message, context: Context) -> Message | str:
         """Return the reply, or why there is none."""
+        if self._forks:
+            _ensure_fork_server()
         ours, theirs = multiprocessing.Pipe(duplex=False)
         child = self._process(target=_work, args=(self._handle, message, context, theirs))
         with ours:

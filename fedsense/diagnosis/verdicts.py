@@ -61,8 +61,7 @@ def _units(plan: Plan, own: Arrays, usual: Arrays) -> str | None:
         if min(size, motion * 2) > ratio or max(size, motion / 2) < 1 / ratio:
             return (
                 f"its units seem to differ: '{plan.sensor_name(sensor)}' is about {float(f'{size:.1g}'):g} "
-                "times as large as on "
-                "the other devices"
+                "times as large as on the other devices"
             )
     return None
 
@@ -85,6 +84,5 @@ def _axes_or_labels(own: OfLabels, typical: OfLabels) -> tuple[float, str]:
         strength = max(strength, PLAIN)
     return strength, (
         f"its labels may be wrong: a model of the other devices disagrees with {own.wrong:.0%} of them, "
-        "where "
-        f"{typical.wrong:.0%} is usual"
+        f"where {typical.wrong:.0%} is usual"
     )

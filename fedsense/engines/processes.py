@@ -11,15 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from common.errors import FedsenseError
+from fedsense.environment import switches
 
-# By default Flower sends telemetry, checks for updates and reinstalls the app's dependencies for
-# each run, and Ray reports usage.
-QUIET_SWITCHES = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
 START_SECONDS = 120
 LOG_TAIL_CHARACTERS = 2000
 
@@ -32,7 +25,13 @@ def scripts_dir() -> Path:
 def flower_environment(**extra: str) -> dict[str, str]:
     """Return the environment for Flower's programs, which find each other on PATH."""
     path = os.pathsep.join([str(scripts_dir()), os.environ.get("PATH", os.defpath)])
-    return {**os.environ, **QUIET_SWITCHES, "PATH": path, "PYTHONUNBUFFERED": "1", **extra}
+    return {
+        **os.environ,
+        **switches(os.environ.get("RAY_ADDRESS", "")),
+        "PATH": path,
+        "PYTHONUNBUFFERED": "1",
+        **extra,
+    }
 
 
 def free_ports(count: int) -> list[int]:

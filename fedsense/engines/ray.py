@@ -7,6 +7,7 @@ environment. Ours starts in an empty folder and ends with the run.
 import os
 import platform
 import site
+import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -21,7 +22,7 @@ from common.store.run_folder import RunFolder, Summary
 from fedsense.engines.control import Control
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.engines.processes import await_superlink, flower_environment, free_ports, guarded
-from fedsense.engines.simulation import gpu_count, prepare_simulation, worker_count
+from fedsense.engines.simulation import gpu_count, prepare_simulation, wants_gpu, worker_count
 from fedsense.runtime.events import Listener
 from fedsense.runtime.run import mark_stopped
 
@@ -52,7 +53,7 @@ def _federation_config(settings: Settings) -> str:
         "client-resources-num-cpus": settings.threads,
     }
     if os.environ.get("RAY_ADDRESS"):  # an existing cluster has its own resources
-        gpus = float(settings.accelerator == "cuda")
+        gpus = float(wants_gpu(settings, has_gpus=False))
     else:
         config["init-args-num-cpus"] = workers * settings.threads
         found = gpu_count(settings)
@@ -75,12 +76,30 @@ def _require_ray() -> None:
     require_extra("simulation", "--engine ray", "ray")
 
 
+def _cluster_has_gpus() -> bool:
+    """Ask in another process, so that this one does not join the cluster."""
+    script = "import ray; ray.init(); print('GPUs', ray.cluster_resources().get('GPU', 0) > 0)"
+    with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch:
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", script],
+            env=ray_environment(Path(scratch)),
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        raise FedsenseError(f"Cannot reach the Ray cluster: {done.stderr.strip().splitlines()[-1]}")
+    return "GPUs True" in done.stdout
+
+
 def run_on_ray(settings: Settings, listener: Listener) -> Summary:
     """Run a simulation on Ray: on this machine, or on the cluster that RAY_ADDRESS names."""
     _require_ray()
     if not os.environ.get("RAY_ADDRESS"):  # Ray gets another home, where macOS would look for the cache
         settings = settings.replace(cache_dir=Cache(settings.cache_dir).root)
-    settings = prepare_simulation(settings, listener)
+    is_open = (
+        os.environ.get("RAY_ADDRESS") and wants_gpu(settings, has_gpus=True) and not settings.accelerator
+    )
+    settings = prepare_simulation(settings, listener, has_gpus=_cluster_has_gpus() if is_open else None)
     assert settings.output_dir is not None
     # Ray's socket paths must stay under about 100 characters, which the usual temporary folder can break.
     with tempfile.TemporaryDirectory(prefix="fedsense-", dir="/tmp" if os.name == "posix" else None) as name:

@@ -12,11 +12,17 @@ from common.store.cache import Cache
 from common.store.device_state import file_list_path
 from common.store.run_folder import RunFolder
 from fedsense.registry import method_class
+from fedsense.runtime.agreement import data_remarks
 from fedsense.runtime.events import Listener, note
 
 
-def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) -> Settings:
-    """Fetch and check the data, so that a mistake shows at once. Return settings with `num-clients` set."""
+def prepare_simulation(
+    settings: Settings, listener: Listener = lambda _: None, *, has_gpus: bool | None = None
+) -> Settings:
+    """Fetch and check the data, so that a mistake shows at once.
+
+    Return settings with `num-clients` and `accelerator` set. `has_gpus` is given for a cluster.
+    """
     assert settings.output_dir is not None
     folder, snapshot = RunFolder(settings.output_dir), None
     if not settings.resume:
@@ -24,6 +30,10 @@ def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) 
     elif checkpoint := folder.load_checkpoint():
         path = file_list_path(folder.device_state, checkpoint.run_id)
         snapshot = Snapshot(path, is_roll_call=False) if path.exists() else None
+        settings = settings.replace(accelerator=settings.accelerator or checkpoint.settings.accelerator)
+    if method_class(settings.strategy).has_network and not settings.accelerator:
+        # Accelerators round differently, so a run keeps to the one that it began on.
+        settings = settings.replace(accelerator="cuda" if _has_gpu(has_gpus, listener) else "cpu")
     Cache(settings.cache_dir).prune()
     for_features = method_class(settings.strategy).takes_features(settings)
     devices = simulated_devices(settings, snapshot, for_features=for_features)
@@ -32,9 +42,25 @@ def prepare_simulation(settings: Settings, listener: Listener = lambda _: None) 
     count = len(devices)
     for text in [] if snapshot else source_named(settings.dataset).remarks(settings):
         note(listener, f"Warning: {text}")
+    if settings.is_private and settings.dataset == "recordings" and not snapshot:
+        # Private devices keep their warnings from the server. But here the user has all the files.
+        for text in data_remarks([load() for load in devices.values()], with_units=bool(settings.dp_epsilon)):
+            note(listener, text)
     if settings.min_clients and settings.min_clients > count:
         raise FedsenseError(f"min-clients is {settings.min_clients}, but there are only {count} clients.")
     return settings.replace(num_clients=count)
+
+
+def _has_gpu(on_cluster: bool | None, listener: Listener) -> bool:
+    if on_cluster is not None:
+        return on_cluster
+    import torch
+
+    from common.nn.flat_model import cuda_fault
+
+    if cuda_fault() and torch.cuda.is_available():
+        note(listener, f"Warning: the run is on the CPU, since {cuda_fault()}.")
+    return not cuda_fault()
 
 
 def core_count() -> int:
@@ -43,9 +69,14 @@ def core_count() -> int:
 
 
 def gpu_count(settings: Settings) -> int:
-    """Return how many GPUs the run may use. Its method has imported PyTorch by now, if it needs it."""
-    torch = sys.modules.get("torch")
-    return torch.cuda.device_count() if torch and settings.accelerator != "cpu" else 0
+    """Return how many of this machine's GPUs a prepared run uses."""
+    return sys.modules["torch"].cuda.device_count() if wants_gpu(settings, has_gpus=False) else 0
+
+
+def wants_gpu(settings: Settings, has_gpus: bool) -> bool:
+    """Return whether a run's clients should get a GPU."""
+    is_asked = settings.accelerator == "cuda" or (has_gpus and not settings.accelerator)
+    return is_asked and method_class(settings.strategy).has_network
 
 
 def worker_count(settings: Settings) -> int:

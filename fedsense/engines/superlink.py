@@ -39,7 +39,7 @@ def run_through(control: Control, overrides: Overrides, listener: Listener) -> S
     config = {key: flat[key] for key in given(overrides)}
     if not asked.resume:
         # The roll call waits a little for every registered device, so a slow starter is not left out.
-        defaults = {"dataset": "recordings", "output-dir": str(fresh_output_dir(asked.strategy))}
+        defaults = {"output-dir": str(fresh_output_dir(asked.strategy))}
         config = {**defaults, "num-clients": len(control.node_statuses()) or "auto", **config}
     with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch:
         run = FlowerRun(control, Path(scratch), listener)

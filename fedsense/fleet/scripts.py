@@ -2,14 +2,16 @@
 
 import shlex
 
-from fedsense.engines.processes import QUIET_SWITCHES
+from fedsense.environment import LOOPBACK, SWITCHES
 from fedsense.fleet.plan import FleetPlan
 from fedsense.fleet.units import INSTALL_DIR, STATE_DIR
 
 
 def _script(purpose: str, command: list[str]) -> str:
     """Return a script that works wherever its folder is copied. It prefers a `venv` beside that folder."""
-    switches = "".join(f"export {name}={value}\n" for name, value in QUIET_SWITCHES.items())
+    switches = "".join(f"export {name}={value}\n" for name, value in SWITCHES.items())
+    switches += f'export no_proxy="${{no_proxy:-${{NO_PROXY:-}}}},{",".join(LOOPBACK)}"\n'
+    switches += 'export NO_PROXY="$no_proxy"\n'
     return (
         f"#!/bin/sh\n# {purpose}\n# It writes only to FEDSENSE_STATE_DIR, by default its own folder.\n"
         'set -eu\ncd "$(dirname "$0")"\numask 077\nstate="${FEDSENSE_STATE_DIR:-.}"\nmkdir -p "$state"\n'

@@ -38,6 +38,8 @@ def systemd_unit(description: str, folder: str, script: str) -> str:
     """Return the unit that runs a script of the `server` or the `device` folder."""
     # Alone, time-sync.target is reached as soon as the time service starts. A Pi has no clock until it syncs.
     clock = " time-sync.target systemd-time-wait-sync.service" if folder == "device" else ""
+    # A device's fork server keeps its socket there.
+    runtime = "RuntimeDirectory=fedsense\nRuntimeDirectoryMode=0700\n" if folder == "device" else ""
     return f"""[Unit]
 Description=fedsense {description}
 Wants=network-online.target{clock}
@@ -47,7 +49,7 @@ StartLimitIntervalSec=0
 [Service]
 ExecStart={INSTALL_DIR}/{folder}/{script}
 Environment=FEDSENSE_STATE_DIR={STATE_DIR}/{folder}
-{SERVICE}
+{runtime}{SERVICE}
 [Install]
 WantedBy=multi-user.target
 """

@@ -9,6 +9,7 @@ from common.arrays import Array, Arrays, blocks, unit_rows
 from common.data.device_data import MODEL_BLOCK, UNLABELLED, in_blocks
 from common.data.recordings.labels.book import LabelBook
 from common.errors import FedsenseError
+from common.lineage import Lineage
 from common.models import ridge
 from common.models.familiarity import FAMILIAR, FIRST_CLASS, Familiarity, familiarity_sums
 from common.models.heads import HEADS
@@ -39,14 +40,18 @@ def require_adaptable(stored: StoredModel) -> None:
         kind = "was trained without" if stored.is_classifier else "has clusters, not"
         raise FedsenseError(
             f"This {stored.settings.strategy} model {kind} the head on fixed features that adapting needs. "
-            "Train "
-            "again on labelled windows with strategy=pooled, or with strategy=fedrepa preset=best "
+            "Train again on labelled windows with strategy=pooled, or with strategy=fedrepa preset=best "
             "pooled-head=true fixed-features=true."
         )
 
 
-def adapted(stored: StoredModel, windows: Array, labels: Iterable[object] | None = None) -> StoredModel:
-    """Return the model for the wearer of these raw windows."""
+def adapted(
+    stored: StoredModel, windows: Array, labels: Iterable[object] | None = None, wearers: tuple[str, ...] = ()
+) -> StoredModel:
+    """Return the model for the wearer of these raw windows.
+
+    `wearers` has their device's id, if it is known.
+    """
     require_adaptable(stored)
     names, numbers = _numbered(stored.labels, labels, len(windows))
     chosen = np.concatenate(
@@ -83,7 +88,9 @@ def adapted(stored: StoredModel, windows: Array, labels: Iterable[object] | None
     layout = stored.federation.layout.model_copy(update={"classes": names})
     arrays = stored.arrays | ridge.solved(sums) | familiar
     arrays[f"{ridge.HEAD}biases"] -= discounts
-    return replace(stored, federation=replace(stored.federation, layout=layout), arrays=arrays, names=names)
+    lineage = stored.lineage + Lineage(devices=wearers, wearers=wearers, is_complete=bool(wearers))
+    federation = replace(stored.federation, layout=layout)
+    return replace(stored, federation=federation, arrays=arrays, names=names, lineage=lineage)
 
 
 def _numbered(

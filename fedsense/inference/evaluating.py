@@ -100,8 +100,15 @@ def _scores(tally: Tally, stored: StoredModel, labels: list[str]) -> Evaluation:
         warnings.append(
             f"These labels show only {listing(classes)}, so the score says nothing of other activities."
         )
+    seen = stored.lineage.known_among(by_device)
+    fresh = sum((own for device, own in by_device.items() if device not in seen), np.zeros(2))
     return {
         "accuracy": float(right.sum()) / total,
+        "wearers_are_new": stored.lineage.are_new(by_device),
+        "trained_on": seen,
+        "new_wearers_accuracy": float(fresh[1] / fresh[0])
+        if fresh[0] and stored.lineage.is_complete
+        else None,
         "macro_f1": float(f1.mean()),
         "unknown_share": float(confusion[:, answers.index(UNKNOWN_LABEL)].sum()) / total
         if UNKNOWN_LABEL in answers

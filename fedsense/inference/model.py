@@ -15,6 +15,7 @@ from common.limits import MAX_VALUE
 from common.models.heads import Answers, Predictor
 from common.store.atomic import write_atomically
 from common.store.model_file import StoredModel
+from common.store.run_folder import open_model
 from fedsense.inference.onnx_file import load_onnx
 from fedsense.inference.predictors import predictor_of
 
@@ -37,6 +38,11 @@ class Model:
     def labels(self) -> tuple[str, ...]:
         """The name of each output. A cluster that has no name yet is 'cluster-3' and so on."""
         return self._stored.labels
+
+    @property
+    def contributors(self) -> tuple[str, ...] | None:
+        """The ids of the devices that it has learnt from, in every run that led to it; None if unrecorded."""
+        return self._stored.lineage.devices or None
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -122,4 +128,4 @@ class Model:
 def load_model(path: str | PathLike[str]) -> Model:
     """Open a model file, the model of a run folder, or an ONNX file from `fedsense export`."""
     path = Path(path).expanduser()
-    return Model(*load_onnx(path)) if path.suffix.lower() == ".onnx" else Model(StoredModel.load(path))
+    return Model(*load_onnx(path)) if path.suffix.lower() == ".onnx" else Model(open_model(path))

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,22 +16,26 @@ from common.errors import FedsenseError, require_extra
 from common.models import signal_features
 from common.models.heads import Answers, Predictor
 from common.store.model_file import StoredModel
+from fedsense.environment import SWITCHES
 from fedsense.inference.predictors import predictor_of, require_global_model
 
 INPUT, OUTPUT, INDEX, CONFIDENCE = "samples", "probabilities", "index", "confidence"
 HEADER_KEY = "fedsense"  # the model file without its weights, in hexadecimal
 OPSET = 18
+QUIET = "ORT_DISABLE_TELEMETRY"
+# Up to 1.25, onnxruntime fuses float64 products into an operator that it has only for float32.
+FAULTY_FUSIONS = ["MatMulScaleFusion", "MatmulTransposeFusion"]
 
 
 def describe(stored: StoredModel) -> dict[str, object]:
     """Return what a program without fedsense must know to use the exported model."""
     layout, settings = stored.federation.layout, stored.settings
     described: dict[str, object] = {
-        "input": f"'{INPUT}': float32 of shape (n, {', '.join(map(str, layout.shape))}), "
-        "raw and in the training "
-        "data's units; the model scales it",
+        "input": f"'{INPUT}': float32 of shape (n, {', '.join(map(str, layout.shape))}), raw and in the "
+        "training data's units; the model scales it",
         "output": f"'{OUTPUT}': float32 of shape (n, {len(stored.names)}), in the order of labels; "
-        "'{INDEX}': int64 of shape (n,), the label or -1 for unknown; '{CONFIDENCE}': float32 of shape (n,)",
+        f"'{INDEX}': int64 of shape (n,), the label or -1 for unknown; "
+        f"'{CONFIDENCE}': float32 of shape (n,)",
         "labels": stored.labels,
     }
     if layout.kind == "windows":
@@ -39,12 +44,23 @@ def describe(stored: StoredModel) -> dict[str, object]:
             "sample_rate": layout.sample_rate,
             "window": layout.shape[1],
             "stride": settings.stride or layout.shape[1] // 2,
-            "preprocessing": "Resample to sample_rate by linear interpolation, "
-            "low-pass filtering a much faster "
-            f"source first. Start again after a gap of over {settings.max_gap:g} s. "
-            "Cut windows of (channels, window).",
+            "preprocessing": "Resample to sample_rate by linear interpolation, low-pass filtering a much "
+            f"faster source first. Start again after a gap of over {settings.max_gap:g} s. Cut windows of "
+            "(channels, window).",
         }
     return described
+
+
+def _keep_products_apart(graph: Any) -> None:
+    """Write float64 products as Einsum, which is never fused, so that a user's program needs no option."""
+    from onnx import TensorProto, helper
+
+    types = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.input)}
+    for node in graph.node:
+        if node.op_type == "MatMul" and types[node.output[0]].elem_type == TensorProto.DOUBLE:
+            left, right = ("abcd"[6 - len(types[name].shape.dim) :] for name in node.input)
+            node.op_type, batch = "Einsum", max(left, right, key=len)
+            node.attribute.append(helper.make_attribute("equation", f"{left}ij,{right}jk->{batch}ik"))
 
 
 def export_onnx(stored: StoredModel) -> bytes:
@@ -53,6 +69,7 @@ def export_onnx(stored: StoredModel) -> bytes:
     if stored.federation.layout.extractor not in (None, signal_features.NAME):
         raise FedsenseError("A model that clusters images is not exported: its encoder is not in its file.")
     require_extra("export", "fedsense export", "torch", "onnx", "onnxscript", "array_api_compat")
+    os.environ[QUIET] = SWITCHES[QUIET]  # the exporter may import onnxruntime
     import torch
 
     predict: Callable[..., Any] = predictor_of(stored)
@@ -79,6 +96,7 @@ def export_onnx(stored: StoredModel) -> bytes:
     model = program.model_proto
     for node in model.graph.node:  # these hold stack traces, with this machine's paths
         del node.metadata_props[:]
+    _keep_products_apart(model.graph)
     model.doc_string = json.dumps(describe(stored), ensure_ascii=False, indent=2)
     model.metadata_props.add(key=HEADER_KEY, value=replace(stored, arrays={}).pack().hex())
     return bytes(model.SerializeToString())
@@ -87,15 +105,20 @@ def export_onnx(stored: StoredModel) -> bytes:
 def load_onnx(path: Path) -> tuple[StoredModel, Predictor]:
     """Open a file that `export_onnx` wrote."""
     require_extra("onnx", "Running an ONNX model", "onnxruntime")
+    os.environ[QUIET] = SWITCHES[QUIET]
     import onnxruntime
 
     if not path.is_file():
         raise FedsenseError(f"Cannot read the model {path}: No such file.")
     onnxruntime.disable_telemetry_events()
     try:
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            path, providers=["CPUExecutionProvider"], disabled_optimizers=FAULTY_FUSIONS
+        )
         header = bytes.fromhex(session.get_modelmeta().custom_metadata_map[HEADER_KEY])
-    except Exception:  # onnxruntime's errors share no base class
+    except Exception as error:  # onnxruntime's errors share no base class
+        if type(error).__name__ == "NotImplemented":
+            raise FedsenseError(f"This onnxruntime cannot run {path}. Upgrade it. It says: {error}") from None
         raise FedsenseError(f"{path} is damaged, or was not written by `fedsense export`.") from None
 
     def predict(samples: Array) -> Answers:

@@ -5,7 +5,7 @@ from typing import TextIO
 
 import numpy as np
 
-from common.arrays import Array, digest, unit_rows
+from common.arrays import Array, unit_rows
 from common.data.device_data import in_blocks
 from common.data.recordings.device import Recordings
 from common.data.recordings.layout.files import by_device
@@ -41,7 +41,7 @@ def fingerprint(stored: StoredModel) -> str:
     """Return a word that ties a filled-in file to its clusters. A spreadsheet cannot take it for a number."""
     if stored.is_classifier:
         raise FedsenseError(f"This {stored.settings.strategy} model has named classes, not clusters to name.")
-    return "m" + digest(*(stored.arrays[name] for name in sorted(stored.arrays)))[:7]
+    return "m" + stored.digest[:7]
 
 
 def representatives(points: Array, count: int, rng: np.random.Generator) -> list[tuple[int, float]]:

@@ -45,7 +45,8 @@ class PrivateCourier(Courier):
                 self._take(errand, timeout)
             except BadPayloadError as error:
                 raise ResumableError(
-                    f"{title_of(errand.phase, errand.envelope.server_round)} has no sound sum: {error}. "
+                    f"{title_of(errand.step, errand.phase, errand.envelope.server_round)} has no sound sum: "
+                    f"{error}. "
                     f"{explain(errand.books.absent)}".strip()
                 ) from None
 
@@ -80,11 +81,19 @@ class PrivateCourier(Courier):
         relay = Relay()
         asks = dict.fromkeys(errand.counts, Ask(advertise=relay.session))
         relay.adverts = {device: a.advert for device, a, _ in self._ask(errand, asks, timeout) if a.advert}
-        _require(errand, len(relay.adverts), least_survivors(len(errand.counts)))
+        _require(errand, len(relay.adverts), least_survivors(len(errand.counts)), self._advice())
         asks = {device: Ask(share=relay.sharing(device)) for device in relay.adverts}
         relay.boxes = {device: answer.boxes for device, answer, _ in self._ask(errand, asks, timeout)}
         _require(errand, len(relay.boxes), least_survivors(len(errand.counts)))
         return relay
+
+    def _advice(self) -> str:
+        """Say how to get enough devices into a sum."""
+        if len(self._roster.nodes) >= LEAST_UPLOADS:  # a round's sample is never smaller than min-clients
+            return f"Set min-clients={LEAST_UPLOADS}, and resume."
+        if len(self._roster.profiles) >= LEAST_UPLOADS:
+            return "Bring the others online, and resume."
+        return "Run with more devices, or set secure-sum=false to let the server see each one's numbers."
 
     def _summed(
         self, errand: Errand, codec: Codec, relay: Relay | None, timeout: float
@@ -166,12 +175,11 @@ class PrivateCourier(Courier):
             self.say(f"Warning: only one or two devices had {kind} samples to add, so that sum hides little.")
 
 
-def _require(errand: Errand, heard: int, least: int) -> None:
+def _require(errand: Errand, heard: int, least: int, advice: str = "") -> None:
     if len(errand.counts) < LEAST_UPLOADS <= least:
         raise FedsenseError(
             f"secure-sum needs at least {LEAST_UPLOADS} devices in each sum, and there are "
-            f"{len(errand.counts)}. "
-            f"Add devices, or raise fraction-train. {explain(errand.books.absent)}".strip()
+            f"{len(errand.counts)}. {advice} {explain(errand.books.absent)}".strip()
         )
     if heard < (needed := max(least, errand.needed)):
         raise BadPayloadError(f"{heard} devices answered, and it takes {needed}, so nothing was unmasked")

@@ -11,6 +11,7 @@ from common.data.device_data import DeviceData
 from common.errors import FedsenseError
 from common.federation import DeviceProfile
 from common.method import Method
+from common.names import fold
 from common.specs import BadPayloadError, as_declared, checked
 from common.steps import Step, Task
 from fedsense.node import Node
@@ -65,6 +66,11 @@ class Guard:
             self._ledger.admit(self._run_id, self._settings)
         for text in () if self._node.simulated_nodes else data.notes:
             logger.warning(text)
+        settings, trained, tested = self._settings, data.train.wearers, data.test.wearers
+        if not self._node.simulated_nodes:  # its wearer goes by its name, and the settings show its side
+            is_held = fold(data.device) in map(fold, settings.holdout_devices)
+            own = (data.device,) * (settings.dataset == "recordings")
+            trained, tested = own * (not is_held), own * (is_held or not settings.holdout_devices)
         return DeviceProfile(
             device=data.device,
             layout=data.layout,
@@ -73,7 +79,11 @@ class Guard:
             class_counts=(0,) * len(data.layout.classes),
             data_digest="private",
             split_digest=self.token(data),
+            # A unit is the logger's, like the rate. But it is told from the samples, which noise must cover.
+            acceleration_unit=None if settings.dp_epsilon else data.acceleration_unit,
             held_out=data.held_out,
+            train_wearers=trained,
+            test_wearers=tested,
             simulated_nodes=self._node.simulated_nodes,
         )
 

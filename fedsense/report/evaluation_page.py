@@ -1,14 +1,18 @@
 """What `fedsense evaluate` found, as tables for the console and as a page."""
 
+from common.names import listing
 from fedsense.inference.evaluating import Evaluation
 from fedsense.report import html
 from fedsense.report.html import Table, percent
 from fedsense.report.wording import counted
 
+LEAST_SECONDS = 30  # of a device, for it to be called the worst
 CONFUSION_NOTE = "Seconds. A row is the true class, a column the model's answer."
 TERMS = {
     "Accuracy": "The share of the labelled time with the right answer. Each moment takes the answer of the "
     "nearest window, so transitions are included. Unknown is wrong.",
+    "Wearers": "A model does better on people whom it has learnt from. It knows them by their devices' "
+    "names.",
     "Recall": "The share of a class's time that the model found.",
     "Precision": "The share of the time given to a class that truly was that class.",
     "Macro F1": "F1 is the harmonic mean of recall and precision. This is its mean over the classes.",
@@ -18,11 +22,28 @@ TERMS = {
 }
 
 
+def _wearers(found: Evaluation) -> str:
+    """Say whether the model has learnt from those whom it is scored on.
+
+    They are known by their devices' ids.
+    """
+    if not (seen := found["trained_on"]):
+        return (
+            "all new to the model"
+            if found["wearers_are_new"]
+            else "the model has no record of whether they are new"
+        )
+    text = f"not new: the model has learnt from {listing(seen)}, so new people will score lower"
+    fresh = found["new_wearers_accuracy"]
+    return text if fresh is None else f"{text}. On the others it is right {fresh:.1%} of the time"
+
+
 def figures(found: Evaluation) -> dict[str, str]:
     """Return the overall scores."""
     smoothed = f", smoothed over {found['smooth']:g} s" if found["smooth"] else ""
     shown = {
         "Accuracy": f"{found['accuracy']:.1%} of {found['seconds']:,.0f} s, transitions included{smoothed}",
+        "Wearers": _wearers(found),
         "Macro F1": f"{found['macro_f1']:.1%}",
         "Unknown": f"{found['unknown_share']:.1%}",
     }
@@ -59,12 +80,14 @@ def evaluation_page(title: str, found: Evaluation) -> str:
         f"On {counted(len(scores), 'device')}, the model is right {found['accuracy']:.1%} of the labelled "
         "time."
     )
-    if len(scores) > 1:
-        lead += f" It does worst on {min(scores, key=scores.get)}, with {min(scores.values()):.1%}."
-    rows = [
-        [name, *html.shares([round(s) for s in row])]
-        for name, row in zip(found["classes"], found["confusion"], strict=True)
+    lead += {True: " These wearers are new to it.", False: " These wearers are not all new to it.", None: ""}[
+        found["wearers_are_new"]
     ]
+    enough = {d: own for d, own in scores.items() if found["device_seconds"][d] >= LEAST_SECONDS}
+    if len(enough) > 1:
+        lead += f" It does worst on {min(enough, key=scores.get)}, with {min(enough.values()):.1%}."
+    seconds = [[round(each) for each in row] for row in found["confusion"]]
+    matrix = html.matrix(confusion.header, [[name] for name in found["classes"]], seconds)
     return html.page(
         title,
         [
@@ -72,7 +95,7 @@ def evaluation_page(title: str, found: Evaluation) -> str:
             html.facts(figures(found)),
             *([html.section("Warnings", "", html.bullets(found["warnings"]))] if found["warnings"] else []),
             *(html.section(table.title, table.note, html.table(table.header, table.rows)) for table in plain),
-            html.section(confusion.title, confusion.note, html.table(confusion.header, rows)),
+            html.section(confusion.title, confusion.note, matrix),
             html.section("Terms", "", html.facts(TERMS)),
         ],
     )

@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
+from common.names import listing
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 PLOT_INCHES = 3.75  # 360 pixels, which fit a phone unscaled
 COMMAND = re.compile(r"`([a-z][a-z ._-]*)`")
+MOST_ON_A_PHONE = 6
 BLUE = "37, 99, 235"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff;
@@ -26,7 +29,8 @@ p, ul, dl { max-width: 52em; } p { color: #4b5563; margin: .2em 0 .7em; } ul { p
 .lead { font-size: 1.15em; color: inherit; }
 code { background: #f3f4f6; padding: 0 .25em; border-radius: 3px; }
 dl { display: grid; grid-template-columns: max-content minmax(0, 1fr); gap: .3em 1.2em; }
-dt { font-weight: 600; } dd { margin: 0; } summary { cursor: pointer; margin: .5em 0; }
+dt { font-weight: 600; } dd { margin: 0; overflow-wrap: anywhere; }
+summary { cursor: pointer; margin: .5em 0; }
 .plots { display: flex; flex-wrap: wrap; gap: 1em; align-items: start; margin-top: 1em; }
 .plots img { width: 360px; max-width: 100%; }
 /* The shade on the right shows that there is more to scroll to. */
@@ -37,11 +41,13 @@ table { font-size: 14px; border-collapse: separate; border-spacing: 0; font-vari
 th, td { padding: .25em .6em; border-bottom: 1px solid #e5e7eb; text-align: right; vertical-align: top; }
 th { border-bottom-color: #9ca3af; vertical-align: bottom; }
 .figures td + td { white-space: nowrap; } .words th, .words td { text-align: left; }
-.words td + td { overflow-wrap: anywhere; }
+.words td:last-child { overflow-wrap: anywhere; }
 tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff; padding-left: 0; }
-td > span { display: block; width: max-content; max-width: min(20em, 36vw); }
+td > span { display: block; width: max-content; max-width: min(20em, 36vw); overflow-wrap: anywhere; }
+.narrow { display: none; }
 @media (max-width: 520px) { dl { display: block; } dd { margin-bottom: .5em; } body { margin-top: 1em; }
-  table { font-size: 13px; } th, td { padding: .25em .45em; } }
+  table { font-size: 13px; } th, td { padding: .25em .45em; }
+  .narrow { display: block; } .wide { display: none; } }
 """
 # The page needs no script and no network, so the browser is told to allow neither.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -133,6 +139,25 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], *, words: 
     return template.format(
         "words" if words else "figures", head, Markup("\n").join(line(*row) for row in rows)
     )
+
+
+def matrix(
+    header: Sequence[str], rows: Sequence[Sequence[object]], counts: Sequence[Sequence[int]]
+) -> Markup:
+    """Return a table whose last columns are `counts`.
+
+    A phone has no room for those, and lists the largest.
+    """
+    first = len(header) - len(counts[0])
+
+    def largest(own: Sequence[int]) -> str:
+        ranked = sorted(zip(own, header[first:], strict=True), key=lambda pair: -pair[0])
+        return listing((f"{name} {count:,}" for count, name in ranked if count), MOST_ON_A_PHONE)
+
+    pairs = list(zip(rows, counts, strict=True))
+    wide = table(header, [[*row, *shares(own)] for row, own in pairs])
+    narrow = table([*header[:first], "Most often"], [[*row, largest(own)] for row, own in pairs], words=True)
+    return Markup('<div class="wide">{}</div><div class="narrow">{}</div>').format(wide, narrow)
 
 
 def by_round(axes: "Axes") -> None:

@@ -9,27 +9,23 @@ from common.store.checkpoint import RoundRecord
 from common.store.run_folder import RunFolder, Summary
 from fedsense.report import html
 from fedsense.report.run_plots import curves
-from fedsense.report.wording import counted, headline_figures, opening, weak_devices
+from fedsense.report.wording import counted, device_scores, headline_figures, opening, weak_devices
 
 FIRST_ROWS, MAX_ROWS = 12, 1000
 TERMS = {
     "Accuracy": "The share of held-out samples, which training never saw, that the saved model answers "
-    "rightly. "
-    "For a classifier it takes the best guess, also where prediction would say unknown. For clusters it "
-    "takes each "
-    "one's name from the training labels, and unknown is wrong.",
+    "rightly. For a classifier it takes the best guess, also where prediction would say unknown. For "
+    "clusters it takes each one's name from the training labels, and unknown is wrong.",
     "Last rounds": "The mean accuracy of the last rounds' models, which is how FedREPA's paper scores a run.",
     "Majority vote": "Each cluster takes its commonest held-out label. No user has those labels, so it "
     "flatters.",
     "Clustering": "How well clusters match classes one to one (Hungarian), and two measures of agreement "
-    "from "
-    "0 to 1 (NMI and ARI).",
-    "Worst device": "The lowest accuracy of a device on its own held-out samples. In a simulated split, "
-    "those are "
-    "its share of the test set: whole people if the split is by person, and else a random share.",
+    "from 0 to 1 (NMI and ARI).",
+    "Worst device": "The lowest accuracy of a device on its own held-out samples, if it has enough to "
+    "judge by. In a simulated split, those are its share of the test set: whole people if the split is by "
+    "person, and else a random share.",
     "Worst label mix": "The shared model's accuracy under the least favourable client's mix of classes. It "
-    "is the "
-    "paper's worst-client accuracy, and says nothing of any one wearer.",
+    "is the paper's worst-client accuracy, and says nothing of any one wearer.",
     "Own label mix": "The mean, over the clients, of a client's own model's accuracy under its own mix of "
     "classes.",
     "Suspect devices": "Their data differs from the other devices' in a way that suggests a fault. They "
@@ -39,8 +35,7 @@ TERMS = {
 }
 WITHOUT_TRANSITIONS = (
     "Only windows that lie within one activity were scored, and none across a transition. `fedsense "
-    "evaluate` "
-    "scores all the time, transitions included, and usually gives less."
+    "evaluate` scores all the time, transitions included, and usually gives less."
 )
 
 
@@ -73,13 +68,16 @@ def _folded(header: Sequence[str], rows: Sequence[Sequence[object]], *, words: b
 
 
 def _confusion(summary: Summary) -> Markup:
-    by_class = zip(summary["classes"], summary["confusion"], summary["recall"], strict=True)
-    rows = [[name, html.percent(recall), *html.shares(counts)] for name, counts, recall in by_class]
+    rows = [
+        [name, html.percent(own)] for name, own in zip(summary["classes"], summary["recall"], strict=True)
+    ]
     note = (
         "Held-out samples. A row is the true class, a column the model's answer. Recall is a row's share of "
         "right answers."
     )
-    return html.section("Confusion matrix", note, html.table(["", "Recall", *summary["classes"]], rows))
+    return html.section(
+        "Confusion matrix", note, html.matrix(["", "Recall", *summary["classes"]], rows, summary["confusion"])
+    )
 
 
 def _clusters(summary: Summary, names: Sequence[str | None]) -> Markup:
@@ -90,7 +88,7 @@ def _clusters(summary: Summary, names: Sequence[str | None]) -> Markup:
         row: list[object] = [f"cluster-{number}", *([names[number] or ""] if any(names) else [])]
         if described:
             row += [f"{described[number]['size']:,}", described[number]["devices"] or ""]
-        rows.append(row + (html.shares(make_up[number]) if make_up else []))
+        rows.append(row)
     header = [
         "",
         *["Name"] * any(names),
@@ -100,13 +98,15 @@ def _clusters(summary: Summary, names: Sequence[str | None]) -> Markup:
     note = "Each cluster's training samples and the devices that hold some" + (
         "; then its held-out samples by class." if make_up else "."
     )
-    return html.section("Cluster make-up", note, html.table(header, rows))
+    table = html.matrix(header, rows, make_up) if make_up else html.table(header, rows)
+    return html.section("Cluster make-up", note, table)
 
 
 def _devices(summary: Summary) -> Markup:
     scores = {} if summary.get("too_little") else summary.get("device_accuracy", {})
     suspects, missed = summary.get("suspect_devices", {}), summary.get("missed_rounds", {})
-    order = sorted(summary["devices"], key=lambda d: (d not in suspects, d not in missed, scores.get(d, 2)))
+    judged = device_scores(summary)
+    order = sorted(summary["devices"], key=lambda d: (d not in suspects, d not in missed, judged.get(d, 2)))
     rows = []
     for name in order:
         device, counts = summary["devices"][name], summary["devices"][name]["class_counts"]
@@ -129,8 +129,9 @@ def _privacy(summary: Summary) -> Markup:
     points = [
         "Each device's accuracy, label mix and warnings stayed on that device, and no device was inspected "
         "for faults. Run `fedsense evaluate` and `fedsense check` there.",
-        "Not hidden: each device's name, channels, rate and class names; whether and when it answered, its "
-        "CPU time and its errors; these settings; and any init-model.",
+        "Not hidden: each device's name, channels, rate and class names, and without noise its unit of "
+        "acceleration; whether and when it answered, its CPU time and its errors; these settings; and any "
+        "init-model.",
         {
             None: "There is no noise. The sums and the model can still reveal much, above all of what only "
             "one device has.",
@@ -162,7 +163,7 @@ def write_report(folder: RunFolder) -> None:
     )
     figures = headline_figures(summary)
     parts = [
-        html.lead(opening(summary, named_model)),
+        html.lead(opening(summary, named_model, names)),
         html.facts(figures | {"Status": status, "Seed": summary["seed"]}),
     ]
     if "confusion" in summary and summary.get("samples", "windows") == "windows":
@@ -176,6 +177,9 @@ def write_report(folder: RunFolder) -> None:
         parts += [_privacy(summary), *_absences(history)]
     elif "devices" in summary:
         parts += [_devices(summary), *_absences(history)]
+    if summary.get("is_continued"):
+        note = "The model has learnt from these devices, in this run or in those that it continues."
+        parts.append(html.section("Contributors", note, html.paragraph(", ".join(summary["contributors"]))))
     parts.append(
         html.section("Terms", "", html.facts({term: TERMS[term] for term in figures if term in TERMS}))
     )

@@ -1,6 +1,9 @@
 """A run's summary in words, for the console and the report. A summary of format 1 lacks some keys."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
 from common.names import listing
 from common.store.run_folder import Summary
@@ -14,6 +17,7 @@ SCORED_ON = {
 METHOD_NAMES = {"fedrepa": "FedREPA", "feduhd": "FedUHD"}
 POOR_BELOW = 0.6
 FAR_BELOW_THE_REST = 0.2
+LEAST_JUDGED = 15  # held-out samples of a device or an activity
 
 
 def counted(count: int, noun: str) -> str:
@@ -22,8 +26,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def scored_on(summary: Summary) -> str:
-    """Return whose samples the scores rest on."""
-    return SCORED_ON.get(summary.get("scored_on") or "", "held-out samples")
+    """Return whose samples the scores rest on, and whether those people are new to the model."""
+    side, are_new = summary.get("scored_on") or "", summary.get("wearers_are_new")
+    if (known := summary.get("init_model_knew")) and side != "later":
+        return f"people who are not all new, since init-model had learnt from {listing(known, 3)}"
+    if side in ("people", "later") or "wearers_are_new" not in summary or summary["samples"] == "images":
+        return SCORED_ON.get(side, "held-out samples")
+    whom = {True: "new people", False: "the same wearers", None: "people who may not be new"}[are_new]
+    return f"{SCORED_ON.get(side, 'held-out samples')} of {whom}"
 
 
 def headline(summary: Summary) -> float | None:
@@ -32,10 +42,18 @@ def headline(summary: Summary) -> float | None:
     return None if summary.get("too_little") else summary.get(key)
 
 
+def device_scores(summary: Summary) -> dict[str, float]:
+    """Return the accuracies of the devices that hold out enough to be judged by."""
+    sizes = summary.get("device_evaluated", {})
+    return {d: own for d, own in summary.get("device_accuracy", {}).items() if sizes[d] >= LEAST_JUDGED}
+
+
 def weak_devices(summary: Summary) -> list[str]:
     """Return the devices that score far below the whole, the worst first."""
-    scores, whole = summary.get("device_accuracy", {}), headline(summary) or 0
-    return sorted((d for d, own in scores.items() if own < whole - FAR_BELOW_THE_REST), key=scores.get)
+    scores, whole = device_scores(summary), headline(summary) or 0
+    return sorted(
+        (d for d, own in scores.items() if own < whole - FAR_BELOW_THE_REST), key=scores.__getitem__
+    )
 
 
 def _accuracy(summary: Summary) -> str:
@@ -64,15 +82,18 @@ def _scores(summary: Summary) -> dict[str, str]:
         )
     elif summary["protocol"].startswith("mean"):
         figures["Last rounds"] = f"{summary['accuracy']:.1%} ({summary['protocol']})"
-    if len(scores := summary.get("device_accuracy", {})) > 1:
-        worst = min(scores, key=scores.get)
+    if len(scores := device_scores(summary)) > 1:
+        worst = min(scores, key=scores.__getitem__)
         figures["Worst device"] = (
             f"{worst}: {scores[worst]:.1%} ({counted(summary['device_evaluated'][worst], 'sample')})"
         )
+        if few := len(summary["device_accuracy"]) - len(scores):
+            figures["Worst device"] += f", leaving out {few:,} with under {LEAST_JUDGED} samples"
     is_dealt_out = summary.get("partition", summary["dataset"] != "recordings")
     if is_dealt_out and "worst_client_accuracy" in summary:
         figures["Worst label mix"] = (
-            f"{summary['worst_client_accuracy']:.1%} (the test set, weighted as one client's labels)"
+            f"{summary['worst_client_accuracy']:.1%}{'' if summary['supervised'] else ' by majority vote'} "
+            "(the test set, weighted as one client's labels)"
         )
     if summary.get("personalised") and "own_mix_accuracy" in summary:
         figures["Own label mix"] = (
@@ -88,6 +109,9 @@ def privacy_line(summary: Summary) -> str:
     if privacy.get("unit"):
         epsilon = math.ceil(100 * privacy["epsilon"]) / 100
         parts.append(f"epsilon {epsilon:g} at delta {privacy['delta']:g} for each {privacy['unit']}")
+        parts += ["that is beside whatever init-model has spent or given away"] * summary.get(
+            "is_continued", 0
+        )
         parts.append("scores are noisy, and tend to be low")
     return "; ".join(parts)
 
@@ -113,14 +137,16 @@ def headline_figures(summary: Summary) -> dict[str, str]:
     return figures
 
 
-def opening(summary: Summary, named_model: str | None = None) -> str:
-    """Return three sentences: what was trained, how good it is and for whom, and the next step."""
+def opening(summary: Summary, named_model: Path | None = None, names: Sequence[str | None] = ()) -> str:
+    """Return what was trained, how good it is and for whom, where it is weakest, and the next step."""
     method = METHOD_NAMES.get(summary["strategy"], f"The method {summary['strategy']}")
+    rounds = counted(summary["rounds"], "round")
+    if summary["status"] == "failed":
+        return f"{method} stopped after {rounds}, and there is no new model. {summary['error']}"
     if summary["status"] != "finished":
         return (
-            f"{method} has trained for {counted(summary['rounds'], 'round')}, and there is no model yet. "
-            "Unless it "
-            "is still running, continue with: fedsense run resume=true output-dir=FOLDER"
+            f"{method} has trained for {rounds}, and there is no model yet. Unless it is still running, "
+            "continue with: fedsense run resume=true output-dir=FOLDER"
         )
     trainers = sum(bool(device.get("train", True)) for device in summary["devices"].values())
     if summary["supervised"]:
@@ -128,7 +154,33 @@ def opening(summary: Summary, named_model: str | None = None) -> str:
     else:
         learnt = f"found {counted(summary['cluster_count'], 'cluster')}"
     trained = f"{method} {learnt} on {counted(trainers, 'device')}."
-    return f"{trained} {_verdict(summary)} {next_step(summary, named_model)}"
+    ending = _after_naming(named_model, names) if named_model else next_step(summary)
+    return " ".join(filter(None, [trained, _verdict(summary), _worst_activity(summary), ending]))
+
+
+def _worst_activity(summary: Summary) -> str:
+    """Say which class is found least, and what it is taken for."""
+    recalls = summary.get("recall" if summary["supervised"] else "named_recall")
+    if not recalls or summary.get("too_little"):
+        return ""
+    classes, confusion = summary["classes"], summary["confusion"]
+    judged = [row for row, counts in enumerate(confusion) if sum(counts) >= LEAST_JUDGED]
+    if len(judged) < 2 or recalls[worst := min(judged, key=recalls.__getitem__)] == 1:
+        return ""
+    answers = classes if summary["supervised"] else [each["name"] for each in summary["clusters"]]
+    mistakes: Counter[str] = Counter()
+    for answer, count in zip(answers, confusion[worst], strict=False):
+        mistakes[answer] += count * (answer not in (None, classes[worst]))
+    ((other, count),) = mistakes.most_common(1)
+    taken = f" and otherwise mostly takes for {other}" if count else ""
+    return f"It does worst on {classes[worst]}, which it finds {recalls[worst]:.0%} of the time{taken}."
+
+
+def _after_naming(named_model: Path, names: Sequence[str | None]) -> str:
+    named, use = sum(map(bool, names)), f"use this run's folder or {named_model} with `fedsense predict`"
+    if named == len(names):
+        return f"All its clusters have been named since: next, {use}."
+    return f"Since then, {named} of its {len(names)} clusters have names: next, name the rest, or {use}."
 
 
 def _verdict(summary: Summary) -> str:
@@ -148,11 +200,9 @@ def _verdict(summary: Summary) -> str:
     return f"Scored on {whom}, {subject} right {accuracy:.1%} of the time."
 
 
-def next_step(summary: Summary, named_model: str | None = None) -> str:
+def next_step(summary: Summary) -> str:
     """Return what to do with a finished run."""
     clusters, reads_recordings = summary.get("clusters"), summary.get("samples", "windows") == "windows"
-    if named_model:
-        return f"Its clusters have been named since: next, use {named_model} with `fedsense predict`."
     if not summary["supervised"] and reads_recordings and not any(c["name"] for c in clusters or ()):
         return "Next, give the clusters names with `fedsense suggest` and then `fedsense name`."
     if suspects := summary.get("suspect_devices"):

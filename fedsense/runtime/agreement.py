@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from common.data.device_data import DeviceData
 from common.errors import FedsenseError
 from common.federation import DeviceProfile, Layout
 from common.limits import MAX_CLASSES
@@ -45,18 +46,22 @@ def shared_layout(layouts: Sequence[Layout]) -> Layout:
     return layouts[0].model_copy(update={"classes": classes})
 
 
-def remarks(profiles: Sequence[DeviceProfile], settings: Settings, excluded: Iterable[str]) -> list[str]:
-    """Return what the user should know of the admitted devices' data."""
-    texts = grouped(
-        (f"device {p.device}", f"Device {p.device}: {text}") for p in profiles for text in p.notes
-    )
+def data_remarks(devices: Sequence[DeviceProfile | DeviceData], *, with_units: bool = True) -> list[str]:
+    """Return the devices' warnings about their files, and one if their units differ."""
+    texts = grouped((f"device {d.device}", f"Device {d.device}: {text}") for d in devices for text in d.notes)
     by_unit: dict[str, list[str]] = {}
-    for profile in profiles:
-        if profile.acceleration_unit:
-            by_unit.setdefault(profile.acceleration_unit, []).append(profile.device)
-    if len(by_unit) > 1:
-        groups = "; ".join(f"{listing(devices)} in {unit}" for unit, devices in by_unit.items())
+    for each in devices:
+        if each.acceleration_unit:
+            by_unit.setdefault(each.acceleration_unit, []).append(each.device)
+    if with_units and len(by_unit) > 1:
+        groups = "; ".join(f"{listing(names)} in {unit}" for unit, names in by_unit.items())
         texts.append(f"Warning: the devices seem to record acceleration in different units: {groups}.")
+    return texts
+
+
+def remarks(profiles: Sequence[DeviceProfile], settings: Settings, excluded: Iterable[str]) -> list[str]:
+    """Return what the user should know of the admitted devices."""
+    texts = data_remarks(profiles)
     present = {*(fold(profile.device) for profile in profiles), *map(fold, excluded)}
     for key, named in (("holdout", settings.holdout_devices), ("exclude", settings.exclude_devices)):
         if absent := [name for name in named if fold(name) not in present]:

@@ -18,15 +18,16 @@ SCORE = MessageType.EVALUATE
 QUERIES = (SCALE, INSPECT, FINISH)
 TITLES = {
     SCALE: "The scaling",
+    INSPECT: "The inspection",
     TRAIN: "Round {}",
-    FINISH: "Calibration after round {}",
+    FINISH: "Finishing the model after round {}",
     SCORE: "The evaluation after round {}",
 }
 
 
-def title_of(phase: str, server_round: int) -> str:
-    """Name a phase at the start of a sentence."""
-    return TITLES[phase].format(server_round)
+def title_of(step: Step, phase: str, server_round: int) -> str:
+    """Name a step at the start of a sentence."""
+    return f"{step.title} after round {server_round}" if step.title else TITLES[phase].format(server_round)
 
 
 def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) -> list[Step]:

@@ -241,9 +241,10 @@ class Roster:
         needed, absent = settings.min_clients or 1, self.never_heard(settings)
         if len(self.nodes) < needed:
             reasons = self.refused | dict.fromkeys(absent, OFFLINE)
+            advice = f"Start more, or set min-clients={len(self.nodes)}." if self.nodes else "Start them."
             raise FedsenseError(
                 f"Only {len(self.nodes)} devices answered the roll call, and the run needs {needed}. "
-                f"Start more, or lower min-clients. {explain(reasons)}".strip()
+                f"{advice} {explain(reasons)}".strip()
             )
         missing = (settings.num_clients or 0) - len(self._asks)
         if absent or (missing > 0 and not self._enrolled):

@@ -109,9 +109,9 @@ class Rounds:
             for step in self._method.steps(server_round)[:1]:
                 outgoing(step, state)
         except BadPayloadError as error:
-            raise FedsenseError(
-                f"The model diverged in round {server_round}: {error}. Lower learning-rate."
-            ) from None
+            rates = [key for key in self._method.Options.own_keys() if key.endswith("learning-rate")]
+            advice = f" Start again with a lower {' or '.join(rates)}." if rates else ""
+            raise FedsenseError(f"The model diverged in round {server_round}: {error}.{advice}") from None
         self._run.state = state
         self._run.accepted_rounds |= dict.fromkeys(heard, server_round)
         return {"round": server_round, "devices": len(heard), **books.figures, **books.costs()}
@@ -213,7 +213,8 @@ class Rounds:
         (total, devices), books, everyone = errand.outcome(), errand.books, sum(self._trainers().values())
         if len(devices) < errand.needed:
             raise ResumableError(
-                f"{title_of(errand.phase, total.server_round)} has {len(devices)} sound replies and needs "
+                f"{title_of(errand.step, errand.phase, total.server_round)} has {len(devices)} sound "
+                "replies and needs "
                 f"{errand.needed}. {explain(books.absent)}".strip()
             )
         if self._settings.is_private:  # those that were not heard are taken to be like those that were

@@ -19,14 +19,14 @@ from common.method import Method
 from common.settings import Settings
 from common.store.atomic import write_atomically
 from common.store.checkpoint import Checkpoint, RoundRecord
-from common.store.model_file import StoredModel
-from common.store.run_folder import RunFolder, Summary
+from common.store.run_folder import RunFolder, Summary, open_model
 from fedsense.continuing import continued_federation, loss_warning, lost_classes
+from fedsense.idle_keys import idle_keys_warning
 from fedsense.private.budget import Budget
 from fedsense.private.courier import PrivateCourier
 from fedsense.private.rules import check_step
 from fedsense.registry import METHODS, method_class
-from fedsense.resolve import ignored_keys_warning, settle
+from fedsense.resolve import settle
 from fedsense.runtime.courier import Courier
 from fedsense.runtime.events import Event, Listener, explain, note
 from fedsense.runtime.phases import FINISH, SCALE, SCORE, TRAIN, steps_of
@@ -37,6 +37,10 @@ from fedsense.runtime.wire import INSTALL, Briefing, Envelope, Refusal
 from strategies.heads.calibration import calibration_of
 
 MAX_WARNINGS = 100
+ROUNDS_DIFFERENTLY = (
+    "Warning: the run began with {key}={before}, and goes on with {now}, which may round differently. So it "
+    "may not end with exactly the model that it would have had."
+)
 
 
 def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 0) -> None:
@@ -146,9 +150,10 @@ class Run:
         self.folder.write_summary(progress_summary("running", self._settings, self._state, self.folder))
 
     def _execute(self) -> Summary:
-        # Under noise, finishing a run again would be more releases. Only its model is sent again.
-        if self._settings.dp_epsilon and self._settings.resume and self.folder.model.exists():
-            self._is_closed = self.folder.read_summary()["status"] == "finished"
+        # Finishing a run again, with whoever is online now, would change it. Only its model is sent again.
+        if self._settings.resume and self.folder.model.exists() and self.folder.summary.exists():
+            stored = self.folder.read_summary()
+            self._is_closed = (stored["status"], stored["rounds"]) == ("finished", self._settings.num_rounds)
         roster, method, state, courier = self._open()
         if self._is_closed:
             return self._close(self.folder.read_summary(), self.folder.model.read_bytes(), roster, courier)
@@ -161,17 +166,16 @@ class Run:
         state.save(self.folder.checkpoint)
 
         model = method.model(scored.state)
-        model = replace(model, arrays=model.arrays | calibration_of(scored.state))
+        model = replace(model, arrays=model.arrays | calibration_of(scored.state), lineage=state.lineage)
         write_atomically(self.folder.model, packed := model.pack())
         summary = final_summary(method, state, scored, len(model.names), self.folder)
         return self._close(summary, packed, roster, courier)
 
     def _close(self, summary: Summary, model: bytes, roster: Roster, courier: Courier) -> Summary:
-        if self._settings.dp_epsilon:
-            self.folder.write_summary(summary)  # even if sending the model is cut short
+        self.folder.write_summary(summary)  # even if sending the model is cut short
         if not roster.is_simulated:
-            summary["installed_on"] = self._install(model, roster, courier)
-        self.folder.write_summary(summary)
+            summary["installed_on"] = self._install(model, roster, courier, summary.get("installed_on", []))
+            self.folder.write_summary(summary)
         return summary
 
     def _courier(self, method: Method, roster: Roster, state: Checkpoint) -> Courier:
@@ -241,16 +245,23 @@ class Run:
         run_id = state.run_id if state else uuid.uuid4().hex
         roster = Roster(self._grid, self._listener, state.profiles if state else {}, self._enrolled)
         layout, simulated = roster.open(Briefing(run_id, self._settings, state.federation if state else None))
+        if not state and (idle := idle_keys_warning(self._settings, layout, is_simulated=bool(simulated))):
+            self._listener({"event": "note", "text": f"Warning: {idle}", "is_about_keys": True})
         settings = self._settings = settle(self._settings, layout, simulated)
         bound = method_class(settings.strategy).bind
         if state is None:
             state, courier = self._begin(run_id, roster, layout)
         else:
             courier = self._courier(bound(settings, state.federation), roster, state)
+        for key in ("accelerator", "threads"):
+            before, now = getattr(state.settings, key), getattr(settings, key)
+            if before and before != now and state.history and not self._is_closed:
+                note(self._listener, ROUNDS_DIFFERENTLY.format(key=key, before=before, now=now or "auto"))
         self._state, state.settings, method = state, settings, bound(settings, state.federation)
         courier.brief()
         self._write_start()
-        state.save(self.folder.checkpoint)
+        if not self._is_closed:
+            state.save(self.folder.checkpoint)
         self.folder.write_metrics(state.history)
         self.has_begun = True
         self._listener(
@@ -272,9 +283,10 @@ class Run:
         )
         # The launcher has already said these.
         remarks = source_named(settings.dataset).remarks(settings) if roster.is_simulated else []
-        for text in filter(None, [ignored_keys_warning(settings.flat()), *remarks]):
+        for text in remarks:
             self._keep(text)
-        if previous := settings.init_model and StoredModel.load(settings.init_model):
+        if previous := settings.init_model and open_model(settings.init_model):
+            state.inherited = previous.lineage
             state.federation = continued_federation(previous, layout, keeps_classes=bound.keeps_classes)
             state.state = bound.bind(settings, state.federation).continued(previous)
             if lost := lost_classes(previous, state.federation.layout):
@@ -290,7 +302,7 @@ class Run:
             rounds.scale()  # only for the number of samples, which sizes the rings
         return state, courier
 
-    def _install(self, model: bytes, roster: Roster, courier: Courier) -> list[str]:
+    def _install(self, model: bytes, roster: Roster, courier: Courier, earlier: list[str]) -> list[str]:
         """Put the model file on the devices' disks, and return those that have it."""
         roster.refresh(courier.briefing)
         request = RecordDict({"model": ConfigRecord({"file": model})})
@@ -300,7 +312,9 @@ class Run:
             device: replies.get(device, Refusal(OFFLINE)) for device in {**roster.nodes, **roster.profiles}
         }
         if absent := {
-            device: reply.reason for device, reply in outcomes.items() if isinstance(reply, Refusal)
+            device: reply.reason
+            for device, reply in outcomes.items()
+            if isinstance(reply, Refusal) and device not in earlier
         }:
             note(
                 self._listener, f"The model did not reach {explain(absent)} Resume the run to send it again."

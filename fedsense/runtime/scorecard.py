@@ -36,6 +36,9 @@ def device_scores(
         class_of = class_numbers(tuple(name or "" for name in names), method.layout.classes)
         if not method.supervised:
             figures["named_accuracy"] = _right(scored, class_of) / int(total.sum())
+            table, is_named = scored.get(KNOWN, total)[:, : len(class_of)], class_of == np.c_[: len(total)]
+            hits = zip((table * is_named).sum(axis=1).tolist(), total.sum(axis=1).tolist(), strict=True)
+            figures["named_recall"] = [right / count if count else None for right, count in hits]
     else:
         class_of, tables = total.argmax(axis=0), {d: {CONFUSION: own[CONFUSION]} for d, own in tables.items()}
     sizes = {device: int(own[CONFUSION].sum(dtype=np.int64)) for device, own in tables.items()}
@@ -70,8 +73,7 @@ def too_little(method: Method, run: Checkpoint, scored: State, tables: Mapping[s
         ):
             return (
                 f"too little data for so many clusters: {samples:,} training and {count:,} held-out samples "
-                "for "
-                f"{clusters}. Record more, or lower num-clusters"
+                f"for {clusters}. Record more, or lower num-clusters"
             )
     if len(present) < 2 or 2 * len(present) < len(classes):
         return f"too few classes to score: the held-out labels show only {listing(present)}"
@@ -80,8 +82,7 @@ def too_little(method: Method, run: Checkpoint, scored: State, tables: Mapping[s
     holders = [device for device, own in tables.items() if own[CONFUSION].any()]
     if len(holders) == 1 and len(run.profiles) > 2 and run.profiles[holders[0]].held_out == "later":
         return (
-            f"too few devices to score: of {len(run.profiles)}, only {holders[0]} has held-out labels. Label "
-            "some "
-            "time on others"
+            f"too few devices to score: of {len(run.profiles)}, only {holders[0]} has held-out labels. "
+            "Label some time on others"
         )
     return None

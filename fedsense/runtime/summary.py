@@ -6,6 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from common.arrays import digest
 from common.method import Method
+from common.names import distinct_names
 from common.scoring import CONFUSION
 from common.settings import Settings
 from common.store.checkpoint import Checkpoint
@@ -54,6 +55,12 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
     counts = class_counts(state)
     profiles = [state.profiles[device] for device in counts]
     held_out = next((p.held_out for p in profiles if p.test_count or settings.is_private), None)
+    lineage, tested = state.lineage, distinct_names(name for p in profiles for name in p.test_wearers)
+    are_new = False if held_out == "later" else lineage.are_new(tested)
+    if held_out == "people" and not settings.init_model:  # even if a private device does not name them
+        are_new = True
+    elif held_out == "people" and not are_new:
+        held_out = "samples"
     is_dealt_out = settings.dataset != "recordings" and any(p.simulated_nodes for p in profiles)
     return (
         summary
@@ -64,6 +71,10 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
             "warnings": state.warnings,
             "suspect_devices": {device: cause for device, cause in state.verdicts.items() if cause},
             "scored_on": "validation" if settings.evaluate_on == "validation" else held_out,
+            "wearers_are_new": are_new,
+            "init_model_knew": state.inherited.known_among(tested),
+            "is_continued": bool(settings.init_model),
+            "contributors": list(lineage.devices),
             "partition": settings.partition if is_dealt_out else None,
             "samples": state.federation.layout.kind,
             "classes": list(state.federation.layout.classes),

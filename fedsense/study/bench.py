@@ -6,6 +6,7 @@ from pathlib import Path
 
 from common.store.atomic import write_atomically
 from fedsense.study.cells import CellStore
+from fedsense.study.figures import figures_of
 from fedsense.study.formats import as_csv, as_latex, as_markdown
 from fedsense.study.plan import Arm, Study
 from fedsense.study.results import ArmResult, detail_tables, main_tables, settings_text
@@ -30,7 +31,10 @@ def run_study(study: Study, arms: list[Arm], store: CellStore) -> list[ArmResult
     outcomes = store.outcomes(runs[seed] for seed in seeds for runs in cells)
     return [
         ArmResult(
-            arm, {s: outcomes[c.name] for s, c in runs.items()}, choice, {s: c.name for s, c in runs.items()}
+            arm,
+            {s: figures_of(outcomes[c.name]) for s, c in runs.items()},
+            choice,
+            {s: c.name for s, c in runs.items()},
         )
         for arm, choice, runs in zip(arms, choices, cells, strict=True)
     ]

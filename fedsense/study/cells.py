@@ -17,7 +17,9 @@ from typing import Any
 from common.errors import FedsenseError, require_extra
 from common.store.atomic import write_atomically
 from common.store.run_folder import RunFolder, Summary
-from fedsense.engines.processes import QUIET_SWITCHES
+from fedsense.engines.simulation import wants_gpu
+from fedsense.environment import switches
+from fedsense.runtime.events import Event
 from fedsense.study.plan import Cell
 
 # A summary with a "curve" of (round, accuracy) pairs; or {"status": "failed", "error": ...}.
@@ -33,14 +35,17 @@ def run_cell(cell: Cell, folder: Path) -> Outcome:
     """Run or resume one cell in this process."""
     from fedsense.engines.local import run_local
 
-    run = RunFolder(folder)
+    run, events = RunFolder(folder), list[Event]()
     settings = cell.settings.replace(output_dir=folder, resume=run.checkpoint.exists(), workers=1)
     try:
-        summary: Summary = run_local(settings, lambda _: None, report=False, inspects=False)
+        summary: Summary = run_local(settings, events.append, report=False, inspects=False)
     except Exception as error:
         return _failure(error if isinstance(error, FedsenseError) else repr(error))
     scored = [record for record in run.read_metrics() if "accuracy" in record.get("evaluation", {})]
-    return summary | {"curve": [(record["round"], record["evaluation"]["accuracy"]) for record in scored]}
+    return summary | {
+        "curve": [(record["round"], record["evaluation"]["accuracy"]) for record in scored],
+        "idle_keys": "".join(e["text"].removeprefix("Warning: ") for e in events if e.get("is_about_keys")),
+    }
 
 
 def _die_with_parent() -> None:
@@ -107,17 +112,17 @@ def ray_runner(jobs: int | None) -> Iterator[tuple[Runner, int]]:
         raise FedsenseError(
             "Set RAY_ADDRESS to your Ray cluster. On one machine, the local engine uses all cores."
         )
-    os.environ.update(QUIET_SWITCHES)
+    os.environ.update(switches(os.environ["RAY_ADDRESS"]))
     import ray
 
     try:
         ray.init(logging_level=logging.ERROR)
     except ConnectionError as error:
         raise FedsenseError(f"Cannot reach the Ray cluster: {error}") from None
-    remote = ray.remote(run_cell)
+    remote, has_gpus = ray.remote(run_cell), bool(ray.cluster_resources().get("GPU"))
 
     def run(cell: Cell, folder: Path) -> Outcome:
-        needs = {"num_cpus": cell.settings.threads, "num_gpus": int(cell.settings.accelerator == "cuda")}
+        needs = {"num_cpus": cell.settings.threads, "num_gpus": int(wants_gpu(cell.settings, has_gpus))}
         try:
             outcome: Outcome = ray.get(remote.options(**needs).remote(cell, folder))
         except ray.exceptions.RayError as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from common.spreadsheet import write_rows
 from fedsense.report.html import Table
+from fedsense.study.figures import VOTE, recall_of
 from fedsense.study.results import ArmResult, settings_text
 
 CSV_FIGURES = (
@@ -15,7 +16,10 @@ CSV_FIGURES = (
     "split_digest", "error",
 )  # fmt: skip
 # These stand last, so that the other columns keep their places.
-LATER_FIGURES = ("named_accuracy", "own_mix_accuracy", "too_little")
+LATER_FIGURES = (
+    "named_accuracy", "own_mix_accuracy", "too_little", VOTE, f"worst_client_{VOTE}", "worst_device_accuracy",
+    f"worst_device_{VOTE}", "wearers_are_new",
+)  # fmt: skip
 LATEX_ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {
@@ -35,6 +39,7 @@ def as_csv(results: Sequence[ArmResult]) -> str:
     classes = list(
         dict.fromkeys(name for outcome in outcomes if "recall" in outcome for name in outcome["classes"])
     )
+    voted = classes if any(VOTE in outcome for outcome in outcomes) else []
     rows: list[list[object]] = [
         [
             "row",
@@ -45,12 +50,12 @@ def as_csv(results: Sequence[ArmResult]) -> str:
             "cell",
             *(f"recall {name}" for name in classes),
             *LATER_FIGURES,
+            *(f"majority vote recall {name}" for name in voted),
         ]
     ]
     for result in results:
         chosen = settings_text(result.choice.overrides) if result.choice else ""
         for seed, outcome in result.outcomes.items():
-            recall = dict(zip(outcome.get("classes", ()), outcome.get("recall", ()), strict=False))
             figures = (outcome.get(key) for key in CSV_FIGURES)
             rows.append(
                 [
@@ -60,8 +65,9 @@ def as_csv(results: Sequence[ArmResult]) -> str:
                     *figures,
                     chosen,
                     result.cells[seed],
-                    *map(recall.get, classes),
+                    *map(recall_of(outcome, "recall").get, classes),
                     *map(outcome.get, LATER_FIGURES),
+                    *map(recall_of(outcome, f"{VOTE}_recall").get, voted),
                 ]
             )
     text = io.StringIO()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from common.options import Overrides
 from fedsense.report.html import Table
 from fedsense.study.cells import Outcome
+from fedsense.study.figures import VOTE, recall_of
 from fedsense.study.plan import Arm, Study
 from fedsense.study.tuning import Choice
 
@@ -15,7 +16,7 @@ MISSING = "-"
 
 @dataclass(frozen=True)
 class ArmResult:
-    """An arm's outcomes, by seed."""
+    """An arm's outcomes, by seed, as `figures_of` gives them."""
 
     arm: Arm
     outcomes: dict[int, Outcome]
@@ -72,11 +73,21 @@ def baseline_of(group: list[ArmResult], study: Study) -> ArmResult:
 
 
 def compared_key(group: list[ArmResult]) -> str:
-    """Return `named_accuracy`, which is what users get, if every row that clusters has it."""
-    clustering = [result for result in group if result.values("nmi")]
+    """Return `accuracy`, which is what users get, unless some row's clusters have no names."""
     return (
-        "named_accuracy" if clustering and all(r.values("named_accuracy") for r in clustering) else "accuracy"
+        VOTE if any(result.values(VOTE) and not result.values("accuracy") for result in group) else "accuracy"
     )
+
+
+def compared_title(group: list[ArmResult]) -> str:
+    """Name the figure that the rows are compared by.
+
+    Beside a majority vote, a classifier has its accuracy.
+    """
+    if compared_key(group) == "accuracy":
+        return "Accuracy"
+    has_classifier = any(result.values("accuracy") and not result.values(VOTE) for result in group)
+    return "Accuracy or majority vote" if has_classifier else "Majority vote"
 
 
 def _versus(result: ArmResult, baseline: ArmResult, key: str) -> str:
@@ -91,12 +102,15 @@ def _versus(result: ArmResult, baseline: ArmResult, key: str) -> str:
 
 def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
     baseline, key = baseline_of(group, study), compared_key(group)
-    by_names, has_clusters = key != "accuracy", any(result.values("nmi") for result in group)
+    by_names, has_clusters = key != VOTE, any(result.values(VOTE) for result in group)
     # Each column: its title, the figure's key, a factor and the digits.
     columns = [
-        ("Majority vote %", "vote", 100, 1) if by_names else ("By names %", "named_accuracy", 100, 1),
-        ("Lowest run %", "lowest", 100, 1), ("Worst device %", "worst device", 100, 1),
-        ("Worst label mix %", "worst mix", 100, 1), ("Own label mix %", "own mix", 100, 1),
+        ("Majority vote %", VOTE, 100, 1) if by_names else ("Accuracy %", "accuracy", 100, 1),
+        ("Lowest run %", "lowest", 100, 1), ("Worst device %", "worst_device_accuracy", 100, 1),
+        ("Worst device by vote %", f"worst_device_{VOTE}", 100, 1),
+        ("Worst label mix %", "worst_client_accuracy", 100, 1),
+        ("Worst label mix by vote %", f"worst_client_{VOTE}", 100, 1),
+        ("Own label mix %", "own_mix_accuracy", 100, 1),
         ("J", "cluster_count", 1, 0), ("Hungarian %", "hungarian_accuracy", 100, 1), ("NMI", "nmi", 1, 3),
         ("ARI", "ari", 1, 3), ("MB up", "bytes_up", 1e-6, 2), ("MB down", "bytes_down", 1e-6, 2),
         ("CPU s", "device_cpu_seconds", 1, 1),
@@ -104,19 +118,13 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
     any_is_personal = any(result.mean("personalised") for result in group)
 
     def of_run(outcome: Outcome, name: str) -> float | None:
-        is_dealt_out, devices = outcome.get("partition"), outcome.get("device_accuracy", {})
-        derived = {
-            "vote": outcome["accuracy"] if "nmi" in outcome else None,
-            "worst device": min(devices.values())
-            if len(devices) > 1 and is_dealt_out in (None, "subject")
-            else None,
-            "worst mix": outcome.get("worst_client_accuracy")
-            if is_dealt_out not in (None, "subject")
-            else None,
-            "own mix": outcome.get("own_mix_accuracy") if any_is_personal else None,
-        }
-        is_hidden = outcome.get("too_little") and not name.startswith(("bytes", "device_cpu", "cluster"))
-        return None if is_hidden else derived.get(name, outcome.get(name))
+        is_by_person = outcome.get("partition") in (None, "subject")
+        is_hidden = (
+            (outcome.get("too_little") and not name.startswith(("bytes", "device_cpu", "cluster")))
+            or name.startswith("worst_client" if is_by_person else "worst_device")
+            or (name == "own_mix_accuracy" and not any_is_personal)
+        )
+        return None if is_hidden else outcome.get(name)
 
     def figure(result: ArmResult, name: str) -> float | None:
         if name == "lowest":
@@ -137,7 +145,12 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
         ]
         for result in group
     ]
-    header = ["", "Seeds", "Accuracy %", *[f"Against {baseline.arm.label}"] * (len(group) > 1)]
+    header = [
+        "",
+        "Seeds",
+        f"{compared_title(group)} %",
+        *[f"Against {baseline.arm.label}"] * (len(group) > 1),
+    ]
     return Table(
         title, [*header, *(column[0] for column in shown)], rows, _note(group, by_names, has_clusters)
     )
@@ -145,35 +158,31 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
 
 def _note(group: list[ArmResult], by_names: bool, has_clusters: bool) -> str:
     note = "One seed, so chance alone may explain a difference."
-    if any(len(result.scores("accuracy")) > 1 for result in group):
+    if any(len(result.scores(VOTE)) > 1 for result in group):
         note = "Mean ± standard deviation over seeds."
         note += " Differences are paired by seed, with a 95% t-interval." * (len(group) > 1)
     if has_clusters:
-        note += " A clustering's accuracy is " + (
-            "by its clusters' names. The majority vote is the paper's measure, "
-            if by_names
-            else "a majority vote, "
+        note += (
+            " A clustering's accuracy is by its clusters' names. The majority vote is the paper's measure, "
+            "which rises with J and flatters on a small test set."
         )
-        note += "which rises with J and flatters on a small test set."
+        note += "" if by_names else " The rows are compared by it, since some have no names."
     causes = {o["too_little"] for result in group for o in result.outcomes.values() if o.get("too_little")}
     return note + (
         f" Scores are left out where there is too little for them: {min(causes)}." if causes else ""
     )
 
 
-def _recall_table(title: str, group: list[ArmResult]) -> Table | None:
-    scored = [(result, [o for o in result.outcomes.values() if "recall" in o]) for result in group]
-    classes = list(dict.fromkeys(name for _, outcomes in scored for o in outcomes for name in o["classes"]))
+def _recall_table(title: str, group: list[ArmResult], key: str) -> Table:
+    scored = {r.arm.label: [own for o in r.outcomes.values() if (own := recall_of(o, key))] for r in group}
+    classes = list(dict.fromkeys(name for runs in scored.values() for own in runs for name in own))
 
-    def recall(outcomes: list[Outcome], name: str) -> str:
-        values = [dict(zip(o["classes"], o["recall"], strict=True)).get(name) for o in outcomes]
-        known = [value for value in values if value is not None]
+    def mean(runs: list[dict[str, float | None]], name: str) -> str:
+        known = [value for own in runs if (value := own.get(name)) is not None]
         return _number(statistics.fmean(known) if known else None)
 
-    rows = [[result.arm.label, *(recall(outcomes, name) for name in classes)] for result, outcomes in scored]
-    return (
-        Table(title, ["", *classes], rows, "Of the last round's model; mean over seeds.") if classes else None
-    )
+    rows = [[label, *(mean(runs, name) for name in classes)] for label, runs in scored.items() if runs]
+    return Table(title, ["", *classes], rows, "Of the last round's model; mean over seeds.")
 
 
 def settings_text(overrides: Overrides) -> str:
@@ -192,8 +201,9 @@ def main_tables(results: Sequence[ArmResult], study: Study) -> list[Table]:
 def detail_tables(results: Sequence[ArmResult]) -> list[Table]:
     """Return the recall of each class, the settings tried on validation data, and the failures."""
     tables = [
-        _recall_table(f"Recall %, {condition}".rstrip(", "), group)
+        _recall_table(f"{title} %, {condition}".rstrip(", "), group, key)
         for condition, group in by_condition(results).items()
+        for title, key in (("Recall", "recall"), ("Recall by majority vote", f"{VOTE}_recall"))
     ]
     tried = [
         [
@@ -213,8 +223,11 @@ def detail_tables(results: Sequence[ArmResult]) -> list[Table]:
         for seed, outcome in r.outcomes.items()
         if outcome["status"] != "finished"
     ]
-    tables.append(Table("Settings tried", ["", "Condition", "Settings", "Validation %", "Chosen"], tried))
+    note = "A clustering is tuned by its majority vote." * any(result.values(VOTE) for result in results)
+    tables.append(
+        Table("Settings tried", ["", "Condition", "Settings", "Validation %", "Chosen"], tried, note)
+    )
     tables.append(
         Table("Failed runs", ["", "Condition", "Seed", "Cause"], failed, "Left out of every figure above.")
     )
-    return [table for table in tables if table and table.rows]
+    return [table for table in tables if table.rows]

@@ -45,6 +45,7 @@ def setup_tables(study: Study, results: Sequence[ArmResult]) -> list[Table]:
         "Preset": values(lambda s: s.preset),
         "Seeds": seeds + (f", which take the {FOLDS} folds of people in turn" if study.folds else ""),
         "Noise": NOISY_SCORES if any(each.dp_epsilon for each in settings) else "",
+        "No effect": " ".join(dict.fromkeys(o["idle_keys"] for o in finished if o.get("idle_keys"))),
         "Other settings": settings_text(others),
     }
     tables = [

@@ -39,6 +39,7 @@ class Calibration(Step):
     method: Method
     score: LogitScore
     power: ClassVar[float] = 2
+    title = "Calibration"
 
     def down(self) -> Spec:
         return self.score.down()

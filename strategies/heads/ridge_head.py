@@ -72,6 +72,7 @@ class HeadSums(Step):
     """Devices sum the features of their labelled samples, and the server solves the head."""
 
     features: FixedFeatures
+    title = "Solving the head"
 
     def down(self) -> Spec:
         return self.features.sent
@@ -113,6 +114,8 @@ class HeadSums(Step):
 
 class SelfLabelling(HeadSums):
     """Devices label their other samples with the head so far, and it is solved again with those."""
+
+    title = "Self-labelling"
 
     def is_needed(self, state: State) -> bool:
         counts = state[f"{LABELLED}counts"]

@@ -1,5 +1,6 @@
 """What the methods with a network share: its weights go down, and weighted changes of them come back."""
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import ClassVar
 
@@ -34,6 +35,7 @@ class NetworkMethod(Method):
     Options: ClassVar[type[NetworkOptions]] = NetworkOptions
     options: NetworkOptions
     needs_features = False
+    has_network = True
     client_class: ClassVar[type[TrainingClient]]
     training_class: ClassVar[type[Training]] = Training
     # Whether the strategy needs each upload by itself.
@@ -43,6 +45,11 @@ class NetworkMethod(Method):
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
         # Files name the network, so that they still open when a preset's choice changes.
         return {"network": network_name(cls.Options.parse(settings.flat()).network, settings.preset, layout)}
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        if layout.as_seen().kind == "vectors":
+            yield "Data of vectors", ("augment",)
 
     def encoder(self) -> Encoder:
         """Return the encoder, its weights yet to be set, and the size of its output."""

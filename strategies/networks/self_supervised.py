@@ -1,12 +1,14 @@
 """What the methods that learn from views share: FedAvg over an encoder and its heads, then clustering."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 from torch import nn
 
+from common.federation import Layout
 from common.nn.networks import parameter_count
 from common.nn.options import SelfSupervisedOptions, TargetOptions
 from common.options import Overrides
@@ -34,6 +36,14 @@ class SelfSupervisedMethod(NetworkMethod):
     @classmethod
     def takes_features(cls, settings: Settings) -> bool:
         return cls.Options.parse(settings.model_extra or {}).network == "mlp"
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        yield from super().idle_keys(settings, layout)
+        kind = layout.as_seen().kind
+        yield f"Data of {kind}", ("view-strength",) if kind == "vectors" else ("corruption",)
+        if settings.orientation == "fixed":
+            yield "orientation=fixed", ("triads",)
 
     @abstractmethod
     def heads(self, size: int) -> dict[str, nn.Module]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.data.device_data import Split, class_numbers
+from common.federation import Layout
 from common.models import fixed_features
 from common.models.linear import class_sums, solve_head
 from common.models.ridge import HEAD
@@ -40,6 +41,19 @@ class SupervisedMethod(NetworkMethod):
     @classmethod
     def required_with_noise(cls, settings: Settings) -> Overrides:
         return cls.with_noise  # noise would swamp that head's second moments
+
+    @classmethod
+    def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
+        yield from super().idle_keys(settings, layout)
+        options = SupervisedOptions.parse(settings.flat())
+        if not options.pooled_head:
+            yield "pooled-head=false", ("fixed-features", "head-shrinkage", "self-labelling")
+        elif layout.kind == "images":
+            yield "Data of images", ("fixed-features", "self-labelling")
+        elif options.fixed_features:
+            yield "fixed-features=true", ("head-shrinkage",)
+        else:
+            yield "fixed-features=false", ("self-labelling",)
 
     @classmethod
     def inherited(cls, previous: StoredModel) -> Overrides:
@@ -107,6 +121,8 @@ class BesideNetwork(FixedFeatures):
 
 class PooledHead(Step):
     """Puts shrinkage LDA on the encoder's summed output in place of the trained head."""
+
+    title = "Solving the head"
 
     def __init__(self, method: SupervisedMethod) -> None:
         self._method, self._shape = method, (method.output_count, method.feature_size)

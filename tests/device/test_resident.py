@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,11 +18,12 @@ from fedsense.device.confinement import confined_app
 from fedsense.device.executor import FORKING_ENVIRONMENT
 from fedsense.device.resident import why_not_served
 from fedsense.fleet.synthetic import write_recording
+from fedsense.fleet.units import systemd_unit
 from fedsense.runtime.wire import ROLL_CALL, Briefing, Refusal
 from tests.helpers import snapshot
 
 FAULTS = """
-import json, os, signal, sys, time, psutil
+import glob, json, os, shutil, signal, sys, time, psutil
 from flwr.app import Context, Message, RecordDict
 from fedsense.device import executor
 from fedsense.flower_private import assume_server_identity
@@ -43,6 +45,9 @@ if __name__ == "__main__":
     own = executor.Executor(handle, forks=sys.argv[1] == "fork")
     for what in sys.argv[2:]:
         executor.OVERTIME_SECONDS = 0 if what == "hang" else 600
+        if what == "clean":
+            (folder,) = glob.glob(os.environ["RUNTIME_DIRECTORY"] + "/*")
+            shutil.rmtree(folder)
         request = Message(RecordDict(), 2, "train", ttl=1)
         found = own.answer(request, Context(1, 2, {"do": what}, RecordDict(), {}))
         print(json.dumps(found if isinstance(found, str) else found.metadata.group_id))
@@ -68,6 +73,14 @@ def outcomes(how, *faults):
     done = subprocess.run([sys.executable, "faults.py", how, *faults], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_the_fork_servers_socket_lies_in_the_units_own_folder_and_may_be_lost(monkeypatch):
+    assert "RuntimeDirectory=fedsense" in systemd_unit("device", "device", "start.sh")
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        monkeypatch.setenv("RUNTIME_DIRECTORY", folder)
+        assert outcomes("fork", "answer", "clean", "answer") == ["warm True"] * 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")

@@ -188,6 +188,7 @@ def ray_cluster(monkeypatch, scratch):
         "--block",
         f"--port={port}",
         "--include-dashboard=false",
+        "--num-gpus=2",  # only in Ray's books
         "--node-ip-address=127.0.0.1",
     ]
     with guarded(command, environment, scratch, scratch / "log"):
@@ -205,6 +206,9 @@ def test_a_run_and_a_study_on_an_existing_cluster(windows, ray_cluster):
         "ClientAppActor" in log.read_text()
         for log in ray_cluster.glob("ray/session_latest/logs/worker-*.out")
     )
+    # A network is given the cluster's GPUs. These do not exist, so PyTorch then misses them.
+    refused = cli("run", "--engine", "ray", "num-rounds=1", *assignments(windows), code=1)
+    assert "accelerator=cuda, but PyTorch sees no CUDA device" in refused.stderr
     Path("study.yaml").write_text("seeds: 2")
     assert (
         "| feduhd | 2/2 |"

@@ -87,6 +87,9 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
         with running(settings):
             wait_for(lambda: "Refused" in said() or "Error" in said())
             started = set(psutil.Process().children(recursive=True)) - set(earlier)
+        # Every upload holds its count, and every profile its digests.
+        stored = b"".join(path.read_bytes() for path in fleet.server.glob("state.db*"))
+        assert b"num-examples" not in stored and b'split_digest":"' not in stored.replace(b'\\"', b"")
     assert not any(map(is_alive, started))
     assert "Refused broken: day-1.csv has two columns named 'acc_x'" in said()
     assert summary()["installed_on"] == ["ann", "bob"] and "broken" in summary()["missed_rounds"]
@@ -115,8 +118,8 @@ def test_the_same_over_grpc():
             else "run `make test` to create .venv-grpc"
         )
     script = (
-        "import sys, pytest, fedsense.fleet.plan as p; "
-        "assert p.installed_transport() == 'grpc'; sys.exit(pytest.main())"
+        "import sys, pytest, fedsense.fleet.plan as p; assert p.installed_transport() == 'grpc'; "
+        "sys.exit(pytest.main())"
     )
     done = subprocess.run(
         [python, "-c", script, __file__, "-m", "slow", "-k", "local_engine_does", "--basetemp=grpc"],

@@ -1,6 +1,10 @@
 import base64
+import html
+import json
+import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -10,8 +14,10 @@ import fedsense
 from common.store.run_folder import RunFolder
 from fedsense.report.html import percent_limits
 from fedsense.report.run_page import write_report
+from fedsense.report.wording import headline_figures, opening
 from fedsense.study.plan import arms, read_study
-from tests.helpers import ROOT, command, lead_of, snapshot
+from strategies.heads.ridge_head import HeadSums
+from tests.helpers import ROOT, command, edit, lead_of, snapshot, write_recordings
 
 
 def plots_of(page):
@@ -23,9 +29,8 @@ def test_a_report_says_what_who_how_good_and_what_next(recordings):
         dataset="recordings", data_dir=recordings, preset="paper", num_rounds=6, output_dir="run"
     )
     assert lead_of("run") == (
-        "FedREPA learnt to tell 4 classes apart on 3 devices. Scored on the same wearers' later recordings, "
-        "the "
-        f"saved model is right {result.summary['final_accuracy']:.1%} of the time. "
+        "FedREPA learnt to tell 4 classes apart on 3 devices. Scored on the same wearers' later "
+        f"recordings, the saved model is right {result.summary['final_accuracy']:.1%} of the time. "
         + lead_of("run").rpartition("time. ")[2]
     )
     page = Path("run/report.html").read_text()
@@ -127,3 +132,131 @@ def test_an_empty_study_is_refused(text):
     Path("s.yaml").write_text(text)
     with pytest.raises(fedsense.FedsenseError, match="is empty"):
         command("bench", "s.yaml")
+
+
+def text_of(page):
+    return html.unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", Path(page).read_text(), flags=re.DOTALL))
+
+
+def tables_of(page):
+    """Return each section's first table, by its heading, as rows by their first cell."""
+    found = {}
+    for title, body in re.findall(r"<h2>(.*?)</h2>(.*?)(?=<h2>|$)", Path(page).read_text(), re.DOTALL):
+        lines = re.findall(r"<tr>(.*?)</tr>", body.partition("</table>")[0])
+        rows = [[re.sub("<[^>]+>", "", c) for c in re.findall(r"<t[hd].*?</t[hd]>", line)] for line in lines]
+        found[title] = {row[0]: dict(zip(rows[0], row, strict=True)) for row in rows[1:]}
+    return found
+
+
+def test_the_page_of_a_failed_run_opens_with_the_step_and_the_cause(recordings, monkeypatch):
+    monkeypatch.setattr(HeadSums, "local", lambda *_: 1 / 0)
+    with pytest.raises(fedsense.FedsenseError):
+        fedsense.run(strategy="pooled", data_dir=recordings, output_dir="run")
+    assert lead_of("run").startswith(
+        "The method pooled stopped after 0 rounds, and there is no new model. Solving the head after round "
+        "1 has 0"
+    )
+    assert "ZeroDivisionError" in lead_of("run") and "not final" in text_of("run/report.html")
+
+
+def test_the_page_of_a_run_with_noise_for_devices(windows):
+    own = {"strategy": "pooled", "data-dir": windows["data-dir"], "num-clients": 12, "num-rounds": 3}
+    fedsense.run(own, secure_sum=True, dp_epsilon=50, dp_unit="device", output_dir="run")
+    page = text_of("run/report.html")
+    assert re.search(r"epsilon 4\d[.\d]* at delta 1e-05 for each device", page)
+    assert "hides all of any one device's data" in page and "Devices" not in tables_of("run/report.html")
+
+
+def test_the_worst_activity_is_put_in_words_and_a_device_with_three_samples_is_not_the_worst(recordings):
+    summary = fedsense.run(strategy="pooled", data_dir=recordings, output_dir="run").summary | {
+        "classes": ["a", "b", "c"],
+        "confusion": [[50, 0, 0], [5, 30, 15], [2, 0, 0]],
+        "recall": [1, 0.6, 0],
+        "device_accuracy": {"ann": 0.0, "bob": 0.7, "cy": 0.9},
+        "device_evaluated": {"ann": 3, "bob": 50, "cy": 49},
+    }
+    assert "It does worst on b, which it finds 60% of the time and otherwise mostly takes for c." in opening(
+        summary
+    )
+    assert headline_figures(summary)["Worst device"].startswith("bob: 70.0% (50 samples), leaving out 1")
+    assert "Worst device" not in headline_figures(
+        summary | {"device_evaluated": dict.fromkeys(summary["devices"], 3)}
+    )
+
+
+def test_a_study_of_several_conditions_agrees_with_its_csv_also_when_stored_by_format_2():
+    Path("s.yaml").write_text(
+        "settings: {num-rounds: 2, num-clients: 3, window: 512}\nseeds: 2\n"
+        "grid: {strategy: [feduhd, pooled], alpha: [0.3, 3]}"
+    )
+    for is_stored in (False, True):
+        command("bench", "s.yaml")
+        runs, tables = pd.read_csv("results/s.csv"), tables_of("results/s.html")
+        for (row, condition), own in runs.groupby(["row", "condition"]):
+            shown = tables[condition][row]
+            assert shown["Accuracy %"].startswith(f"{100 * own['accuracy'].mean():.1f} ±")
+            if row == "feduhd":
+                assert shown["Majority vote %"] == f"{100 * own['majority_vote'].mean():.1f}"
+                assert (
+                    own["accuracy"].equals(own["named_accuracy"])
+                    and (own["accuracy"] < own["majority_vote"]).all()
+                )
+                voted = tables[f"Recall by majority vote %, {condition}"][row]["PEN"]
+                assert voted == f"{100 * own['majority vote recall PEN'].mean():.1f}"
+            if row == "feduhd" and is_stored:
+                assert row not in tables[f"Recall %, {condition}"] and own["recall PEN"].isna().all()
+            else:
+                assert tables[f"Recall %, {condition}"][row]["PEN"] == f"{100 * own['recall PEN'].mean():.1f}"
+        for path in Path("results/cells").glob("*.json"):
+            later = (
+                "named_recall",
+                "wearers_are_new",
+                "init_model_knew",
+                "is_continued",
+                "contributors",
+                "idle_keys",
+            )
+            path.write_text(
+                json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in later})
+            )
+    page = text_of("results/s.html")
+    assert (
+        "This study ran feduhd, pooled under 2 conditions, with 2 seeds each. With alpha=0.3, pooled is"
+        in page
+    )
+    assert "Adjusted Rand index" in page.partition("Terms")[2]
+
+
+WIDEST = """<script>onload = () => {
+  const frame = document.querySelector("iframe").contentDocument;
+  const boxes = [frame.documentElement, ...frame.querySelectorAll(".scroll:has(.words)")];
+  const cells = [...frame.querySelectorAll("td > span")];
+  document.title = Math.max(...[...boxes, ...cells].map(each => each.scrollWidth - each.clientWidth));
+}</script><iframe src="run/report.html" width="360" height="9000"></iframe>"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_on_a_phone_long_names_and_the_confusion_matrix_fit():
+    folder = write_recordings(
+        Path("data"), [f"Participant_0{n}_left_wrist_GENEActiv_2024_baseline" for n in range(3)]
+    )
+    for path in folder.rglob("*.csv"):
+        edit(
+            path,
+            lambda rows: rows.assign(
+                label=rows["label"] + "_on_the_treadmill_with_support_" + (rows.index // 1000).astype(str)
+            ),
+        )
+    fedsense.run(strategy="pooled", data_dir=folder, output_dir="run")
+    Path("phone.html").write_text(WIDEST)
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
+    flags += "disable-component-update "
+    flags += "disable-sync allow-file-access-from-files user-data-dir=profile dump-dom" + " no-sandbox" * (
+        not os.geteuid()
+    )
+    browser = ["chromium", *(f"--{flag}" for flag in flags.split()), "--host-resolver-rules=MAP * ~NOTFOUND"]
+    shown = subprocess.check_output(
+        [*browser, Path("phone.html").absolute().as_uri()], text=True, timeout=120
+    )
+    assert "<title>0</title>" in shown and 'class="narrow"' in Path("run/report.html").read_text()

@@ -163,3 +163,22 @@ def test_a_score_that_was_lost_on_its_ride_is_made_up_for(folder):
     assert RunFolder(Path("run")).read_summary()["rounds"] == 1
     summary, _ = run_fleet(ALL, resume=True, **settings)
     assert scores(summary) == scores(train(SETTINGS, data_dir=folder, evaluate_every=1))
+
+
+def test_resuming_a_finished_run_with_fewer_devices_only_sends_its_model(folder):
+    first, _ = run_fleet(ALL, **{"output-dir": "run"})
+    model = Path("run/model.safetensors").read_bytes()
+    Path("models/ann/model.safetensors").unlink()
+    again, _ = run_fleet(ALL[:2], resume=True, **{"output-dir": "run"})
+    assert again == first and again["installed_on"] == ["ann", "bob", "cy"]
+    assert (
+        Path("models/ann/model.safetensors").read_bytes()
+        == Path("run/model.safetensors").read_bytes()
+        == model
+    )
+
+
+def test_a_fleet_that_is_too_small_is_told_the_min_clients_that_works(folder):
+    with pytest.raises(FedsenseError, match=r"Only 2 devices.* set min-clients=2"):
+        run_fleet(ALL[:2], **{"min-clients": 3})
+    assert run_fleet(ALL[:2], **{"min-clients": 2})[0]["status"] == "finished"

@@ -185,6 +185,13 @@ class Recordings:
         measured = [facts for facts in self.facts if facts.rows > 1]
         return [name for name in self.index.channels if measured and all(name in f.flat for f in measured)]
 
+    def _split(self, side: Array) -> Split:
+        wearers = (
+            self.files[self.facts[number].files[0]].device for number in np.unique(self._numbers[side])
+        )
+        windows = Windows(self.windows.signal, self.windows.starts[side], self._settings.window)
+        return Split(windows, self.labels[side], distinct_names(wearers))
+
     def as_device(self, device: str) -> DeviceData:
         """Return the windows as one device's data."""
         index, settings = self.index, self._settings
@@ -198,10 +205,7 @@ class Recordings:
                 f"And {len(notes) - MAX_NOTES + 1} more warnings, which `fedsense check` lists."
             ]
         sides = self.sides()
-        train, test = [
-            Split(Windows(self.windows.signal, self.windows.starts[side], settings.window), self.labels[side])
-            for side in sides
-        ]
+        train, test = map(self._split, sides)
         layout = Layout(
             shape=self.windows.shape[1:],
             channels=index.channels,

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from common.data.archive import existing
 from common.data.device_data import DeviceData, DeviceLoader
+from common.data.recordings.brevity import refuse_if_all_short
 from common.data.recordings.device import Recordings
 from common.data.recordings.layout.files import RecordingFile, by_device
 from common.data.recordings.layout.listing import Listing, find_recordings
@@ -21,7 +22,9 @@ from common.store.cache import Cache
 
 def list_folder(settings: Settings, device: str | None = None) -> Listing:
     """Return the files under `data-dir`, which with `device` is that device's own."""
-    return find_recordings(existing(settings.data_dir, "recordings"), settings, device)
+    listed = find_recordings(existing(settings.data_dir, "recordings"), settings, device)
+    refuse_if_all_short(listed.files, settings)
+    return listed
 
 
 def taking_part(

@@ -20,6 +20,7 @@ from common.settings import Settings
 
 DAY = 86_400e6
 COUNTER_BITS = (16, 24, 31, 32)
+MOTION_RATES = (0.2, 10_000)  # Hz
 
 
 def date_order(table: Table, settings: Settings) -> str | None:
@@ -129,12 +130,28 @@ class TimeReader:
             and 1 < pace.rate <= (10_000 if unit in dated else 500)
         ]
         usual = [unit for unit in seconds if unit == self._table.logger.time_unit]
-        if units := bursty or told or fitting or usual or [u for u in dated if 1e-5 < seconds[u] < 100]:
+        plain = bursty or [unit for unit in dated if unit in fitting]
+        # sample-rate is what to resample to, so it overrules the steps only if a motion sensor could have it.
+        if (
+            not plain
+            and told
+            and fitting
+            and told != fitting
+            and rate
+            and MOTION_RATES[0] <= rate < MOTION_RATES[1]
+        ):
+            text = (
+                f"its times are taken to be in {told[0]}, which fits sample-rate. If they are in "
+                f"{fitting[0]}, set time-unit={fitting[0]}"
+            )
+            self._table.log.note("unit", self._table.head.index[:1], text, self.name)
+            return told[0]
+        if units := plain or fitting or told or usual or [u for u in dated if 1e-5 < seconds[u] < 100]:
             return units[0]
         raise FedsenseError(
             f"{self._table.name}, column '{self.name}': steps of {step:g} do not show the unit. Set "
-            "time-unit "
-            "to s, ms, us or ns; or, if the column only counts rows, set time-column=none and sample-rate."
+            "time-unit to s, ms, us or ns; or, if the column only counts rows, set time-column=none and "
+            "sample-rate."
         )
 
     def _date_by_wall_clock(self, settings: Settings) -> None:

@@ -36,6 +36,10 @@ class RecordingFile:
         return self.name.lower().removesuffix(".gz").endswith(".parquet")
 
     @property
+    def is_text(self) -> bool:
+        return not self.is_parquet
+
+    @property
     def stem(self) -> str:
         """Its own name, without folders and endings."""
         return PurePosixPath(re.sub(r"\.gz$", "", self.name, flags=re.IGNORECASE)).stem

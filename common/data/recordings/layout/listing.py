@@ -50,7 +50,7 @@ def _walk(folder: Path) -> Iterator[str]:
                 yield Path(root, name).relative_to(folder).as_posix()
 
 
-def _is_table(name: str) -> bool:
+def is_table(name: str) -> bool:
     return name.lower().removesuffix(".gz").endswith(SUFFIXES)
 
 
@@ -70,7 +70,7 @@ def find_recordings(
     names = sorted(_walk(folder), key=natural_key)
     named = named_files(folder, names, settings.label_file, may_lack=bool(device or is_part))
     names = [name for name in names if name not in named]
-    tables, as_format_1 = list(filter(_is_table, names)), settings.logger == FORMAT_1
+    tables, as_format_1 = list(filter(is_table, names)), settings.logger == FORMAT_1
     pattern = _pattern(names, settings, device, is_part=is_part)
     found = []
     for name in names if pattern not in ("**", "{device}/**") or pattern == settings.file_pattern else tables:
@@ -111,7 +111,7 @@ def _pattern(names: list[str], settings: Settings, device: str | None, *, is_par
         return next((end for end in ends if fits_any(end, names)), "**")
     if pattern:
         return pattern.removeprefix("{device}/") if device and not fits_any(pattern, names) else pattern
-    folders = {name.split("/")[0] for name in names if "/" in name and _is_table(name)}
+    folders = {name.split("/")[0] for name in names if "/" in name and is_table(name)}
     if settings.logger != FORMAT_1:
         folders = (
             set() if _are_sensors(folders) else {name for name in folders if not NO_DEVICE.fullmatch(name)}
@@ -147,7 +147,7 @@ def single_file(path: Path, settings: Settings) -> list[RecordingFile]:
     ends = (fields_of(pattern, "/".join(path.parts[-depth:])) for depth in range(1, len(path.parts)))
     fields = next(filter(None, ends), {})
     file = _file(folder, path.name, fields.get("device", folder.name), fields)
-    beside = sorted(other.name for other in folder.iterdir() if _is_table(other.name) and other != path)
+    beside = sorted(other.name for other in folder.iterdir() if is_table(other.name) and other != path)
     named = named_files(folder, beside, settings.label_file)
     is_alone = all(map(LABEL_WORDS.search, beside))
     likely = [

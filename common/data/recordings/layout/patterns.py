@@ -25,7 +25,7 @@ def _compiled(pattern: str, fields: tuple[str, ...], repeat: str) -> re.Pattern[
             seen.add(name)
         else:
             parts.append(wildcards.get(token) or ("[^/]+" if len(token) > 1 else re.escape(token)))
-    return re.compile("".join(parts) + r"(?:\.gz)?", re.IGNORECASE)
+    return re.compile("".join(parts) + r"(?:\.gz)?", re.IGNORECASE | re.DOTALL)
 
 
 def fields_of(pattern: str, name: str, fields: tuple[str, ...] = FIELDS) -> dict[str, str] | None:
@@ -35,7 +35,8 @@ def fields_of(pattern: str, name: str, fields: tuple[str, ...] = FIELDS) -> dict
     # A field takes all that it can, but the sensor's name is no part of the device's.
     if fold(found.get("sensor", "")) in WORDS.findall(fold(found.get("device", "")))[1:]:
         match = _compiled(pattern, fields, "+?").fullmatch(name)
-    return match.groupdict() if match else None
+    # A folder's name may hold a line break, which the name of a device or a class must not.
+    return {key: re.sub(r"[\n\r]+", " ", text) for key, text in match.groupdict().items()} if match else None
 
 
 def fits_any(pattern: str, names: Sequence[str]) -> bool:

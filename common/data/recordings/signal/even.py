@@ -137,7 +137,7 @@ class EvenSignal:
         self._members = [members[number] for number in used]
         self._places = [(used.index(number), column) for number, column in places]
         self._joiner = Joiner(self._places)
-        self._resampler = Resampler(self.rate, keeps_lone_rows=self._settings.logger == FORMAT_1)
+        self._resampler = Resampler(self._name, self.rate, keeps_lone_rows=self._settings.logger == FORMAT_1)
         lead = self._members[0].track
         assert lead.pace is not None
         self.clock, self.rows_a_step = lead.timing.clock, sum(m.sensor.rate for m in members) / self.rate

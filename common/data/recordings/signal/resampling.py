@@ -6,6 +6,8 @@ import numpy as np
 
 from common.arrays import Array
 from common.data.recordings.rows import Rows
+from common.errors import FedsenseError
+from common.limits import MAX_FILLED_ROWS
 
 MAX_UPSAMPLING = 20
 FILTER_FROM = 1.5  # times the target rate; above it, fast motion would fold into slow
@@ -65,7 +67,8 @@ class Resampler:
     A row between two gaps is no signal, and is left out unless `keeps_lone_rows`.
     """
 
-    def __init__(self, rate: float, *, keeps_lone_rows: bool = False) -> None:
+    def __init__(self, name: str, rate: float, *, keeps_lone_rows: bool = False) -> None:
+        self._name = name
         self._step, self._keeps_lone_rows = 1e6 / rate, keeps_lone_rows
         self._last, self._start, self._emitted = Rows.none(0), 0.0, 0
         self.lone_rows: list[int] = []
@@ -80,6 +83,13 @@ class Resampler:
             self._last = rows
             return Piece(rows[:0], False)
         count = (rows.times[-1] - self._start) // self._step + 2
+        if count - self._emitted > MAX_UPSAMPLING * len(rows) + MAX_FILLED_ROWS:
+            at = int(np.diff(rows.times).argmax()) + 1
+            raise FedsenseError(
+                f"{self._name}, row {rows.numbers[at]}: the clock jumps by "
+                f"{(rows.times[at] - rows.times[at - 1]) / 1e6:,.0f} s. Filling that in would take over "
+                f"{MAX_FILLED_ROWS:,} rows, the limit. Lower max-gap, so that it is a gap."
+            )
         grid = self._start + np.rint(np.arange(self._emitted, count) * self._step)
         grid = grid[grid <= rows.times[-1]]
         follows_gap, self._emitted = self._emitted == 0, self._emitted + len(grid)

@@ -188,8 +188,8 @@ class Track:
         if np.count_nonzero(steps < 0) >= 0.4 * np.count_nonzero(steps) > 2:
             raise FedsenseError(
                 f"{place}: time runs backwards in many rows, from row "
-                f"{first.numbers[(steps < 0).argmax() + 1]}. "
-                "Sort the rows; or, if they are of several sensors, set sensor-column."
+                f"{first.numbers[(steps < 0).argmax() + 1]}. Sort the rows; or, if they are of several "
+                "sensors, set sensor-column."
             )
         if (steps == 0).mean() > 0.9 and not (pace and pace.burst):
             raise FedsenseError(

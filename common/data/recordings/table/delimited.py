@@ -13,14 +13,16 @@ from common.data.recordings.notes import Log
 from common.data.recordings.table.base import HEAD_ROWS, Block, EmptyTableError, Table
 from common.data.recordings.table.dialect import NUMBER, TERMINATOR, WHITESPACE, Dialect, sniff, split_line
 from common.data.recordings.table.lines import Fault, is_torn, misfits
-from common.data.recordings.table.text import NO_TEXT, decoded, line_blocks, not_text
+from common.data.recordings.table.text import LONG_LINE, NO_TEXT, TOO_LONG, decoded, line_blocks, not_text
 from common.errors import FedsenseError
+from common.limits import MAX_COLUMNS
 from common.settings import Settings
 
 MAX_HEAD_LINES = 2000
 MARK_LENGTH = 2**14  # of the first lines, in which loggers are recognised
 FILLER = re.compile(r"[\s,;\"]*(sep=.[\s,;\"]*)?")  # what a spreadsheet adds
 MAX_BLOCK_CELLS = 2**21
+CELL = re.compile(r"[,;|\t]| +(?=[-\d])")
 # pandas takes the width from the first row, and would drop a longer row's end in silence. So the first row
 # is ours: this many cells wider, which leaves room for trailing separators.
 SPARE_CELLS = 8
@@ -92,6 +94,14 @@ class TextTable(Table):
         source = self._source
         above = sum(1 for _ in itertools.islice(source, settings.skip_rows))
         lines = _head_of(source)
+        if any(
+            len(line) > MAX_COLUMNS and len(CELL.findall(line)) > MAX_COLUMNS
+            for line in lines[:2] + lines[-2:]
+        ):
+            raise FedsenseError(
+                f"{self.name} has over {MAX_COLUMNS:,} columns, the limit. A recording has a row for each "
+                "sample, and a column for each channel."
+            )
         self.first_lines = "".join(line for line in lines if not FILLER.fullmatch(line))[
             :MARK_LENGTH
         ].replace('"', "")
@@ -112,6 +122,8 @@ class TextTable(Table):
     def _sniff(self, lines: list[str]) -> Dialect:
         bare = [line.removesuffix("\n") for line in lines]
         dialect = sniff(bare, self.name, as_format_1=self._as_format_1)
+        if not dialect and any(line.startswith(LONG_LINE) for line in lines):
+            raise FedsenseError(f"{self.name} has {TOO_LONG}")
         if any(NO_TEXT in text for text in (dialect.names if dialect else lines[:-1])):
             raise not_text(self.name, self._encoding)
         if dialect is None and len(lines) == MAX_HEAD_LINES:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from common.data.recordings.table.dialect import NUMBER, WHITESPACE, filled_width, split_line
-from common.data.recordings.table.text import NO_TEXT
+from common.data.recordings.table.text import LONG_LINE, NO_TEXT, TOO_LONG
 
 MAX_CELL_LINES = 20  # of one quoted cell, such as a note
 
@@ -22,7 +22,9 @@ class Fault(NamedTuple):
 def misfits(lines: list[str], separator: str, width: int) -> Iterator[Fault]:
     """Yield the lines that cannot be parsed. A quoted cell of several lines is moved into its first."""
     for at, line in enumerate(lines):
-        if NO_TEXT in line:
+        if line.startswith(LONG_LINE):
+            yield Fault(at, "long", f"it is {TOO_LONG}")
+        elif NO_TEXT in line:
             yield Fault(at, "bytes", "it is cut off, or holds bytes that are no text in this encoding.")
         elif line.count('"') % 2 and not _close_quote(lines, at, separator, width):
             yield Fault(at, "quote", "a quotation mark is not closed.")

@@ -17,6 +17,8 @@ BLOCK_BYTES = 2**22
 TOO_LARGE = f"is over the limit of {MAX_FILE_BYTES // 2**30} GiB. Split it into several files."
 # Stands for bytes that are no text, so that they cost only their own line.
 NO_TEXT = "\x1a"
+LONG_LINE = NO_TEXT + "\x1b"  # stands for a stream's line that is over the limit
+TOO_LONG = f"a line of over {MAX_LINE_LENGTH:,} characters, the limit."
 codecs.register_error("fedsense", lambda error: (NO_TEXT, cast(UnicodeDecodeError, error).end))
 
 
@@ -117,11 +119,13 @@ def line_blocks(
     for text in texts:
         if "\0" in text and not keeps_nul:  # a power cut leaves these, megabytes at a time
             text = re.sub("\0+", NO_TEXT, text)
+        if rest.startswith(LONG_LINE):  # the rest of that line is of no use either
+            rest, text = LONG_LINE, text[text.index("\n") :] if "\n" in text else ""
         text = rest + text
         while line := _long_line(text):
             if not is_stream:
-                raise FedsenseError(f"{name} has a line of over {MAX_LINE_LENGTH:,} characters, the limit.")
-            text = text[: line.start] + NO_TEXT + text[line.stop :]
+                raise FedsenseError(f"{name} has {TOO_LONG}")
+            text = text[: line.start] + LONG_LINE + text[line.stop :]
         end = text.rfind("\n") + 1
         text, rest = text[:end], text[end:]
         if text:
