@@ -8,16 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pkgutil import resolve_name
 
-from benchmarks import (
-    device,
-    feduhd,
-    privacy,
-    ray_scaling,
-    recordings,
-    server_memory,
-    suspects,
-    wearers,
-)
+from benchmarks import device, feduhd, privacy, ray_scaling, recordings, server_memory, suspects, wearers
 from fedsense.environment import switches
 
 

@@ -68,8 +68,8 @@ def _an_hour(path: Path) -> None:
 
 def _processes(fleet: LoopbackFleet) -> list[psutil.Process]:
     """Return all of the first device's processes."""
-    guardian = fleet.processes[fleet.device_folder("pi-0") / "start.sh"]
-    return psutil.Process(guardian.pid).children(recursive=True)
+    watchdog = fleet.processes[fleet.device_folder("pi-0") / "start.sh"]
+    return psutil.Process(watchdog.pid).children(recursive=True)
 
 
 def _total(fleet: LoopbackFleet, measure: Callable[[psutil.Process], float]) -> float:

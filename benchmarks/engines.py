@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.training import ENGINE_ROUNDS, HAR, WARM_UP_ROUNDS, har_devices
-from common.store.run_folder import RunFolder
 from fedsense.engines.ray import ray_environment
+from fedsense.store.run_folder import RunFolder
 
 
 def _stock(scratch: Path) -> tuple[float, float]:

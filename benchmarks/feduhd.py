@@ -11,13 +11,13 @@ from threadpoolctl import threadpool_limits
 from benchmarks.measure import cpu_milliseconds, in_new_process, round_seconds
 from benchmarks.recordings import write_rows_of_signal
 from common.arrays import Array
-from common.data.device_data import DeviceData, Split
+from common.device_data import DeviceData, Split
 from common.federation import Federation, Layout
 from common.steps import Task
 from common.store.cache import Cache
-from common.store.device_state import DeviceState
-from fedsense.resolve import settle, with_defaults
+from fedsense.config.resolve import settle, with_defaults
 from fedsense.runtime.events import Event
+from fedsense.store.device_state import DeviceState
 from feduhd_app.encoded import EncodedSplit
 from feduhd_app.method import FedUhdMethod
 

@@ -10,10 +10,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from common.store.run_folder import RunFolder
+from fedsense.config.resolve import resolve_settings
 from fedsense.engines.local import run_local
-from fedsense.resolve import resolve_settings
 from fedsense.runtime.events import Listener
+from fedsense.store.run_folder import RunFolder
 
 Report = Callable[[float], None]  # takes a round's seconds, and returns when it is time for the next
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import fedsense
 from common.store.model_file import StoredModel
-from fedsense.inference.naming import name_clusters
-from fedsense.inference.reading import reading_settings
-from fedsense.inference.suggest import suggest, write_suggestions
+from fedsense.model.naming import name_clusters
+from fedsense.model.reading import reading_settings
+from fedsense.model.suggest import suggest, write_suggestions
 
 SETTINGS = {
     "strategy": "feduhd",

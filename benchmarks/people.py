@@ -16,16 +16,16 @@ import numpy as np
 
 import fedsense
 from common.arrays import Array
-from common.data.recordings.device import Recordings
-from common.data.recordings.layout.files import by_device
-from common.data.recordings.source import list_folder
-from common.data.sources import source_named
 from common.federation import Layout
 from common.names import distinct_names
 from common.settings import FOLDS
+from fedsense.config.resolve import resolve_settings, with_defaults
+from fedsense.data.sources import source_named
 from fedsense.engines.local import run_local
-from fedsense.resolve import resolve_settings, with_defaults
-from fedsense.study.plan import read_study
+from fedsense.recordings.device import Recordings
+from fedsense.recordings.layout.files import by_device
+from fedsense.recordings.source import list_folder
+from fedsense.research.study.plan import read_study
 
 STUDIES = Path(__file__).parent.parent / "studies/new-wearers"
 FOLDERS = {

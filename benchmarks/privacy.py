@@ -12,12 +12,12 @@ import numpy as np
 
 from benchmarks.people import People, percent, real_sets, table
 from common.arrays import Array
-from common.data.scaling import Scaling
 from common.errors import FedsenseError
-from fedsense.private.masking import Masker
+from fedsense.aggregation.aggregator import Sum
+from fedsense.aggregation.private import neighbours
+from fedsense.aggregation.private.masking import Masker
+from fedsense.methods.scaling import Scaling
 from fedsense.runtime import rounds
-from fedsense.runtime.courier import Errand
-from strategies.aggregation import neighbours
 
 Figures = Iterator[dict[str, float]]
 SECURE = {"secure_sum": True}
@@ -129,7 +129,7 @@ def thousand() -> Iterator[str]:
     with (
         mock.patch.object(Masker, "mask", drop_a_third),
         # A simulation's scaling step waits for every device, and a fleet's does not.
-        mock.patch.object(rounds, "Errand", lambda *arguments: Errand(*arguments[:-1], 1)),
+        mock.patch.object(rounds, "Sum", lambda *arguments: Sum(*arguments[:-1], 1)),
         mock.patch.object(Scaling, "update", side_effect=KeyboardInterrupt) as update,  # one step is enough
         suppress(KeyboardInterrupt),
     ):

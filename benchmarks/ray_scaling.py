@@ -8,7 +8,7 @@ import numpy as np
 
 import fedsense
 from benchmarks.watching import watching
-from common.store.run_folder import RunFolder
+from fedsense.store.run_folder import RunFolder
 
 
 def many_clients() -> Iterator[str]:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from benchmarks.measure import Report, round_seconds, taking_turns
-from common.data.device_data import DeviceData
-from common.data.sources import simulated_devices
+from common.device_data import DeviceData
 from common.federation import Federation, Layout
 from common.nn.networks import Network, named_encoder
-from fedsense.resolve import with_defaults
+from fedsense.config.resolve import with_defaults
+from fedsense.data.sources import simulated_devices
 from fedsense.runtime.events import Event
 
 HAR = {"dataset": "uci-har", "data-dir": os.environ.get("FEDSENSE_HAR"), "preset": "paper", "alpha": 0.1}

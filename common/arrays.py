@@ -48,6 +48,11 @@ def cross_count(rows: Array, columns: Array, shape: tuple[int, int]) -> Array:
     return np.bincount(flat, minlength=shape[0] * shape[1]).reshape(shape)
 
 
+def with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    """Return the arrays whose names begin with a prefix, under the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 def digest(*parts: object) -> str:
     """Return a short SHA-256 of arrays and JSON values."""
     sha = hashlib.sha256()

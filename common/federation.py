@@ -12,6 +12,8 @@ from common.models.xp import like, wide
 
 MAX_NOTES = 5
 MAX_NOTE_LENGTH = 500
+# In place of digests: that of a device that hides its data, and that of a split which is not to be compared.
+SEALED_DATA, ANY_SPLIT = "private", "any"
 Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 SampleCount = Annotated[int, Field(ge=0, le=limits.MAX_SAMPLES)]
 # What the held-out samples are: of people who are not in training, of the same ones later, or not known.
@@ -73,6 +75,17 @@ class DeviceProfile(BaseModel):
     train_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)
     test_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)
     simulated_nodes: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether it keeps its counts to itself, so that its zeros mean nothing."""
+        return self.data_digest == SEALED_DATA
+
+    def has_data_of(self, earlier: "DeviceProfile") -> bool:
+        """Return whether it holds the samples that it held at an earlier roll call."""
+        if earlier.split_digest == ANY_SPLIT:
+            return self.data_digest == earlier.data_digest
+        return self.split_digest == earlier.split_digest
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:

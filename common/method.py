@@ -1,4 +1,4 @@
-"""What a method must provide. docs/architecture.md follows one through a round."""
+"""What a method must provide. docs/contributing/architecture.md follows one through a round."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 from common import options
 from common.arrays import Array, Arrays
-from common.data.device_data import Split, in_blocks
+from common.device_data import Split, in_blocks
 from common.errors import FedsenseError
 from common.federation import Federation, Layout
 from common.models.heads import HEADS, answers
@@ -58,11 +58,6 @@ class Method(ABC):
     def __init__(self, settings: Settings, federation: Federation) -> None:
         self.settings, self.federation, self.layout = settings, federation, federation.layout
         self.options = self.Options.parse(settings.model_extra or {})
-
-    @classmethod
-    def bind(cls, settings: Settings, federation: Federation) -> "Method":
-        """Return the method of a run. Noise may call for another form of it."""
-        return cls(settings, federation)
 
     @classmethod
     def takes_features(cls, settings: Settings) -> bool:

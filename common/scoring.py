@@ -5,8 +5,8 @@ from abc import abstractmethod
 import numpy as np
 
 from common.arrays import Array, Arrays, cross_count
-from common.data.device_data import Split
-from common.privacy import withhold_small_classes
+from common.device_data import Split
+from common.min_count import withhold_small_classes
 from common.specs import CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 

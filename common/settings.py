@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from common import limits
-from common.data.recordings import loggers
-from common.errors import FedsenseError, not_a_choice
+from common.errors import FedsenseError
 from common.names import fold
 from common.options import Count, Location, Names, Options, Positive, Share, Weight, option
 
@@ -22,22 +21,17 @@ Epsilon = Annotated[
 ]
 
 
-def _logger(spelling: str) -> str:
-    if name := loggers.choice_of(spelling):
-        return name
-    raise not_a_choice("logger", spelling, loggers.CHOICES[:-1])
-
-
 class RunOptions(Options):
     """The run"""
 
     strategy: str = option(
         "fedrepa",
-        "`fedrepa`, `feduhd`, `pooled`, a [rival](methods.md#rivals) such as `fedavg`, or a "
-        "[plug-in](plugins.md)",
+        "`fedrepa`, `feduhd`, `pooled`, a [rival](research/methods.md#rivals) such as `fedavg`, or a "
+        "[plug-in](research/plugins.md)",
     )
     preset: Literal["best", "paper"] = option(
-        "best", "`paper` is the method as described; `best` is [what measures best](methods.md#presets)"
+        "best",
+        "`paper` is the method as described; `best` is [what measures best](research/methods.md#presets)",
     )
     seed: int = option(0, "Decides the split, the start, sampling and batches", ge=0, lt=2**63)
     num_rounds: int = option(20, "Rounds of training", ge=1, le=100_000)
@@ -69,7 +63,7 @@ class RunOptions(Options):
     )
     resume: bool = option(False, "[Continue](reference.md#resuming) the run in `output-dir`")
     init_model: Location | None = option(
-        None, "A saved model or a run folder to [start from](wearers.md#continue-from-a-model)"
+        None, "A saved model or a run folder to [start from](models.md#continue-from-a-model)"
     )
     exclude_devices: Names = option((), "Devices that take no part")
     output_dir: Location | None = option(
@@ -121,7 +115,7 @@ class DataOptions(Options):
 
     dataset: str = option(
         "watch",
-        "One of the [data sets](#data-sets), or a [plug-in](plugins.md)",
+        "One of the [data sets](#data-sets), or a [plug-in](research/plugins.md)",
         shown="what `data-dir` holds; else `watch`, or `recordings` on a real fleet",
     )
     data_dir: Location | None = option(
@@ -155,7 +149,7 @@ class DataOptions(Options):
     )
     orientation: Literal["fixed", "any"] = option(
         "fixed",
-        "`any` makes a model that does not care [how its sensor is worn](wearers.md#worn-any-way-round)",
+        "`any` makes a model that does not care [how its sensor is worn](models.md#worn-any-way-round)",
     )
     triads: Names = option(
         (), "Each sensor's three channels in turn, an accelerometer's first", shown="found by name"
@@ -210,10 +204,9 @@ class RecordingOptions(Options):
         "and `**` are wildcards",
         shown="`{device}/**`",
     )
-    logger: Annotated[str, AfterValidator(_logger)] | None = option(
+    logger: str | None = option(
         None,
-        "One of the [loggers](recordings.md#loggers), or `none`. A resumed run of format 1 has `format-1`, "
-        "which mends and joins nothing",
+        "One of the [loggers](recordings.md#loggers), or `none`",
         shown="recognised",
     )
     skip_rows: int = option(0, "Lines above the table to pass over", ge=0, le=1_000_000)
@@ -230,7 +223,7 @@ class RecordingOptions(Options):
     )
     label_file: Annotated[str, BeforeValidator(str)] | None = option(
         None,
-        "A table of [ranges](recordings.md#labels-as-ranges), a pattern for several, or `none`. It is "
+        "A table of [ranges](recordings.md#labels-in-another-file), a pattern for several, or `none`. It is "
         "looked for in `data-dir`, then from here; on a real device, only in its own folder",
         shown="found by content",
     )
@@ -255,7 +248,10 @@ class RecordingOptions(Options):
 
 
 class Settings(RecordingOptions, DataOptions, PrivacyOptions, RunOptions):
-    """A run's settings. Any other key is kept as it is: `fedsense.resolve` checks it with its owner."""
+    """A run's settings.
+
+    Any other key is kept as it is: `fedsense.config.resolve` checks it with its owner.
+    """
 
     model_config = ConfigDict(extra="allow")
 

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from common.arrays import Arrays
-from common.data.device_data import DeviceData
+from common.device_data import DeviceData
 from common.federation import Federation
 from common.randomness import generator
 from common.settings import Settings
 from common.specs import Spec
 from common.store.cache import Cache
-from common.store.device_state import DeviceState
 
 # All that the server knows of the model. A checkpoint is this, and nothing hides elsewhere.
 State = Arrays
+
+
+class Memory(Protocol):
+    """What a device remembers from one round to the next."""
+
+    def load(self) -> Arrays: ...
+
+    def save(self, server_round: int, state: Arrays) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Task:
     federation: Federation
     data: DeviceData
     server_round: int
-    state: DeviceState
+    state: Memory
     cache: Cache
 
     def rng(self, purpose: str) -> np.random.Generator:
@@ -38,7 +46,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Upload:
-    """A device's answer, from `count` samples. `diagnostics` are for the books: no update sees them."""
+    """A device's answer, from `count` samples.
+
+    `diagnostics` are for the run's metrics: no update sees them.
+    """
 
     arrays: Arrays
     count: int

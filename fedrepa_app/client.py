@@ -1,14 +1,21 @@
 """FedREPA's NumPyClient: local training with the semantic losses, and the upload."""
 
+from typing import Self
+
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
 
-from common.arrays import Arrays, unit_rows
+from common.arrays import Array, Arrays, unit_rows
+from common.errors import FedsenseError
 from common.models.linear import class_means
+from common.nn.flat_model import FlatModel
+from common.nn.networks import OwnNetwork, parameter_count
 from common.nn.sharpness import shifted
 from common.nn.supervised_client import SupervisedClient, shareable_counts, shareable_features
 from common.nn.training import Batch, Loss
+from common.own_arrays import known, own_task
 from fedrepa_app.closed_form import ClosedForm, head_loss
 from fedrepa_app.losses import Semantics
 from fedrepa_app.options import FedRepaOptions
@@ -19,6 +26,38 @@ class FedRepaClient(SupervisedClient):
     """Minimises CE + lambda_rel L_rel + lambda_proto L_proto (step 5)."""
 
     options: FedRepaOptions
+
+    @classmethod
+    def from_arrays(
+        cls,
+        encoder: nn.Module,
+        head: nn.Linear,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        test: tuple[ArrayLike, ArrayLike] | None = None,
+        client_id: object = 0,
+        seed: int = 0,
+        **options: object,
+    ) -> Self:
+        """Return the client of a Flower app of your own, as the paper has it unless `options` say otherwise.
+
+        `encoder` turns a batch of `x` into features, and `head` those into a logit for each class. Only their
+        parameters are federated, so use no batch statistics. `client_id` and `seed` decide the batches.
+        """
+        if not isinstance(head, nn.Linear) or head.bias is None:
+            raise FedsenseError("head must be a torch.nn.Linear with a bias.")
+        task = own_task((x, y), test, head.out_features, client_id, seed, None)
+
+        def build_model(weights: Array) -> FlatModel:
+            network = OwnNetwork(encoder, head.in_features, task.federation, head).train()
+            if len(weights) != (count := parameter_count(network)):
+                raise FedsenseError(
+                    f"The server sent {len(weights):,} weights, and this network has {count:,}."
+                )
+            return FlatModel(network, weights, head.weight.device)
+
+        return cls(FedRepaOptions.parse(known(options, FedRepaOptions)), build_model, task)
 
     def begin(self, arrays: Arrays) -> None:
         self.global_prototypes = arrays["prototypes"]

@@ -10,8 +10,8 @@ from common.specs import ArraySpec, CountSpec, Spec
 from fedrepa_app.client import FedRepaClient
 from fedrepa_app.options import FedRepaOptions
 from fedrepa_app.prototypes import MAX_EXPONENT
+from fedsense.methods.networks.supervised import SupervisedMethod
 from strategies.fedrepa import FedRepa
-from strategies.networks.supervised import SupervisedMethod
 
 MAX_FLOAT32_EXPONENT, MAX_NARROW_EXPONENT = 30, 8
 

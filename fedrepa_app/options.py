@@ -17,7 +17,8 @@ class FedRepaOptions(PrototypeOptions):
     sam_rho: Weight = option(0.05, "The length of its shift")
     lambda_rel: Weight = option(
         1.0,
-        "The relation loss's weight. Without the pooled head, [try 1,000](results.md#what-its-steps-add)",
+        "The relation loss's weight. Without the pooled head, [try "
+        "1,000](research/results.md#what-its-steps-add)",
     )
     lambda_proto: Weight = option(1.0, "The contrast's weight")
     relation_temperature: Positive = option(0.5, "tau_r")

@@ -1,6 +1,6 @@
 """Federated learning for sensor fleets, on Flower.
 
-The names in `__all__` and in `fedsense.extend` are the whole Python API. Every other module is private.
+The names in `__all__`, `fedsense.flower` and `fedsense.extend` are the whole Python API. The rest is private.
 """
 
 from importlib import import_module
@@ -13,27 +13,40 @@ refuse_shadowed_packages()
 if TYPE_CHECKING:
     from common.errors import FedsenseError
     from fedsense.api import RunResult, run
-    from fedsense.inference.model import Model, load_model
-    from fedsense.inference.prediction import Prediction
-    from fedsense.recordings.frames import read
+    from fedsense.estimator import FederatedClassifier
+    from fedsense.model.model import Model, load_model
+    from fedsense.model.prediction import Prediction
+    from fedsense.notebook import evaluate, read
 
-__all__ = ["FedsenseError", "Model", "Prediction", "RunResult", "load_model", "read", "run"]
+__all__ = [
+    "FederatedClassifier",
+    "FedsenseError",
+    "Model",
+    "Prediction",
+    "RunResult",
+    "evaluate",
+    "load_model",
+    "read",
+    "run",
+]
 
 # Imported on first use: a device needs none of these.
 _HOMES = {
+    "FederatedClassifier": "fedsense.estimator",
     "FedsenseError": "common.errors",
-    "Model": "fedsense.inference.model",
-    "Prediction": "fedsense.inference.prediction",
+    "Model": "fedsense.model.model",
+    "Prediction": "fedsense.model.prediction",
     "RunResult": "fedsense.api",
-    "load_model": "fedsense.inference.model",
-    "read": "fedsense.recordings.frames",
+    "load_model": "fedsense.model.model",
+    "evaluate": "fedsense.notebook",
+    "read": "fedsense.notebook",
     "run": "fedsense.api",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name == "extend":
-        return import_module("fedsense.extend")
+    if name in ("extend", "flower"):
+        return import_module(f"fedsense.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fedsense' has no attribute '{name}'")
     return getattr(import_module(_HOMES[name]), name)

@@ -6,13 +6,18 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from common.errors import FedsenseError, not_a_choice
-from fedsense.progress import progress_bar
-from fedsense.resolve import resolve_settings
+from common.options import given
+from fedsense.config.idle_keys import overruled_warning
+from fedsense.config.resolve import resolve_settings
+from fedsense.config.stored_config import read_config
+from fedsense.report.progress import progress_bar
 from fedsense.runtime.events import Event
-from fedsense.stored_config import read_config
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ENGINES = ("local", "ray")
 
@@ -44,6 +49,7 @@ def _warn_of_idle_keys(event: Event) -> None:
 def run(
     config: str | PathLike[str] | Mapping[str, Any] | None = None,
     *,
+    data: "pd.DataFrame | None" = None,
     engine: str = "local",
     superlink: str | None = None,
     progress: bool = False,
@@ -53,7 +59,16 @@ def run(
 
     `config` is a YAML file or a mapping of settings. Keyword settings, with underscores for
     hyphens, override it: `run(strategy="feduhd", num_rounds=10)`. Raises `FedsenseError` on failure.
+    `data` takes the place of `data-dir`: a DataFrame such as `fedsense.read` returns.
     """
+    if data is not None:
+        from fedsense.notebook import as_folder
+
+        if superlink or {"data-dir", "dataset"} & given(settings).keys():
+            raise FedsenseError("data takes the place of dataset and data-dir, and is for simulations.")
+        with as_folder(data) as folder:
+            settings |= {"dataset": "recordings", "data_dir": folder}
+            return run(config, engine=engine, progress=progress, **settings)
     overrides = read_config(config) | {key.replace("_", "-"): value for key, value in settings.items()}
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
@@ -61,6 +76,8 @@ def run(
         raise FedsenseError("A run has an engine or a SuperLink, not both.")
     with progress_bar("Rounds") if progress else nullcontext() as bar:
         listener = bar.listen if bar else _warn_of_idle_keys
+        if overruled := overruled_warning(overrides):
+            listener({"event": "note", "text": f"Warning: {overruled}", "is_about_keys": True})
         if superlink:
             from fedsense.engines.superlink import run_on_fleet
 

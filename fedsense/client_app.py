@@ -3,39 +3,29 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property, lru_cache
 
-import numpy as np
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from common.data.device_data import DeviceData, count_classes
+from common.device_data import DeviceData
 from common.errors import FedsenseError, is_out_of_memory, out_of_memory
-from common.federation import MAX_NOTE_LENGTH, MAX_NOTES, DeviceProfile
 from common.method import Method
-from common.privacy import withhold_small
-from common.specs import BadPayloadError, as_declared
+from common.phases import QUERIES
+from common.specs import BadPayloadError
 from common.steps import Task
-from common.store.device_state import DeviceState
 from common.store.model_file import install_model
-from fedsense.node import Node
-from fedsense.private.enrolment import apply
-from fedsense.private.guard import Guard
-from fedsense.private.policy import Policy
-from fedsense.private.rules import check_settings
-from fedsense.registry import method_class
-from fedsense.runtime.phases import QUERIES, steps_of
+from fedsense.aggregation.choice import sealer_for
+from fedsense.aggregation.private.enrolment import apply
+from fedsense.aggregation.private.policy import Policy
+from fedsense.aggregation.private.rules import check_settings
+from fedsense.aggregation.sealer import Sealer
+from fedsense.methods.schedule import steps_of
+from fedsense.registry import bind_method, method_class
+from fedsense.runtime.node import Node
 from fedsense.runtime.threads import limit_threads
-from fedsense.runtime.wire import (
-    Briefing,
-    Envelope,
-    Receipt,
-    Refusal,
-    profile_content,
-    read_arrays,
-    upload_content,
-)
+from fedsense.runtime.wire import DeviceMetrics, Refusal, RunConfig, StepConfig, profile_content
+from fedsense.store.device_state import DeviceState
 
 app = ClientApp()
 logger = logging.getLogger("fedsense")
@@ -46,8 +36,8 @@ class Request:
 
     def __init__(self, message: Message, context: Context) -> None:
         self.content, self.phase = message.content, message.metadata.message_type
-        self.briefing = Briefing.read(self.content)
-        self.node = Node(context, self.briefing.settings)
+        self.run_config = RunConfig.read(self.content)
+        self.node = Node(context, self.run_config.settings)
         self.state: DeviceState | None = None
 
     @cached_property
@@ -63,30 +53,34 @@ class Request:
         """Return the device's samples. Nothing reads them for a run that the policy refuses."""
         _ = self.policy
         for_features = method_class(self.node.settings.strategy).takes_features(self.node.settings)
-        return self.node.data(self.briefing.run_id, for_features=for_features, is_roll_call=is_roll_call)
+        return self.node.data(self.run_config.run_id, for_features=for_features, is_roll_call=is_roll_call)
 
     @property
-    def guard(self) -> Guard:
-        return Guard(self.node, self.briefing.run_id, self.policy)
+    def sealer(self) -> Sealer:
+        """What answers for this device, which must know its name by now."""
+        node = self.node
+        return sealer_for(
+            node.settings, self.run_config.run_id, self.policy, node.simulated_nodes, lambda: node.home
+        )
 
-    def task(self, envelope: Envelope) -> tuple[Method, Task]:
+    def task(self, step_config: StepConfig) -> tuple[Method, Task]:
         """Return the run's method, and this device's part in the round."""
-        node, federation = self.node, self.briefing.federation
+        node, federation = self.node, self.run_config.federation
         assert federation is not None
-        data, method = self.data(), _method(self.briefing)
-        if (
-            self.guard.token(data) if node.settings.is_private else data.split_digest
-        ) != envelope.split_digest:
+        data, method = self.data(), _method(self.run_config)
+        if self.sealer.token(data) != step_config.split_digest:
             raise FedsenseError("its data has changed since the roll call.")
-        self.state = DeviceState(node.state_dir, self.briefing.run_id, data.device, envelope.accepted_round)
+        self.state = DeviceState(
+            node.state_dir, self.run_config.run_id, data.device, step_config.accepted_round
+        )
         data = data.with_classes(federation.layout.classes)
-        return method, Task(node.settings, federation, data, envelope.server_round, self.state, node.cache)
+        return method, Task(node.settings, federation, data, step_config.server_round, self.state, node.cache)
 
 
 @lru_cache(maxsize=1)
-def _method(briefing: Briefing) -> Method:
-    assert briefing.federation is not None
-    return method_class(briefing.settings.strategy).bind(briefing.settings, briefing.federation)
+def _method(run_config: RunConfig) -> Method:
+    assert run_config.federation is not None
+    return bind_method(run_config.settings, run_config.federation)
 
 
 def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Context], Message]:
@@ -108,7 +102,7 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
                 logger.exception("A fedsense handler failed")
         else:
             was_lost = request.state is not None and request.state.was_lost
-            content["receipt"] = Receipt(time.thread_time() - started, was_lost).to_record()
+            content["device-metrics"] = DeviceMetrics(time.thread_time() - started, was_lost).to_record()
             return Message(content, reply_to=message)
         return Message(Refusal(reason, request.node.name if request else None).to_error(), reply_to=message)
 
@@ -119,46 +113,21 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
 @handler
 def roll_call(request: Request) -> RecordDict:
     """Say who this device is and what it holds."""
-    node, min_count = request.node, request.node.settings.min_count
     data = request.data(is_roll_call=True)
-    if not node.simulated_nodes:
-        node.cache.prune()
-    if node.settings.is_private:
-        return profile_content(request.guard.profile(data))
-    train_count, test_count = withhold_small(np.array([len(data.train), len(data.test)]), min_count).tolist()
-    profile = DeviceProfile(
-        device=data.device,
-        layout=data.layout,
-        train_count=train_count,
-        test_count=test_count,
-        class_counts=withhold_small(
-            count_classes(data.train.y, len(data.layout.classes)), min_count
-        ).tolist(),
-        data_digest=data.data_digest,
-        split_digest=data.split_digest,
-        notes=tuple(text[:MAX_NOTE_LENGTH] for text in data.notes[:MAX_NOTES]),
-        acceleration_unit=data.acceleration_unit,
-        held_out=data.held_out,
-        train_wearers=data.train.wearers if train_count else (),
-        test_wearers=data.test.wearers if test_count else (),
-        simulated_nodes=node.simulated_nodes,
-    )
-    return profile_content(profile)
+    if not request.node.simulated_nodes:
+        request.node.cache.prune()
+    return profile_content(request.sealer.profile(data))
 
 
 @handler
 def take_step(request: Request) -> RecordDict:
     """Answer the step that the message names."""
-    envelope = Envelope.read(request.content)
-    method, task = request.task(envelope)
-    step = steps_of(method, request.phase, envelope.server_round, is_last=envelope.is_last)[envelope.index]
-    if task.settings.is_private:
-        return request.guard.upload(method, step, request.phase, task, request.content)
-    upload = step.local(read_arrays(request.content, step.down(), is_shared=True), task)
-    try:
-        return upload_content(replace(upload, arrays=as_declared(upload.arrays, step.up(upload.count))))
-    except BadPayloadError as error:
-        raise FedsenseError(f"its upload is not what {type(step).__name__} declares: {error}") from None
+    step_config = StepConfig.read(request.content)
+    method, task = request.task(step_config)
+    step = steps_of(method, request.phase, step_config.server_round, is_last=step_config.is_last)[
+        step_config.index
+    ]
+    return request.sealer.seal(method, step, request.phase, task, request.content)
 
 
 for register in (app.train(), app.evaluate(), *(app.query(phase.partition(".")[2]) for phase in QUERIES)):
@@ -171,14 +140,14 @@ def exchange_keys(request: Request) -> RecordDict:
     """Take a stage of a secure sum that needs no data."""
     if request.node.simulated_nodes:
         request.data()  # which tells it its name
-    return request.guard.keys(request.content)
+    return request.sealer.exchange_keys(request.content)
 
 
 @app.query("enrol")
 @handler
 def enrol(request: Request) -> RecordDict:
     """Show this device's key to the authority, or keep its certificate."""
-    return apply(request.node, request.content)
+    return apply(request.node.home, request.content)
 
 
 @app.query("install")

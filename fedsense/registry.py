@@ -1,62 +1,79 @@
-"""The table of methods, and whose each key is. A method is imported only when it is chosen."""
+"""The table of methods. It holds only names, so a method is imported only when it is chosen."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from common.data.sources import source_named
-from common.errors import FedsenseError, not_a_choice, require_extra
+from common.errors import not_a_choice, require_extra
+from common.federation import Federation
 from common.method import Method
-from common.models.options import PooledOptions
-from common.nn.options import SelfSupervisedOptions, SupervisedOptions, TargetOptions
 from common.options import Options
-from common.plugins import DATASETS_GROUP, METHODS_GROUP, load_plugin, plugin_names
 from common.settings import Settings
-from fedrepa_app.options import FedRepaOptions
-from fedsense.baselines import options
-from feduhd_app.options import FedUhdOptions
+from common.steps import Step
+from fedsense.plugins import METHODS_GROUP, load_plugin, plugin_names
+
+SHARED_KEYS, RIVALS = "common.nn.options", "fedsense.research.rivals"
 
 
 class Row(NamedTuple):
-    """Where a method's class is, and what can be known without importing it."""
+    """Where a method's class is, where its keys are, which need no PyTorch, and any form of it for noise."""
 
     target: str
-    options: type[Options] = SupervisedOptions
+    keys: str = f"{SHARED_KEYS}:SupervisedOptions"
     needs_torch: bool = True
+    under_noise: str | None = None
+
+    @property
+    def options(self) -> type[Options]:
+        found: type[Options] = resolve_name(self.keys)
+        return found
+
+
+def _rival(target: str, keys: str | None = None, *, needs_torch: bool = True) -> Row:
+    row = Row(f"{RIVALS}.{target}", needs_torch=needs_torch)
+    return row._replace(keys=f"{RIVALS}.options:{keys}") if keys else row
 
 
 METHODS = {
-    "fedrepa": Row("fedrepa_app.method:FedRepaMethod", FedRepaOptions),
-    "feduhd": Row("feduhd_app.method:FedUhdMethod", FedUhdOptions, needs_torch=False),
-    "pooled": Row("strategies.pooled:PooledMethod", PooledOptions, needs_torch=False),
-    "fedavg": Row("strategies.networks.supervised:SupervisedMethod"),
-    "fedprox": Row("fedsense.baselines.fedprox:FedProxMethod", options.FedProxOptions),
-    "fedadam": Row("fedsense.baselines.fedadam:FedAdamMethod", options.FedAdamOptions),
-    "scaffold": Row("fedsense.baselines.scaffold:ScaffoldMethod"),
-    "feddyn": Row("fedsense.baselines.feddyn:FedDynMethod", options.FedDynOptions),
-    "moon": Row("fedsense.baselines.moon:MoonMethod", options.MoonOptions),
-    "fedproto": Row("fedsense.baselines.fedproto:FedProtoMethod", options.FedProtoOptions),
-    "fedsam": Row("fedsense.baselines.fedsam:FedSamMethod", options.FedSamOptions),
-    "fedlc": Row("fedsense.baselines.fedlc:FedLcMethod", options.FedLcOptions),
-    "fedgps-core": Row("fedsense.baselines.fedgps_core:FedGpsMethod", options.FedGpsOptions),
-    "fedtgp": Row("fedsense.baselines.fedtgp:FedTgpMethod", options.FedProtoOptions),
-    "feddpa": Row("fedsense.baselines.feddpa:FedDpaMethod", options.FedDpaOptions),
-    "fedali": Row("fedsense.baselines.fedali:FedAliMethod", options.FedAliOptions),
-    "fedmedian": Row("fedsense.baselines.robust:FedMedianMethod"),
-    "krum": Row("fedsense.baselines.robust:KrumMethod", options.KrumOptions),
-    "central": Row("fedsense.baselines.central:CentralMethod"),
-    "local-only": Row("fedsense.baselines.local_only:LocalOnlyMethod"),
-    "kmeans": Row("fedsense.baselines.kmeans:KMeansMethod", options.KMeansOptions, needs_torch=False),
-    "simclr": Row("fedsense.baselines.simclr:SimClrMethod", options.SimClrOptions),
-    "simsiam": Row("fedsense.baselines.simsiam:SimSiamMethod", SelfSupervisedOptions),
-    "byol": Row("fedsense.baselines.byol:ByolMethod", TargetOptions),
-    "specloss": Row("fedsense.baselines.specloss:SpecLossMethod", SelfSupervisedOptions),
-    "orchestra": Row("fedsense.baselines.orchestra:OrchestraMethod", options.OrchestraOptions),
+    "fedrepa": Row("fedrepa_app.method:FedRepaMethod", "fedrepa_app.options:FedRepaOptions"),
+    "feduhd": Row(
+        "feduhd_app.method:FedUhdMethod",
+        "feduhd_app.options:FedUhdOptions",
+        needs_torch=False,
+        under_noise="feduhd_app.noisy:NoisyFedUhd",
+    ),
+    "pooled": Row(
+        "fedsense.methods.pooled:PooledMethod",
+        "common.models.options:PooledOptions",
+        needs_torch=False,
+        under_noise="fedsense.methods.noisy_pooled:NoisyPooled",
+    ),
+    "fedavg": Row("fedsense.methods.networks.supervised:SupervisedMethod"),
+    "fedprox": _rival("fedprox:FedProxMethod", "FedProxOptions"),
+    "fedadam": _rival("fedadam:FedAdamMethod", "FedAdamOptions"),
+    "scaffold": _rival("scaffold:ScaffoldMethod"),
+    "feddyn": _rival("feddyn:FedDynMethod", "FedDynOptions"),
+    "moon": _rival("moon:MoonMethod", "MoonOptions"),
+    "fedproto": _rival("fedproto:FedProtoMethod", "FedProtoOptions"),
+    "fedsam": _rival("fedsam:FedSamMethod", "FedSamOptions"),
+    "fedlc": _rival("fedlc:FedLcMethod", "FedLcOptions"),
+    "fedgps-core": _rival("fedgps_core:FedGpsMethod", "FedGpsOptions"),
+    "fedtgp": _rival("fedtgp:FedTgpMethod", "FedProtoOptions"),
+    "feddpa": _rival("feddpa:FedDpaMethod", "FedDpaOptions"),
+    "fedali": _rival("fedali:FedAliMethod", "FedAliOptions"),
+    "fedmedian": _rival("robust:FedMedianMethod"),
+    "krum": _rival("robust:KrumMethod", "KrumOptions"),
+    "central": _rival("central:CentralMethod"),
+    "local-only": _rival("local_only:LocalOnlyMethod"),
+    "kmeans": _rival("kmeans:KMeansMethod", "KMeansOptions", needs_torch=False),
+    "simclr": _rival("simclr:SimClrMethod", "SimClrOptions"),
+    "simsiam": Row(f"{RIVALS}.simsiam:SimSiamMethod", f"{SHARED_KEYS}:SelfSupervisedOptions"),
+    "byol": Row(f"{RIVALS}.byol:ByolMethod", f"{SHARED_KEYS}:TargetOptions"),
+    "specloss": Row(f"{RIVALS}.specloss:SpecLossMethod", f"{SHARED_KEYS}:SelfSupervisedOptions"),
+    "orchestra": _rival("orchestra:OrchestraMethod", "OrchestraOptions"),
 }
-
-
 _ON_TRIAL: dict[str, type[Method]] = {}
 
 
@@ -72,9 +89,9 @@ def on_trial(method: type[Method]) -> Iterator[str]:
         _plugin.cache_clear()
 
 
-def method_row(strategy: str) -> Row:
-    """Return the row that the `strategy` setting names: one of ours, or else a plug-in's."""
-    return METHODS.get(strategy) or Row("", _plugin(strategy).Options, needs_torch=False)
+def options_of(strategy: str) -> type[Options]:
+    """Return the keys of the method that the `strategy` setting names: one of ours, or else a plug-in's."""
+    return METHODS[strategy].options if strategy in METHODS else _plugin(strategy).Options
 
 
 @cache
@@ -96,32 +113,17 @@ def method_class(strategy: str) -> type[Method]:
     return found
 
 
-def own_options(settings: Settings) -> list[type[Options]]:
-    """Return the classes of the keys that the chosen method and data set add."""
-    chosen = {
-        f"strategy={settings.strategy}": method_row(settings.strategy).options,
-        f"dataset={settings.dataset}": source_named(settings.dataset).options,
-    }
-    for choice, owner in chosen.items():
-        if taken := [key for key in owner.own_keys() if key in Settings.own_keys()]:
-            raise FedsenseError(
-                f"The plug-in {choice} declares '{taken[0]}', a key that every run has. Rename it."
-            )
-    return list(chosen.values())
+def bind_method(settings: Settings, federation: Federation) -> Method:
+    """Return a run's method, in its form for noise if it has one."""
+    noisy = METHODS[settings.strategy].under_noise if settings.strategy in METHODS else None
+    chosen: type[Method] = (
+        resolve_name(noisy) if noisy and settings.dp_epsilon else method_class(settings.strategy)
+    )
+    return chosen(settings, federation)
 
 
-def all_options() -> Iterator[type[Options]]:
-    """Yield the options of every method and data set. Plug-ins come last, less the broken ones."""
-    yield from (row.options for row in METHODS.values())
-    for name in plugin_names(METHODS_GROUP):
-        with suppress(FedsenseError):
-            yield method_row(name).options
-    for name in plugin_names(DATASETS_GROUP):
-        with suppress(FedsenseError):
-            yield source_named(name).options
-
-
-def built_in_keys() -> list[str]:
-    """Return every key that needs no plug-in."""
-    owners: list[type[Options]] = [Settings, *(row.options for row in METHODS.values())]
-    return list(dict.fromkeys(key for owner in owners for key in owner.own_keys()))
+def over_link(step: Step, settings: Settings, server_round: int) -> Step:
+    """Return a round's step behind the simulated noisy link, if the settings ask for one."""
+    if settings.link_noise or settings.packet_loss:
+        step = resolve_name("fedsense.research.noisy_link:NoisyLink")(step, settings, server_round)
+    return step

@@ -9,18 +9,14 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from common.errors import FedsenseError
-from fedsense.fleet.scrubbing import scrub_superlink_database
-from fedsense.fleet.status import names_by_key
+from fedsense.config.resolve import resolve_settings
 from fedsense.flower_private import is_fleet, stop_blocking
-from fedsense.private.enrolment import ENROL_KEY, collect
-from fedsense.progress import describe
-from fedsense.resolve import resolve_settings
-from fedsense.runtime.events import Event, note
+from fedsense.report.progress import describe
+from fedsense.runtime.enrolment import ENROL_KEY, collect
+from fedsense.runtime.events import EVENT_MARK, LAUNCHER_KEY, Event, note
+from fedsense.runtime.superlink_files import names_by_key, scrub_superlink_database
 from fedsense.serve import serve
 
-# `fedsense run` adds this key to the app that it stages, and reads the marked lines of the log.
-LAUNCHER_KEY = "launcher-events"
-EVENT_MARK = "fedsense-event "
 # Flower's simulator searches all waiting messages once for each node, in a thread of this process. With
 # hundreds of nodes that thread never rests, and at Python's usual 5 ms it holds up those that feed Ray.
 THREAD_SWITCH_SECONDS = 0.0002

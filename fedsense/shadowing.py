@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 # Each package, and a file that only ours has.
-MARKS = {"common": "models/heads.py", "strategies": "aggregation/summing.py"}
+MARKS = {"common": "models/heads.py", "strategies": "sum_strategy.py"}
 
 
 def refuse_shadowed_packages() -> None:

@@ -1,13 +1,20 @@
 """FedUHD's NumPyClient."""
 
 from functools import partial
+from typing import Self
 
 import numpy as np
+from flwr.app import ArrayRecord, RecordDict
+from flwr.common import NDArrays
+from numpy.typing import ArrayLike
 
 from common.arrays import Array, Arrays
-from common.client import NamedClient
+from common.client import Config, NamedClient, named
+from common.device_data import Split
+from common.errors import FedsenseError
+from common.min_count import withhold_small
 from common.models.clusters import best_matches, nearest
-from common.privacy import withhold_small
+from common.own_arrays import known, own_task
 from common.steps import Task, Upload
 from feduhd_app.device_prior import nearest_under_prior
 from feduhd_app.encoded import EncodedSplit
@@ -15,6 +22,7 @@ from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans, pr
 from feduhd_app.options import FedUhdOptions
 from feduhd_app.removal import surviving_clusters
 from strategies.feduhd import SETTLING_ROUNDS
+from strategies.sum_strategy import from_record
 
 
 class FedUhdClient(NamedClient):
@@ -24,9 +32,47 @@ class FedUhdClient(NamedClient):
         super().__init__(task)
         self.options = options
 
+    @classmethod
+    def from_arrays(
+        cls,
+        x: ArrayLike,
+        *,
+        x_test: ArrayLike | None = None,
+        state: RecordDict | None = None,
+        seed: int = 0,
+        **options: object,
+    ) -> Self:
+        """Return the client of a Flower app of your own, as the paper has it unless `options` say otherwise.
+
+        `x` is (samples, features). Centre it, and give every client the same centring and `seed`. kNN removal
+        remembers the last round in `state`, which is Flower's `context.state`.
+        """
+        if np.ndim(x) != 2:
+            raise FedsenseError("x must be (samples, features).")
+        task = own_task((x, None), None if x_test is None else (x_test, None), 0, "", seed, state)
+        return cls(FedUhdOptions.parse(known(options, FedUhdOptions)), task)
+
+    def _encoded(self, split: Split, arrays: Arrays) -> EncodedSplit:
+        options = self.options.model_copy(update={"dimension": arrays["clusters"].shape[1]})
+        return EncodedSplit(options, self.task, split, arrays)
+
+    def predict(self, arrays: ArrayRecord) -> Array:
+        """Return the global cluster of each of this client's samples."""
+        return self._encoded(self.task.data.train, from_record(arrays)).nearest()[0]
+
+    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
+        """The loss is 1 - the mean cosine of the held-out samples with their nearest clusters."""
+        if not (count := len(self.task.data.test)):
+            return 0.0, 0, {}
+        return (
+            float(1 - self._encoded(self.task.data.test, named(parameters, config)).nearest()[1].mean()),
+            count,
+            {},
+        )
+
     def train(self, arrays: Arrays) -> Upload:
         """Return each cluster's sum of members S_ij * l_ij, and its size S_ij."""
-        encoded = EncodedSplit(self.options, self.task, self.task.data.train, arrays)
+        encoded = self._encoded(self.task.data.train, arrays)
         samples, count = encoded.samples, len(arrays["clusters"])
         dots, norms = encoded.products()
         in_use = int(np.flatnonzero(norms).max(initial=0)) + 1  # the rest is only room to grow

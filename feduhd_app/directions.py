@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.arrays import Array, Arrays
-from common.data.device_data import in_blocks
+from common.device_data import in_blocks
 from common.models.linear import symmetric, upper_half
 from common.specs import ArraySpec, Spec
 from common.steps import State, Step, Task, Total, Upload

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from common.arrays import Array, Arrays, blocks, digest
-from common.data.device_data import Split, in_blocks
+from common.device_data import Split, in_blocks
 from common.errors import FedsenseError
 from common.models.clusters import best_matches, row_norms
 from common.steps import Task
@@ -39,7 +39,8 @@ class EncodedSplit:
     def _encode(self) -> Iterator[Array]:
         options, federation = self._options, self._task.federation
         projection = run_projection(self._task.settings.seed, options, federation)
-        if not np.array_equal(projection_digest(projection), self._sent["projection-digest"]):
+        own = projection_digest(projection)
+        if not np.array_equal(own, self._sent.get("projection-digest", own)):
             raise FedsenseError(
                 "its random projection differs from the server's. Install the same NumPy on both."
             )

@@ -7,16 +7,11 @@ import numpy as np
 from common.arrays import FLOAT32_EXACT, Array, Arrays, digest
 from common.federation import Federation, Layout
 from common.models import signal_features
+from common.models.hypervectors import random_bytes
 from common.models.xp import like, namespace, wide
-from common.randomness import bit_stream
 from feduhd_app.options import FedUhdOptions
 
 PROJECTION_LIMIT = 32
-
-
-def _random_bytes(seed: int, purpose: str, count: int) -> Array:
-    words = bit_stream(seed, purpose).random_raw(-(-count // 8))
-    return np.asarray(words, dtype="<u8").view(np.uint8)[:count]
 
 
 @lru_cache(maxsize=1)
@@ -25,7 +20,7 @@ def make_projection(seed: int, feature_count: int, dimension: int) -> Array:
 
     It comes from the raw bit stream, which NumPy keeps stable where its distributions may change.
     """
-    draws = _random_bytes(seed, "projection", 4 * feature_count * dimension).reshape(4, -1)
+    draws = random_bytes(seed, "projection", 4 * feature_count * dimension).reshape(4, -1)
     centred = draws.sum(axis=0, dtype=np.int16) - 510
     return np.asarray(np.rint(centred / np.float32(16)), dtype=np.int8).reshape(feature_count, dimension)
 
@@ -33,12 +28,6 @@ def make_projection(seed: int, feature_count: int, dimension: int) -> Array:
 def projection_digest(projection: Array) -> Array:
     """Return a fingerprint as an array, so that it can travel with the clusters."""
     return np.frombuffer(bytes.fromhex(digest(projection))[:8], dtype=np.int8)
-
-
-def starting_clusters(seed: int, count: int, dimension: int) -> Array:
-    """Return `count` seeded vectors of +1 and -1."""
-    bits = _random_bytes(seed, "clusters", count * dimension) & 1
-    return (2 * bits.astype(np.int8) - 1).reshape(count, dimension)
 
 
 def direction_count(options: FedUhdOptions, layout: Layout) -> int:

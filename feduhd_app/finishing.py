@@ -3,8 +3,8 @@
 import numpy as np
 
 from common.arrays import Array, Arrays, cross_count
+from common.min_count import withhold_small
 from common.models.heads import UNKNOWN
-from common.privacy import withhold_small
 from common.scoring import CONFUSION, KNOWN, Score
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from common.arrays import Array, blocks, exact_float
-from common.data.device_data import Samples
+from common.device_data import Samples
 from common.models.clusters import best_matches
 from feduhd_app.bit_product import bit_product
 

@@ -8,26 +8,27 @@ from typing import ClassVar
 import numpy as np
 
 from common.errors import FedsenseError
-from common.federation import Federation, Layout
+from common.federation import Layout
 from common.limits import MAX_CLUSTERS
 from common.method import Method
 from common.models import signal_features
+from common.models.hypervectors import starting_clusters
 from common.options import Overrides, given
 from common.randomness import generator
 from common.settings import Settings
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step
 from common.store.model_file import StoredModel
+from fedsense.aggregation.quantised import Quantised
+from fedsense.methods.training import Training
 from feduhd_app.client import FedUhdClient
 from feduhd_app.directions import FindDirections
-from feduhd_app.encoder import direction_count, projection_digest, run_projection, starting_clusters
+from feduhd_app.encoder import direction_count, projection_digest, run_projection
 from feduhd_app.finishing import Census, ClusterScore
 from feduhd_app.naming import keeping_names, name_by_vote
 from feduhd_app.options import FedUhdOptions
-from strategies.aggregation.quantised import Quantised
-from strategies.cluster_moves import TrialSplits
+from feduhd_app.trial_splits import TrialSplits
 from strategies.feduhd import SETTLING_ROUNDS, FedUhd
-from strategies.training import Training
 
 ANCHOR = 0.75
 KEPT = "kept-names"  # in the state, as JSON
@@ -56,14 +57,6 @@ class FedUhdMethod(Method):
 
     protects_windows = True
     with_noise: ClassVar[Overrides] = {"num-rounds": 12, "directions": 0, "start-factor": 1}
-
-    @classmethod
-    def bind(cls, settings: Settings, federation: Federation) -> Method:
-        from feduhd_app.noisy import NoisyFedUhd
-
-        if settings.dp_epsilon and settings.flat().get("num-clusters") == "adaptive":
-            raise FedsenseError("num-clusters=adaptive cannot have dp-epsilon. Give a number.")
-        return (NoisyFedUhd if settings.dp_epsilon else cls)(settings, federation)
 
     @classmethod
     def required_with_noise(cls, settings: Settings) -> Overrides:
@@ -156,7 +149,7 @@ class FedUhdMethod(Method):
         price = options.cluster_price if options.num_clusters == "adaptive" else None
         first_merge = min(SETTLING_ROUNDS, settings.num_rounds)
         return FedUhd(
-            options.cluster_count, options.wire_bits, options.revive, price, first_merge, settings.seed
+            options.cluster_count, options.wire_bits, options.revive, price, first_merge, seed=settings.seed
         )
 
     def steps(self, server_round: int) -> list[Step]:

@@ -9,8 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from common.arrays import Array, Arrays, cross_count
+from common.errors import FedsenseError
+from common.federation import Federation
 from common.models.clusters import row_norms
 from common.randomness import generator
+from common.settings import Settings
 from common.specs import ArraySpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
@@ -120,6 +123,11 @@ class Votes(Step):
 
 
 class NoisyFedUhd(FedUhdMethod):
+    def __init__(self, settings: Settings, federation: Federation) -> None:
+        super().__init__(settings, federation)
+        if self.options.num_clusters == "adaptive":
+            raise FedsenseError("num-clusters=adaptive cannot have dp-epsilon. Give a number.")
+
     @property
     def device_clip(self) -> float:
         return DEVICE_CLIP if self.settings.dp_unit == "device" else 1

@@ -24,7 +24,8 @@ class FedUhdOptions(ClusterOptions):
     )
     directions: int = option(
         0,
-        "Encode only this many [directions](methods.md#presets) of our window features; 0 encodes them all",
+        "Encode only this many [directions](research/methods.md#presets) of our window features; 0 encodes "
+        "them all",
         shown="0; 24 in `best`",
         ge=0,
         le=256,
@@ -37,7 +38,7 @@ class FedUhdOptions(ClusterOptions):
     device_prior: Weight = option(
         0.0,
         "How far a device leans towards its own large clusters. Set it to 4 only if each device sees [a few "
-        "of the classes](results.md#the-device-prior)",
+        "of the classes](research/results.md#the-device-prior)",
     )
     local_steps: Count = option(10, "E", shown="10; 1 in `best`")
     removal: Literal["off", "last-assignment", "nearest-global"] = option(

@@ -4,7 +4,7 @@ import numpy as np
 
 from common.arrays import Array
 from common.steps import State, Total
-from strategies.base import SumStrategy
+from strategies.sum_strategy import SumStrategy
 
 
 def moved(weights: Array, change: Array) -> Array:

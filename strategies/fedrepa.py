@@ -1,11 +1,13 @@
 """FedREPA's server: prototype, trust and trust-weighted model aggregation (step 7), from sums alone."""
 
 import numpy as np
+from flwr.app import ArrayRecord
+from numpy.typing import ArrayLike
 
 from common.arrays import unit_rows
 from common.steps import State, Total
-from strategies.base import SumStrategy
 from strategies.fedavg import moved
+from strategies.sum_strategy import SumStrategy, to_record
 
 
 class FedRepa(SumStrategy):
@@ -13,6 +15,20 @@ class FedRepa(SumStrategy):
 
     A class that nobody reported keeps its values. With beta = 0, a_k is n_k, and the weights are FedAvg's.
     """
+
+    @staticmethod
+    def initial_arrays(weights: ArrayLike, num_classes: int, feature_size: int) -> ArrayRecord:
+        """Return the arrays for `start`.
+
+        `weights` is the encoder's and then the head's, as one flat vector.
+        """
+        prototypes, trust = (
+            np.zeros((num_classes, feature_size), np.float32),
+            np.zeros(num_classes, np.float32),
+        )
+        return to_record(
+            {"weights": np.asarray(weights, np.float32), "prototypes": prototypes, "trust": trust}
+        )
 
     def update(self, state: State, total: Total) -> State:
         sums, samples = total.arrays, max(int(total.arrays["counts"].sum()), 1)

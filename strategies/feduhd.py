@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from flwr.app import ArrayRecord
 
 from common.arrays import Array
+from common.models.cluster_moves import cluster_price, coarsen, loosest_first, merge_cheapest, split_in_two
 from common.models.clusters import row_cosines
+from common.models.hypervectors import starting_clusters
 from common.randomness import generator
 from common.steps import State, Total
-from strategies.aggregation.quantised import coarsen
-from strategies.base import SumStrategy
-from strategies.cluster_moves import cluster_price, loosest_first, merge_cheapest, split_in_two
+from strategies.sum_strategy import SumStrategy, to_record
 
 SETTLING_ROUNDS = 2  # before the first merge, and before devices apply their priors
 
@@ -19,21 +20,29 @@ SETTLING_ROUNDS = 2  # before the first merge, and before devices apply their pr
 class FedUhd(SumStrategy):
     """g_j = sum_i (S_ij / S_j) l_ij. Devices send the integers S_ij l_ij, so the sum is S_j g_j, exactly.
 
-    An unreported cluster keeps its vector, and a row of zeros is a cluster that does not exist. From round
-    `first_merge` there are at most `count`; with a `price`, only those that add that share of the fit.
+    An unreported cluster keeps its vector, and a row of zeros is a cluster that does not exist.
+
+    `num_clusters` is J. `wire_bits` rounds the global clusters to so many bits; 0 keeps them exact. With
+    `revive`, an empty cluster becomes half of another. If a run starts with more than J, they are merged in
+    round `first_merge`; with a `cluster_price`, only those stay that add that share of the fit.
     """
 
-    count: int
-    bits: int = 0
-    revives: bool = False
-    price: float | None = None
+    num_clusters: int
+    wire_bits: int = 0
+    revive: bool = False
+    cluster_price: float | None = None
     first_merge: int = SETTLING_ROUNDS
-    seed: int = 0
+
+    def initial_arrays(self, dimension: int = 1000) -> ArrayRecord:
+        """Return the arrays for `start`: seeded clusters, of the length D that hypervectors are to have."""
+        return to_record({"clusters": starting_clusters(self.seed, self.num_clusters, dimension)})
 
     def update(self, state: State, total: Total) -> State:
         previous, sums, sizes = state["clusters"], total.arrays["sums"], total.arrays["sizes"]
+        if len(sums) < len(previous):  # clients leave off the rows after the last that is in use
+            sums = np.pad(sums, ((0, len(previous) - len(sums)), (0, 0)))
         exact = np.where((sums.any(axis=1) & (sizes > 0))[:, None], sums, previous)
-        clusters = coarsen(exact, self.bits)[0]
+        clusters = coarsen(exact, self.wire_bits)[0]
         stability = row_cosines(clusters, previous) @ sizes / max(sizes.sum(), 1)
         if total.server_round >= self.first_merge and sizes.any():
             clusters = self._rearranged(exact, clusters, total, int(state.get("kept-count", [0])[0]))
@@ -48,11 +57,11 @@ class FedUhd(SumStrategy):
         sizes, exists = total.arrays["sizes"], exact.any(axis=1)
         # An empty cluster may belong to a device that was not heard this round.
         is_dead = (sizes == 0) & (total.share == 1) & (np.arange(len(sizes)) >= kept)
-        if not kept and (self.price is not None or exists.sum() > self.count):
-            price = cluster_price(exact[sizes > 0], self.price) if self.price else 0.0
-            merged = merge_cheapest(exact[exists & ~is_dead], self.count, price).astype(np.int64)
-            return np.pad(coarsen(merged, self.bits)[0], ((0, len(exact) - len(merged)), (0, 0)))
-        free = np.flatnonzero((is_dead | ~exists)[: self.count] & (self.revives or kept > 0))
+        if not kept and (self.cluster_price is not None or exists.sum() > self.num_clusters):
+            price = cluster_price(exact[sizes > 0], self.cluster_price) if self.cluster_price else 0.0
+            merged = merge_cheapest(exact[exists & ~is_dead], self.num_clusters, price).astype(np.int64)
+            return np.pad(coarsen(merged, self.wire_bits)[0], ((0, len(exact) - len(merged)), (0, 0)))
+        free = np.flatnonzero((is_dead | ~exists)[: self.num_clusters] & (self.revive or kept > 0))
         rng = generator(self.seed, "split", total.server_round)
         for row, loose in zip(free, loosest_first(exact, sizes) if len(free) else (), strict=False):
             coarse[[loose, row]] = split_in_two(coarse[loose], rng)

@@ -15,19 +15,19 @@ import psutil
 from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
-from common.data.device_data import DeviceData, Split
+from common.device_data import DeviceData, Split
 from common.federation import Federation, Layout
 from common.steps import Task, Total
 from common.store.cache import Cache
-from common.store.device_state import DeviceState
 from fedsense.cli import app as cli_app
 from fedsense.client_app import app
+from fedsense.config.resolve import resolve_settings, settle, with_defaults
 from fedsense.engines.local import LocalGrid, simulated_nodes
 from fedsense.engines.simulation import prepare_simulation
 from fedsense.fleet.synthetic import write_recording
 from fedsense.registry import method_class
-from fedsense.resolve import resolve_settings, settle, with_defaults
 from fedsense.serve import serve
+from fedsense.store.device_state import DeviceState
 
 ROOT = Path(__file__).parent.parent
 FEDSENSE = [sys.executable, "-m", "fedsense"]

@@ -13,12 +13,13 @@ import yaml
 import fedsense
 from common.settings import read_yaml
 from fedsense import extend
+from fedsense.config.keys import built_in_keys
 from fedsense.extend import networks
-from fedsense.registry import METHODS, built_in_keys
-from tests.helpers import ROOT
+from fedsense.registry import METHODS
+from tests.helpers import ROOT, command
 from tools.key_lists import current_texts
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 
 
 def test_the_key_lists_are_current():
@@ -46,17 +47,24 @@ def test_a_users_package_that_shadows_ours_is_named(own):
 
 def test_every_method_and_public_name_is_documented():
     assert [name for name in METHODS if f"`{name}`" not in "".join(page.read_text() for page in PAGES)] == []
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/python.md").read_text()
     assert all(getattr(fedsense, name) and f"| `{name}" in reference for name in fedsense.__all__)
+    assert all(
+        f"| `{name}" in (ROOT / "docs/research/flower.md").read_text() for name in fedsense.flower.__all__
+    )
     public = [*extend.__all__, *networks.__all__]
-    assert [name for name in public if f"`{name}" not in (ROOT / "docs/plugins.md").read_text()] == []
+    assert [
+        name for name in public if f"`{name}" not in (ROOT / "docs/research/plugins.md").read_text()
+    ] == []
 
 
 @pytest.mark.parametrize("name", ["simclr", "simsiam", "byol", "specloss", "orchestra", "fedali", "feddpa"])
 def test_these_rivals_use_only_what_a_plug_in_may(name):
-    text = (ROOT / f"fedsense/baselines/{name}.py").read_text()
+    text = (ROOT / f"fedsense/research/rivals/{name}.py").read_text()
     used = re.findall(r"from ((?:common|strategies|fed)\S*) import (\w+)", text)
-    assert [each for each in used if not re.match(r"fedsense\.(extend|baselines)", ".".join(each))] == []
+    assert [
+        each for each in used if not re.match(r"fedsense\.(extend|research\.rivals)", ".".join(each))
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -69,6 +77,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_tutorial_and_the_python_page_run_as_written():
+    run(sys.executable, ROOT / "examples/tutorial_data.py")
+    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    for line in re.findall(r"^\$ fedsense (.*)", tutorial, re.MULTILINE):
+        said = command(*line.split())
+        assert not said.startswith(("Accuracy", "start", "label")) or said.split()[0] in tutorial
+    assert float(re.search(r"Accuracy +([\d.]+)%", said)[1]) > 80 and "all new to the model" in said
+    page = (ROOT / "docs/python.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
 
 
 def run(*command):

@@ -18,9 +18,6 @@ class Answers(NamedTuple):
     probabilities: Array
 
 
-Predictor = Callable[[Array], Answers]
-
-
 def softmax(logits: Array) -> Array:
     """Turn each row into probabilities."""
     xp = namespace(logits)

@@ -29,7 +29,7 @@ class PooledOptions(Options):
 
     self_labelling: int = option(
         2,
-        "Passes in which devices [label their own windows](wearers.md#few-labels), if labels are scarce",
+        "Passes in which devices [label their own windows](models.md#few-labels), if labels are scarce",
         ge=0,
         le=10,
     )

@@ -7,9 +7,9 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from common.arrays import Array
-from common.data.recordings.units import may_feel_gravity, sensors
 from common.errors import FedsenseError
 from common.names import fold, listing
+from common.sensors import may_feel_gravity, sensors
 from common.settings import Settings
 
 NO_GRAVITY = -1

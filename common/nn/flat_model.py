@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from common.arrays import Array
-from common.data.device_data import Samples, in_blocks
+from common.device_data import Samples, in_blocks
 from common.errors import FedsenseError
 from common.federation import Federation
 from common.nn.networks import Encoder, Network, parameter_count

@@ -47,6 +47,14 @@ class Network(nn.Module):
         return logits
 
 
+class OwnNetwork(Network):
+    """An encoder of a user's own, which takes the samples as they are."""
+
+    def features(self, samples: Tensor) -> Tensor:
+        encoded: Tensor = self.encoder(samples)
+        return encoded
+
+
 def _mlp(layout: Layout) -> Encoder:
     layers = [nn.Linear(layout.shape[0], 256), nn.ReLU(), nn.Linear(256, FEATURE_SIZE), nn.ReLU()]
     return nn.Sequential(*layers), FEATURE_SIZE

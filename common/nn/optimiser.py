@@ -1,4 +1,7 @@
-"""SGD and Adam on a flat model. torch.optim would do the same, but takes a new process seconds to import."""
+"""SGD and Adam on a flat model.
+
+torch.optim's first step would cost a device's process 1.6 CPU s of imports.
+"""
 
 import torch
 

@@ -18,7 +18,8 @@ class NetworkOptions(Options):
     batch_size: Count = option(32, "Samples in a step")
     optimiser: Literal["sgd", "adam"] = option(
         "sgd",
-        "Or `adam`. Here and in the keys around it, each rival has [its own default](methods.md#rivals)",
+        "Or `adam`. Here and in the keys around it, each rival has [its own "
+        "default](research/methods.md#rivals)",
     )
     learning_rate: Positive = option(0.01, "Of the optimiser")
     momentum: Share = option(0.9, "Of SGD, or Adam's first beta. It starts afresh each round")

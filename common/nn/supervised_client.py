@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from flwr.common import NDArrays
 from torch import Tensor
 from torch.nn import functional
 
 from common.arrays import Array
-from common.data.device_data import count_classes, labelled_blocks
+from common.client import Config, named
+from common.device_data import count_classes, labelled_blocks
+from common.min_count import withhold_small
 from common.models.linear import class_means
 from common.nn.flat_model import FlatModel, to_array
 from common.nn.options import SupervisedOptions
 from common.nn.training import Batch, TrainingClient
-from common.privacy import withhold_small
 from common.steps import Task
 
 
@@ -41,6 +43,17 @@ class SupervisedClient(TrainingClient):
     """Trains on cross-entropy over the labelled samples. `penalty` adds a method's own terms."""
 
     options: SupervisedOptions
+
+    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
+        """Return the cross-entropy and the accuracy on the labelled held-out samples."""
+        test = self.task.data.test
+        if not (is_labelled := test.y >= 0).any():
+            return 0.0, 0, {}
+        model = self.build_model(named(parameters, config)["weights"])
+        model.network.eval()
+        logits, labels = model.logits(test.x[is_labelled]), model.tensor(test.y[is_labelled])
+        accuracy = float((logits.argmax(dim=1) == labels).float().mean())
+        return float(functional.cross_entropy(logits, labels)), len(labels), {"accuracy": accuracy}
 
     @cached_property
     def trainable(self) -> Array:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from common.arrays import Array, Arrays, blocks
 from common.client import NamedClient
-from common.data.augment import augment
+from common.nn.augment import augment
 from common.nn.flat_model import FlatModel, to_array
 from common.nn.optimiser import Optimiser
 from common.nn.options import NetworkOptions

@@ -9,9 +9,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
 from common.arrays import Array, Arrays, digest
+from common.device_data import Samples
 from common.errors import FedsenseError
 from common.store import tensor_file
 from common.store.atomic import replacing
@@ -64,7 +66,7 @@ class Cache:
         shape: tuple[int, int],
         dtype: str,
         compute: Callable[[], Iterable[Array]],
-    ) -> RowFile:
+    ) -> Samples:
         """Return a table too large to hold in memory, computing it in blocks of rows if it is missing."""
         rows = RowFile(self.path(name, key, ".rows"), shape, dtype)
         if not rows.is_whole():
@@ -96,6 +98,25 @@ class Cache:
             total += size
             if total > self._budget_bytes and time.time() - used_at > IN_USE_SECONDS:
                 path.unlink(missing_ok=True)
+
+
+class NoCache(Cache):
+    """Computes rows in memory each time, for a client that must write nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def fetch_rows(
+        self,
+        name: str,
+        key: object,
+        shape: tuple[int, int],
+        dtype: str,
+        compute: Callable[[], Iterable[Array]],
+    ) -> Samples:
+        return np.concatenate(
+            [np.empty(0, dtype), *(block.astype(dtype).ravel() for block in compute())]
+        ).reshape(shape)
 
 
 def mark_used(path: Path) -> None:

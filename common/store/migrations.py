@@ -1,13 +1,18 @@
 """Bringing what an earlier release stored up to today's format."""
 
+import re
 from typing import Any
 
+import numpy as np
+
 from common.arrays import Arrays
-from common.data.recordings.loggers import FORMAT_1
+from common.federation import ANY_SPLIT
 from common.lineage import UNRECORDED, Lineage
 from common.names import fold
 from common.options import AUTO
 
+# Format 2 gave this logger to the runs of format 1 that it resumed.
+RETIRED_READER = "format-1"
 # Format 1 left it to the method to say what its model's arrays are: (features, head, whether a classifier).
 FORMS_OF_FORMAT_1 = {
     "feduhd": ("hypervectors", "cosines", False),
@@ -27,28 +32,37 @@ def _with_wearers(profile: dict[str, Any], settings: dict[str, Any]) -> dict[str
     return profile | {"train_wearers": own * trains, "test_wearers": own * tests}
 
 
+def _to_format_2(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
+    if kind == "model":
+        form = FORMS_OF_FORMAT_1.get(document["settings"]["strategy"], ("network", "softmax", True))
+        document |= dict(zip(("features", "head", "is-classifier"), form, strict=True))
+        return arrays
+    document["settings"]["logger"] = RETIRED_READER
+    # The global arrays and the strategy's own are now one state.
+    return {re.sub("^(global|strategy)/", "state/", name): array for name, array in arrays.items()}
+
+
+def _to_format_3(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
+    settings = document["settings"]
+    if is_of_format_1 := settings.get("logger") == RETIRED_READER:
+        del settings["logger"]
+    if kind == "model":
+        document["lineage"] = UNRECORDED.model_dump()
+        return arrays
+    document["inherited"] = Lineage(is_complete=settings.get("init-model", AUTO) == AUTO).model_dump()
+    if settings["dataset"] == "recordings":
+        document["profiles"] = [_with_wearers(each, settings) for each in document["profiles"]]
+    elif is_of_format_1 and settings["partition"] == "subject":
+        # Its test samples were dealt out at random, and now stay together by person. Training is the same.
+        document["profiles"] = [each | {"split_digest": ANY_SPLIT} for each in document["profiles"]]
+    count = document.pop("sample-count", 0)
+    return arrays | ({"aggregator/sample-count": np.array([count])} if count else {})
+
+
 def migrated(
     kind: str, version: int, arrays: Arrays, document: dict[str, Any]
 ) -> tuple[Arrays, dict[str, Any]]:
     """Return a file's content as today's release would have written it."""
-    if version < 2 and kind == "model":
-        form = FORMS_OF_FORMAT_1.get(document["settings"]["strategy"], ("network", "softmax", True))
-        document |= dict(zip(("features", "head", "is-classifier"), form, strict=True))
-    if version < 2 and kind == "checkpoint":
-        # The global arrays and the strategy's own are now one state.
-        renamed = {name: name.replace("global/", "state/").replace("strategy/", "state/") for name in arrays}
-        arrays = {renamed[name]: array for name, array in arrays.items()}
-        # Recordings are now read better, but a run must go on with the windows that it began with.
-        # Likewise, a split by person now keeps a test person's samples together.
-        if document["settings"]["dataset"] == "recordings" or document["settings"]["partition"] == "subject":
-            document["settings"]["logger"] = FORMAT_1
-    if version < 3 and kind == "model":
-        document["lineage"] = UNRECORDED.model_dump()
-    if version < 3 and kind == "checkpoint":
-        is_continued = document["settings"].get("init-model", AUTO) != AUTO
-        document["inherited"] = Lineage(is_complete=not is_continued).model_dump()
-        if document["settings"]["dataset"] == "recordings":
-            document["profiles"] = [
-                _with_wearers(each, document["settings"]) for each in document["profiles"]
-            ]
+    for migration in (_to_format_2, _to_format_3)[version - 1 :] if kind in ("model", "checkpoint") else ():
+        arrays = migration(kind, arrays, document)
     return arrays, document

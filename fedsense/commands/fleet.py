@@ -120,7 +120,7 @@ def device(
     from fedsense.environment import switches
 
     os.environ.update(switches(superlink))  # Flower reads them when it is imported
-    from fedsense.device.resident import stay_resident
+    from fedsense.fleet.device.resident import stay_resident
 
     stay_resident(superlink, root_certificates, context.args)
 
@@ -133,12 +133,12 @@ def demo(
     """Start a real SuperLink and SuperNodes on loopback, train on made-up recordings, and stop them."""
     import tempfile
 
+    from fedsense.config.resolve import parse_settings
     from fedsense.engines.superlink import run_through
     from fedsense.fleet.enrol import enrol_devices
     from fedsense.fleet.loopback import LoopbackFleet
     from fedsense.fleet.synthetic import write_recording
-    from fedsense.progress import closing_summary, progress_bar
-    from fedsense.resolve import parse_settings
+    from fedsense.report.progress import closing_summary, progress_bar
 
     overrides = DEMO_SETTINGS | read_overrides(None, assignments)
     is_secure = parse_settings(overrides).secure_sum

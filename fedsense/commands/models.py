@@ -25,8 +25,8 @@ from fedsense.commands.options import (
 )
 
 if TYPE_CHECKING:
-    from fedsense.inference.model import Model
-    from fedsense.inference.sources import RecordingSource
+    from fedsense.model.model import Model
+    from fedsense.model.sources import RecordingSource
 
 Smooth = Annotated[
     float,
@@ -37,16 +37,14 @@ Smooth = Annotated[
 
 
 @contextmanager
-def _warnings_shown() -> Iterator[list[str]]:
-    said: list[str] = []
+def _warnings_shown() -> Iterator[None]:
 
     def show(message: object, *_: object) -> None:
-        said.append(str(message))
         print(f"Warning: {message}", file=sys.stderr, flush=True)
 
     with warnings.catch_warnings(action="always", category=UserWarning):
         warnings.showwarning = show  # type: ignore[assignment]
-        yield said
+        yield
 
 
 def predict(
@@ -62,8 +60,8 @@ def predict(
     totals: Annotated[bool, typer.Option("--totals", help="Write only the time in each activity.")] = False,
 ) -> None:
     """Write start, end, label and confidence for each window of a recording or a live stream, as CSV."""
-    from common.spreadsheet import write_rows
-    from fedsense.inference.model import load_model
+    from fedsense.model.model import load_model
+    from fedsense.spreadsheet import write_rows
 
     if "=" in file and not Path(file).exists():  # settings, with the file left out
         file, assignments = "-", [file, *(assignments or [])]
@@ -86,8 +84,8 @@ def predict(
 
 
 def _write_totals(model: "Model", source: "RecordingSource", smooth: float, settings: dict[str, Any]) -> None:
-    from common.spreadsheet import write_rows
-    from fedsense.inference.predicting import durations
+    from fedsense.model.predicting import durations
+    from fedsense.spreadsheet import write_rows
 
     seconds: dict[str, float] = {}
     try:
@@ -112,21 +110,13 @@ def evaluate(
     force: Force = False,
 ) -> None:
     """Score a model on labelled recordings: overall, by device and by class."""
-    from fedsense.inference import evaluating
-    from fedsense.inference.labelled import LabelledFolder
-    from fedsense.inference.model import load_model
-    from fedsense.inference.predicting import warn
+    from fedsense import notebook
     from fedsense.report.evaluation_page import evaluation_page, figures, tables
 
     if output:
         require_free(output, force)
-    loaded = load_model(model)
-    with _warnings_shown() as said:
-        recordings = LabelledFolder(loaded._stored, folder, read_overrides(None, assignments))
-        found = evaluating.evaluate(loaded.predict_with_confidence, loaded._stored, recordings, smooth)
-        for text in found["warnings"]:
-            warn(text)
-    found["warnings"] = said
+    with _warnings_shown():
+        found = notebook.evaluate(model, folder, smooth=smooth, **read_overrides(None, assignments))
     if as_json:
         print(json.dumps(found, ensure_ascii=False, indent=2))
     else:
@@ -155,10 +145,10 @@ def adapt(
     """Write a new model that is fitted to one wearer. A label that the model lacks adds a class."""
     from common.names import listing
     from common.store.model_file import model_file
-    from fedsense.inference import wearer
-    from fedsense.inference.adapting import adapted, require_adaptable
-    from fedsense.inference.labelled import LabelledFolder
-    from fedsense.inference.model import load_model
+    from fedsense.model import wearer
+    from fedsense.model.adapting import adapted, require_adaptable
+    from fedsense.model.labelled import LabelledFolder
+    from fedsense.model.model import load_model
 
     stored, source = load_model(model)._stored, model_file(model)
     require_adaptable(stored)
@@ -196,8 +186,8 @@ def export(
 ) -> None:
     """Write a model as ONNX, with its features, for a device without PyTorch or without Python."""
     from common.store.model_file import model_file
-    from common.store.run_folder import open_model
-    from fedsense.inference.onnx_file import describe, export_onnx
+    from fedsense.model.onnx_file import describe, export_onnx
+    from fedsense.store.run_folder import open_model
 
     stored = open_model(model)
     output = output or model_file(model).with_suffix(".onnx")

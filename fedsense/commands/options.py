@@ -55,7 +55,7 @@ def read_overrides(config: Path | None, assignments: list[str] | None) -> dict[s
     """Return the settings of the file and of the command line, under kebab-case keys."""
     pairs = []
     if config:
-        from fedsense.stored_config import read_config
+        from fedsense.config.stored_config import read_config
 
         pairs = list(read_config(config).items())
     for assignment in assignments or []:

@@ -21,10 +21,10 @@ from fedsense.commands.options import (
 
 def check(folder: Folder, assignments: Assignments = None, config: ConfigFile = None) -> None:
     """Describe each device's recordings, and list their problems. Exits with 1 if a run would fail."""
-    from common.data.recordings.layout.label_files import with_label_path
     from common.names import grouped
+    from fedsense.config.resolve import parse_settings
     from fedsense.recordings.check import HEADER, check_recordings
-    from fedsense.resolve import parse_settings
+    from fedsense.recordings.layout.label_files import with_label_path
 
     overrides = with_label_path(read_overrides(config, assignments), folder.absolute())
     findings = check_recordings(parse_settings({**overrides, "data-dir": folder}))
@@ -50,10 +50,10 @@ def suggest(
     force: Force = False,
 ) -> None:
     """List the time ranges most worth labelling, as a CSV to fill in."""
-    from common.data.recordings.layout.label_files import with_label_path
-    from common.store.run_folder import open_model
-    from fedsense.inference import suggest as suggesting
-    from fedsense.inference.reading import reading_settings
+    from fedsense.model import suggest as suggesting
+    from fedsense.model.reading import reading_settings
+    from fedsense.recordings.layout.label_files import with_label_path
+    from fedsense.store.run_folder import open_model
 
     stored = open_model(model)
     overrides = with_label_path(read_overrides(None, assignments), folder.absolute())
@@ -79,9 +79,9 @@ def name(
 ) -> None:
     """Write a model that answers with activity names."""
     from common.store.model_file import model_file
-    from common.store.run_folder import RunFolder, open_model
-    from fedsense.inference.naming import name_clusters
+    from fedsense.model.naming import name_clusters
     from fedsense.report.run_page import write_report
+    from fedsense.store.run_folder import RunFolder, open_model
 
     named, source = name_clusters(open_model(model), labels, encoding), model_file(model)
     output = output or source.with_name(f"{source.stem}-named.safetensors")

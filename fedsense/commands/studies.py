@@ -17,7 +17,7 @@ def _found(path: Path) -> Path:
     below = [each for each in path.parent.glob("*/*") if each.name == path.name]
     if len(below) != 1:
         raise FedsenseError(
-            f"There is no study {path}. docs/studies.md lists those that come with fedsense, and "
+            f"There is no study {path}. docs/research/studies.md lists those that come with fedsense, and "
             "CHANGELOG.md says what took the place of earlier ones."
         )
     print(f"There is no {path}, so this runs {below[0]}.", file=sys.stderr)
@@ -38,14 +38,14 @@ def bench(
     """Run a grid of settings and seeds, and write tables and plots. Run it again to resume."""
     from fedsense.api import ENGINES
     from fedsense.engines.simulation import core_count
-    from fedsense.progress import progress_bar
-    from fedsense.study.bench import run_study, write_results
-    from fedsense.study.cells import CellStore, Outcome, process_runner, ray_runner
-    from fedsense.study.figures import VOTE, figures_of
-    from fedsense.study.formats import as_markdown
-    from fedsense.study.plan import Cell, arms, read_study
-    from fedsense.study.results import main_tables
-    from fedsense.study.setup import setup_tables
+    from fedsense.report.progress import progress_bar
+    from fedsense.research.study.bench import run_study, write_results
+    from fedsense.research.study.cells import CellStore, Outcome, process_runner, ray_runner
+    from fedsense.research.study.figures import VOTE, figures_of
+    from fedsense.research.study.formats import as_markdown
+    from fedsense.research.study.plan import Cell, arms, read_study
+    from fedsense.research.study.results import main_tables
+    from fedsense.research.study.setup import setup_tables
 
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)

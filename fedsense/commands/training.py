@@ -18,7 +18,7 @@ def run(
 ) -> None:
     """Train a model, and write a run folder."""
     from fedsense import api
-    from fedsense.progress import closing_summary
+    from fedsense.report.progress import closing_summary
 
     overrides = read_overrides(config, assignments)
     result = api.run(overrides, engine=engine, superlink=superlink, progress=True)
@@ -27,8 +27,8 @@ def run(
 
 def report(run_dir: Annotated[Path, typer.Argument(metavar="RUN_FOLDER")]) -> None:
     """Write a run's report.html again, also while it is running."""
-    from common.store.run_folder import RunFolder
     from fedsense.report.run_page import write_report
+    from fedsense.store.run_folder import RunFolder
 
     folder = RunFolder(run_dir)
     write_report(folder)

@@ -16,12 +16,11 @@ import tomli_w
 
 from common.errors import FedsenseError
 from common.options import AUTO, Scalar
-from common.store.run_folder import Summary
+from fedsense.config.keys import built_in_keys
 from fedsense.engines.control import Control
-from fedsense.engines.processes import guarded
-from fedsense.registry import built_in_keys
-from fedsense.runtime.events import Listener, note
-from fedsense.server_app import EVENT_MARK, LAUNCHER_KEY
+from fedsense.engines.processes import with_watchdog
+from fedsense.runtime.events import EVENT_MARK, LAUNCHER_KEY, Listener, note
+from fedsense.store.run_folder import Summary
 
 PACKAGES = ("fedsense", "fedrepa_app", "feduhd_app", "strategies", "common")
 LOG_TAIL_LINES = 25
@@ -121,7 +120,7 @@ class FlowerRun:
 
         Return the summary, or None if the output ends without one.
         """
-        with guarded(["flwr", *arguments], self._control.environment, self._scratch) as process:
+        with with_watchdog(["flwr", *arguments], self._control.environment, self._scratch) as process:
             assert process.stdout is not None
             for line in (raw.decode(errors="replace").rstrip() for raw in process.stdout):
                 if not line.startswith(EVENT_MARK):

@@ -10,22 +10,24 @@ from collections.abc import Iterable, Iterator
 from concurrent import futures
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from typing import Any, NoReturn
 
 from flwr.app import Context, Error, Message, RecordDict
+from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
 from common.settings import Settings
-from common.store.run_folder import Summary
+from fedsense.aggregation.payloads import unpack_shared
 from fedsense.client_app import app
 from fedsense.engines.helper import Handler, Helper
 from fedsense.engines.simulation import gpu_count, prepare_simulation, worker_count
 from fedsense.flower_private import SERVER_NODE, assume_server_identity, with_id
-from fedsense.node import forget_simulation
-from fedsense.registry import method_class, method_row
+from fedsense.registry import method_class
 from fedsense.runtime.events import Listener
-from fedsense.runtime.wire import Receipt, unpack_shared
+from fedsense.runtime.node import forget_simulation
+from fedsense.runtime.wire import DeviceMetrics
 from fedsense.serve import serve
-from strategies.training import NodeList
+from fedsense.store.run_folder import Summary
 
 FIRST_NODE = SERVER_NODE + 1
 PULL_SECONDS = 0.5
@@ -58,7 +60,7 @@ class _Inbox:
             return [self._replies.pop(each).result() for each in message_ids if each in self._replies]
 
 
-class LocalGrid(NodeList):
+class LocalGrid(Grid):
     """Runs as many messages at once as it has handlers, but one at a time for each node."""
 
     def __init__(self, node_configs: list[dict[str, int | str]], handlers: list[Handler]) -> None:
@@ -67,7 +69,6 @@ class LocalGrid(NodeList):
             node: Context(run_id, node, {**config}, RecordDict(), {})
             for node, config in enumerate(node_configs, FIRST_NODE)
         }
-        super().__init__(self._contexts)
         self._busy = {node: threading.Lock() for node in self._contexts}
         self._idle: queue.LifoQueue[Handler] = queue.LifoQueue()
         for handler in reversed(handlers):
@@ -78,7 +79,19 @@ class LocalGrid(NodeList):
         self._message_ids = itertools.count()
         assume_server_identity(run_id)
 
-    def push_messages(self, messages: Iterable[Message]) -> list[str]:  # type: ignore[override]
+    def get_node_ids(self) -> list[int]:
+        return list(self._contexts)
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError("The round loop only pushes and pulls messages.")
+
+    set_run = create_message = send_and_receive = _refuse
+
+    @property
+    def run(self) -> NoReturn:
+        self._refuse()
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
         requests = {(key := str(next(self._message_ids))): with_id(message, key) for message in messages}
         self._inbox = _Inbox(len(requests))  # the loop has stopped waiting for earlier ones
         # With the longest first, no core waits at the end of a round for one large device.
@@ -87,7 +100,7 @@ class LocalGrid(NodeList):
             future.add_done_callback(partial(self._inbox.put, message_id))
         return list(requests)
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:  # type: ignore[override]
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         return self._inbox.take(message_ids)
 
     def _answer(self, request: Message) -> Message:
@@ -106,7 +119,7 @@ class LocalGrid(NodeList):
         finally:
             self._idle.put(handler)
         if reply.has_content():
-            self._cpu_seconds[_kind(request)] = Receipt.read(reply.content).cpu_seconds
+            self._cpu_seconds[_kind(request)] = DeviceMetrics.read(reply.content).cpu_seconds
         return reply
 
     def close(self) -> None:
@@ -136,20 +149,12 @@ def _borrowed_process() -> Iterator[None]:
         unpack_shared.cache_clear()
 
 
-def _warm_app(settings: Settings) -> Handler:
-    """Return a helper's ClientApp, with the slow imports done."""
-    assume_server_identity(0)
-    method_class(settings.strategy)
-    return app
-
-
 def _handlers(settings: Settings, stack: ExitStack) -> list[Handler]:
     """Return a handler for each worker. NumPy's products and a GPU run side by side on threads alone."""
     count = worker_count(settings)
-    if not method_row(settings.strategy).needs_torch or gpu_count(settings):
+    if not method_class(settings.strategy).has_network or gpu_count(settings):
         return [app] * count
-    warm_app = partial(_warm_app, settings)
-    return [app, *(stack.enter_context(closing(Helper(warm_app, app))) for _ in range(count - 1))]
+    return [app, *(stack.enter_context(closing(Helper(settings.strategy))) for _ in range(count - 1))]
 
 
 def run_local(

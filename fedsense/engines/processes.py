@@ -42,17 +42,17 @@ def free_ports(count: int) -> list[int]:
 
 
 @contextmanager
-def guarded(
+def with_watchdog(
     command: Sequence[str], environment: Mapping[str, str], folder: Path, log: Path | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run `command` for the block, then end it and its descendants. Output goes to `log`, or to a pipe."""
-    # Run by path, so that the guardian starts fast and imports nothing of ours.
-    guardian = [sys.executable, "-P", str(Path(__file__).with_name("guardian.py")), *command]
+    # Run by path, so that the watchdog starts fast and imports nothing of ours.
+    watchdog = [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), *command]
     with ExitStack() as stack:
         output = stack.enter_context(log.open("ab")) if log else subprocess.PIPE
         # In its own session, Ctrl-C reaches only the launcher, which then stops things in order.
         process = subprocess.Popen(
-            guardian,
+            watchdog,
             env=environment,
             cwd=folder,
             stdin=subprocess.PIPE,

@@ -18,13 +18,13 @@ import tomli_w
 from common.errors import FedsenseError, require_extra
 from common.settings import Settings
 from common.store.cache import Cache
-from common.store.run_folder import RunFolder, Summary
 from fedsense.engines.control import Control
 from fedsense.engines.flower_run import FlowerRun
-from fedsense.engines.processes import await_superlink, flower_environment, free_ports, guarded
+from fedsense.engines.processes import await_superlink, flower_environment, free_ports, with_watchdog
 from fedsense.engines.simulation import gpu_count, prepare_simulation, wants_gpu, worker_count
 from fedsense.runtime.events import Listener
-from fedsense.runtime.run import mark_stopped
+from fedsense.runtime.stopping import mark_stopped
+from fedsense.store.run_folder import RunFolder, Summary
 
 CONNECTION = "simulation"
 
@@ -123,7 +123,7 @@ def run_on_ray(settings: Settings, listener: Listener) -> Summary:
         ]
         log = scratch / "superlink.log"
         try:
-            with guarded(command, environment, scratch / "empty", log) as superlink:
+            with with_watchdog(command, environment, scratch / "empty", log) as superlink:
                 await_superlink(port, superlink, log)
                 run = FlowerRun(Control(CONNECTION, environment), scratch, listener)
                 return run.follow(settings.flat(), "--federation-config", _federation_config(settings))

@@ -3,17 +3,17 @@
 import os
 import sys
 
-from common.data.recordings.layout.snapshot import Snapshot
-from common.data.sources import simulated_devices, source_named
 from common.errors import FedsenseError
 from common.names import require_among
 from common.settings import Settings
 from common.store.cache import Cache
-from common.store.device_state import file_list_path
-from common.store.run_folder import RunFolder
+from fedsense.data.sources import simulated_devices, source_named
+from fedsense.recordings.layout.snapshot import Snapshot
 from fedsense.registry import method_class
-from fedsense.runtime.agreement import data_remarks
 from fedsense.runtime.events import Listener, note
+from fedsense.runtime.remarks import data_remarks
+from fedsense.store.device_state import file_list_path
+from fedsense.store.run_folder import RunFolder
 
 
 def prepare_simulation(

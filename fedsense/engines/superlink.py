@@ -5,13 +5,13 @@ from pathlib import Path
 
 from common.errors import FedsenseError, did_you_mean
 from common.options import Overrides, given
-from common.store.run_folder import RunFolder, Summary
+from fedsense.config.resolve import fresh_output_dir, parse_settings
 from fedsense.engines.control import Control, flower_config_path, known_connections
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.engines.processes import flower_environment
-from fedsense.resolve import fresh_output_dir, parse_settings
 from fedsense.runtime.events import Listener
-from fedsense.runtime.run import mark_stopped
+from fedsense.runtime.stopping import mark_stopped
+from fedsense.store.run_folder import RunFolder, Summary
 
 STOP_SECONDS = 15
 

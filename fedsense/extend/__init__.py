@@ -1,13 +1,16 @@
-"""What a plug-in needs: docs/plugins.md. The names in `__all__` are public, and none needs PyTorch."""
+"""What a plug-in needs: docs/research/plugins.md.
+
+The names in `__all__` are public, and none needs PyTorch.
+"""
 
 from common.arrays import Arrays
-from common.data.dataset import Dataset
 from common.method import Method
 from common.options import Options, option
 from common.specs import ArraySpec, CountSpec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
-from fedsense.conformance import check_method
+from fedsense.data.dataset import Dataset
+from fedsense.extend.conformance import check_method
 
 __all__ = [
     "ArraySpec",

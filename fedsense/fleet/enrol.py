@@ -8,11 +8,12 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from common.errors import FedsenseError
 from common.names import natural_key
+from fedsense.aggregation.private.enrolment import Application, Certificates, certify
+from fedsense.aggregation.private.identity import in_der, read_authority
 from fedsense.engines.control import Control
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.fleet.register import own_control
-from fedsense.private.enrolment import ENROL_KEY, Application, Certificates, certify
-from fedsense.private.identity import in_der, read_authority
+from fedsense.runtime.enrolment import ENROL_KEY
 
 
 def _authority(folder: Path) -> ec.EllipticCurvePrivateKey:

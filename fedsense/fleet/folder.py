@@ -6,11 +6,12 @@ from pathlib import Path
 import tomli_w
 
 from common.errors import FedsenseError
+from fedsense.aggregation.private.policy import TEMPLATE as POLICY
 from fedsense.fleet import keys, scripts
-from fedsense.fleet.plan import FIRST_NODE_PORT, PLAN_FILE, FleetPlan, check_names
+from fedsense.fleet.plan import FIRST_NODE_PORT, FleetPlan, check_names
 from fedsense.fleet.proxy import nginx_config
 from fedsense.fleet.units import systemd_unit
-from fedsense.private.policy import TEMPLATE as POLICY
+from fedsense.runtime.superlink_files import PLAN_FILE
 
 MODES = {".key": 0o600, ".sh": 0o755}
 

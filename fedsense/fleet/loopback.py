@@ -8,7 +8,13 @@ from typing import Self
 
 from common.errors import FedsenseError
 from fedsense.engines.control import Control
-from fedsense.engines.processes import START_SECONDS, await_superlink, flower_environment, free_ports, guarded
+from fedsense.engines.processes import (
+    START_SECONDS,
+    await_superlink,
+    flower_environment,
+    free_ports,
+    with_watchdog,
+)
 from fedsense.fleet.folder import write_fleet
 from fedsense.fleet.plan import installed_transport, make_plan
 from fedsense.fleet.register import register_keys
@@ -41,7 +47,7 @@ class LoopbackFleet:
 
     def start(self, script: Path, **environment: str) -> subprocess.Popen[bytes]:
         """Run a start script, logging beside it."""
-        running = guarded(
+        running = with_watchdog(
             [str(script)], flower_environment(**environment), script.parent, script.with_suffix(".log")
         )
         self.processes[script] = self._stack.enter_context(running)

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from common.errors import FedsenseError
 from common.limits import MAX_DEVICES
+from fedsense.runtime.superlink_files import PLAN_FILE
 
-PLAN_FILE = "fleet.json"
 LAST_GRPC_RELEASE = (1, 39)
 GRPC_PORT, CONTROL_PORT, FIRST_NODE_PORT = 9092, 8000, 9094
 # Names end up in paths, shell scripts and TOML, so only the plainest are taken.

@@ -4,28 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-
-from common.errors import FedsenseError
 from common.names import natural_key
-from fedsense.fleet.plan import PLAN_FILE, FleetPlan
+from fedsense.fleet.plan import FleetPlan
 from fedsense.flower_private import registered_nodes
-
-
-def names_by_key(server_folder: Path) -> dict[bytes, str]:
-    """Return the devices' names by their public keys in Flower's form; none outside a server's folder."""
-    names = {}
-    for path in server_folder.glob("keys/*.pub") if (server_folder / PLAN_FILE).exists() else ():
-        try:
-            key = serialization.load_ssh_public_key(path.read_bytes())
-        except (ValueError, UnsupportedAlgorithm):
-            raise FedsenseError(
-                f"{path.absolute()} is not a public key. Copy it again, or delete it."
-            ) from None
-        form = (serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-        names[key.public_bytes(*form)] = path.stem
-    return names
+from fedsense.runtime.superlink_files import names_by_key
 
 
 @dataclass(frozen=True)

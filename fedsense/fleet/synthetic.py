@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from common.randomness import generator
-from common.spreadsheet import write_rows
+from fedsense.spreadsheet import write_rows
 
 SAMPLE_RATE = 50
 SECONDS_EACH = 40

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from common.data.device_data import count_classes
-from common.data.recordings import units
-from common.data.recordings.device import Recordings, UnreadableError
-from common.data.recordings.index import Remark
-from common.data.recordings.layout.files import RecordingFile, by_device
-from common.data.recordings.parsing import commonest_channels
-from common.data.recordings.source import list_folder, taking_part
+from common import sensors as units
+from common.device_data import count_classes
 from common.errors import FedsenseError
 from common.limits import MAX_CLASSES
 from common.names import channel_difference, distinct_names, fold, listing
 from common.settings import Settings
+from fedsense.recordings.device import Recordings, UnreadableError
+from fedsense.recordings.index import Remark
+from fedsense.recordings.layout.files import RecordingFile, by_device
+from fedsense.recordings.parsing import commonest_channels
+from fedsense.recordings.source import list_folder, taking_part
 
 HEADER = (
     "Device",

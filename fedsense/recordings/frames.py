@@ -2,38 +2,23 @@
 
 import statistics
 import warnings
-from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from common.data.recordings.device import Recordings
-from common.data.recordings.index import FIRST_ROW, LABEL, RECORDING, START_TIME
-from common.data.recordings.layout.files import by_device
-from common.data.recordings.layout.label_files import with_label_path
-from common.data.recordings.layout.listing import Listing, find_recordings, single_file
-from common.data.recordings.parsing import commonest_channels
 from common.errors import FedsenseError
 from common.names import channel_difference, distinct_names, fold, grouped
-from common.options import given
 from common.settings import Settings
-from fedsense.resolve import parse_settings
+from fedsense.recordings.device import Recordings
+from fedsense.recordings.index import FIRST_ROW, LABEL, RECORDING, START_TIME
+from fedsense.recordings.layout.files import by_device
+from fedsense.recordings.layout.listing import Listing, find_recordings, single_file
+from fedsense.recordings.parsing import commonest_channels
 
 
-def read(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
-    """Return a file's or a folder's signal, mended, joined and resampled, before it is cut into windows.
-
-    The columns are `device`, `recording`, `time`, `label` and one for each channel. `time` is in seconds on
-    the recording's own clock, since 1970 if that gives dates. `attrs["sample_rate"]` is the rate. `settings`
-    are those of a run, with underscores. What was left out or mended gives a `UserWarning`.
-    """
-    place = Path(path).expanduser().absolute()
-    if not place.exists():
-        raise FedsenseError(f"Cannot read {path}: No such file or directory.")
-    parse_settings(settings)
-    chosen = Settings.parse(with_label_path(given(settings), place if place.is_dir() else place.parent))
+def read_recordings(place: Path, chosen: Settings) -> pd.DataFrame:
+    """Return a file's or a folder's signal. What was left out or mended gives a `UserWarning`."""
     listed = find_recordings(place, chosen) if place.is_dir() else Listing(single_file(place, chosen))
     devices = {device: Recordings(files, chosen) for device, files in by_device(listed.files).items()}
     rate = statistics.median_low(found.index.rate for found in devices.values())
@@ -45,7 +30,7 @@ def read(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
             devices[device] = Recordings(found.files, chosen.replace(sample_rate=rate))
     remarks = grouped(each for found in devices.values() for each in found.index.findings.warnings)
     for text in (*listed.remarks, *remarks):
-        warnings.warn(text, stacklevel=2)
+        warnings.warn(text, stacklevel=3)
     spellings = {
         fold(name): name for name in distinct_names(n for f in devices.values() for n in f.index.classes)
     }

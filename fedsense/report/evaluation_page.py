@@ -1,7 +1,7 @@
 """What `fedsense evaluate` found, as tables for the console and as a page."""
 
 from common.names import listing
-from fedsense.inference.evaluating import Evaluation
+from fedsense.model.evaluating import Evaluation
 from fedsense.report import html
 from fedsense.report.html import Table, percent
 from fedsense.report.wording import counted

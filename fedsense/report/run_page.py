@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from common.store.atomic import write_atomically
-from common.store.checkpoint import RoundRecord
-from common.store.run_folder import RunFolder, Summary
 from fedsense.report import html
 from fedsense.report.run_plots import curves
 from fedsense.report.wording import counted, device_scores, headline_figures, opening, weak_devices
+from fedsense.store.checkpoint import RoundRecord
+from fedsense.store.run_folder import RunFolder, Summary
 
 FIRST_ROWS, MAX_ROWS = 12, 1000
 TERMS = {

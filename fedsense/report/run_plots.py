@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from markupsafe import Markup
 
-from common.store.checkpoint import RoundRecord
 from fedsense.report import html
+from fedsense.store.checkpoint import RoundRecord
 
 Curve = list[tuple[int, float]]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from common.names import listing
-from common.store.run_folder import Summary
+from fedsense.store.run_folder import Summary
 
 SCORED_ON = {
     "people": "new people",

@@ -31,3 +31,8 @@ def explain(reasons: Mapping[str, str]) -> str:
         for reason, devices in by_reason.items()
     )
     return " ".join(sentences[:8]) + (f" And {len(sentences) - 8} more." if len(sentences) > 8 else "")
+
+
+# `fedsense run` adds this key to the app that it stages, and reads the marked lines of the log.
+LAUNCHER_KEY = "launcher-events"
+EVENT_MARK = "fedsense-event "

@@ -1,5 +1,6 @@
 """The roll call: which node is which device, and who may take part."""
 
+import shlex
 import statistics
 import time
 from collections import Counter
@@ -13,10 +14,11 @@ from common.federation import DeviceProfile, Layout
 from common.names import fold, listing, natural_key
 from common.settings import Settings
 from common.specs import BadPayloadError
-from fedsense.runtime.agreement import commonest_layout, difference, remarks, shared_layout
+from fedsense.data.layouts import commonest_layout, difference, shared_layout
 from fedsense.runtime.events import Listener, explain, note, waiting_for
 from fedsense.runtime.exchange import Request, exchange
-from fedsense.runtime.wire import ROLL_CALL, Briefing, Refusal, read_profile
+from fedsense.runtime.remarks import remarks
+from fedsense.runtime.wire import ROLL_CALL, Refusal, RunConfig, read_profile
 
 # The roll call waits for Ray to start and for devices to parse their files, so a short
 # round-timeout must not cut it off.
@@ -39,7 +41,6 @@ class Roster:
         enrolled: Mapping[bytes, str],
     ) -> None:
         self._grid, self._listener, self._enrolled = grid, listener, enrolled
-        self._is_private = False
         self._names: dict[int, str] = {}  # of the enrolled nodes that have been connected
         self.profiles = profiles
         self.nodes: dict[str, int] = {}  # the admitted devices that are connected now
@@ -54,26 +55,25 @@ class Roster:
         """Whether the nodes are Flower's simulated ones."""
         return any(answer.simulated_nodes for answer in self._answers.values())
 
-    def open(self, briefing: Briefing) -> tuple[Layout, int]:
+    def open(self, run_config: RunConfig) -> tuple[Layout, int]:
         """Hold the first roll call. Return the shared layout, and how many nodes are simulated."""
-        settings, self._is_private = briefing.settings, briefing.settings.is_private
+        settings = run_config.settings
         wanted = settings.num_clients or settings.min_clients or 1
         # A device that is excluded and gone is not waited for.
         wanted -= sum(map(settings.excludes, self._disconnected())) if settings.num_clients else 0
         if len(self._connected()) < wanted:
             self.say_who_is_awaited(settings)
         self._await_nodes(wanted, settings.join_timeout)
-        self._ask(briefing, max(settings.round_timeout, MIN_ROLL_CALL_SECONDS))
+        self._ask(run_config, max(settings.round_timeout, MIN_ROLL_CALL_SECONDS))
         simulated = max((a.simulated_nodes or 0 for a in self._answers.values()), default=0)
         if len(self._asks) < simulated:  # Flower was still registering them
             self._await_nodes(simulated, MIN_ROLL_CALL_SECONDS)
-            self._ask(briefing, MIN_ROLL_CALL_SECONDS)
-        self._agree_on_rate(briefing)
-        if briefing.federation:
-            self._refuse_other_data()
-
+            self._ask(run_config, MIN_ROLL_CALL_SECONDS)
+        self._agree_on_rate(run_config)
+        if run_config.federation:
+            self._refuse_other_data(settings)
         answers = sorted(self._answers.values(), key=lambda answer: natural_key(answer.device))
-        layout = briefing.federation.layout if briefing.federation else None
+        layout = run_config.federation.layout if run_config.federation else None
         if answers:
             self._admit(layout or commonest_layout([answer.layout for answer in answers]))
         else:
@@ -86,15 +86,15 @@ class Roster:
             note(self._listener, text)
         return layout or shared_layout([profile.layout for profile in admitted]), simulated
 
-    def refresh(self, briefing: Briefing) -> None:
+    def refresh(self, run_config: RunConfig) -> None:
         """Notice the nodes that have left, and hold a roll call for those that have appeared."""
-        assert briefing.federation is not None
+        assert run_config.federation is not None
         known, refused = set(self.profiles), dict(self.refused)
-        if not self._ask(briefing, briefing.settings.round_timeout):
+        if not self._ask(run_config, run_config.settings.round_timeout):
             return
-        self._admit(briefing.federation.layout)
+        self._admit(run_config.federation.layout)
         self._tell_of({name: why for name, why in self.refused.items() if refused.get(name) != why})
-        classes = set(map(fold, briefing.federation.layout.classes))
+        classes = set(map(fold, run_config.federation.layout.classes))
         for device in self.profiles.keys() - known:
             strangers = [
                 name for name in self._answers[self.nodes[device]].layout.classes if fold(name) not in classes
@@ -137,7 +137,7 @@ class Roster:
         while len(list(self._grid.get_node_ids())) < count and time.monotonic() < deadline:
             time.sleep(0.2)
 
-    def _ask(self, briefing: Briefing, timeout: float) -> bool:
+    def _ask(self, run_config: RunConfig, timeout: float) -> bool:
         """Ask the nodes that have not answered. Return whether anything may have changed."""
         connected = self._connected()
         gone = self._asks.keys() - connected
@@ -149,7 +149,7 @@ class Roster:
         settled = self._answers.keys() | self._excluded.keys()
         new = [node for node in connected - settled if self._asks[node] < MAX_ASKS]
         self._asks.update(new)
-        request = RecordDict({"briefing": briefing.to_record()}) if new else RecordDict()
+        request = RecordDict({"run-config": run_config.to_record()}) if new else RecordDict()
 
         def name_silent(nodes: list[int]) -> None:
             if self._enrolled:
@@ -159,7 +159,7 @@ class Roster:
         for node, reply in exchange(self._grid, requests, timeout, on_delay=name_silent):
             self._failures.pop(node, None)
             try:
-                if isinstance(reply, Refusal) and briefing.settings.excludes(
+                if isinstance(reply, Refusal) and run_config.settings.excludes(
                     name := reply.device or self._name(node)
                 ):
                     self._excluded[node] = name
@@ -171,28 +171,41 @@ class Roster:
                 self._failures[node] = Refusal(str(error))
         return bool(gone or new)
 
-    def _agree_on_rate(self, briefing: Briefing) -> None:
+    def _agree_on_rate(self, run_config: RunConfig) -> None:
         """Ask again, at the devices' median sample rate, those that used another."""
         rates = {node: a.layout.sample_rate for node, a in self._answers.items()}
         known = [rate for rate in rates.values() if rate]
-        if briefing.settings.sample_rate or not known:
+        if run_config.settings.sample_rate or not known:
             return
-        settings = briefing.settings.replace(sample_rate=statistics.median_low(known))
+        settings = run_config.settings.replace(sample_rate=statistics.median_low(known))
         if others := [node for node, rate in rates.items() if rate != settings.sample_rate]:
             for node in others:
                 del self._answers[node]
-            self._ask(Briefing(briefing.run_id, settings), max(settings.round_timeout, MIN_ROLL_CALL_SECONDS))
+            self._ask(
+                RunConfig(run_config.run_id, settings), max(settings.round_timeout, MIN_ROLL_CALL_SECONDS)
+            )
 
     def _has_other_data(self, profile: DeviceProfile) -> bool:
-        return self.profiles.get(profile.device, profile).split_digest != profile.split_digest
+        return not profile.has_data_of(self.profiles.get(profile.device, profile))
 
-    def _refuse_other_data(self) -> None:
+    def _refuse_other_data(self, settings: Settings) -> None:
         profiles = list(self._answers.values())
         unchanged = {profile.device for profile in profiles if not self._has_other_data(profile)}
         if changed := {profile.device for profile in profiles} - unchanged:
+            names = listing(sorted(changed, key=natural_key))
+            if all(
+                not p.is_sealed and p.data_digest == self.profiles.get(p.device, p).data_digest
+                for p in profiles
+            ):
+                raise FedsenseError(
+                    f"Cannot resume: the files of device {names} are the same, but this fedsense reads them "
+                    "into other windows than the run began with. Start a new run from its model, with "
+                    f"init-model={shlex.quote(str(settings.output_dir))}; or afresh, if it has no model or "
+                    "the channels have changed."
+                )
             raise FedsenseError(
-                f"Cannot resume: the data of device {listing(sorted(changed, key=natural_key))} is not "
-                "what the run began with. Restore it, or start a new run in another output-dir."
+                f"Cannot resume: the data of device {names} is not what the run began with. Restore it, or "
+                "start a new run in another output-dir."
             )
 
     def _failure_reasons(self) -> dict[str, str]:
@@ -225,7 +238,7 @@ class Roster:
 
     def _kept(self, profile: DeviceProfile) -> DeviceProfile:
         """A private run must hear each device's class names, but need not write them down."""
-        if not self._is_private:
+        if not profile.is_sealed:
             return profile
         layout = profile.layout.model_copy(update={"classes": ()})
         return profile.model_copy(update={"layout": layout, "class_counts": ()})

@@ -1,110 +1,78 @@
 """Who takes which steps: the scaling, a round's training, and the scoring of the model that it leaves."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-import numpy as np
+from flwr.serverapp import Grid
 
-from common.arrays import Array, Arrays
-from common.data.device_data import class_numbers
+from common.arrays import Arrays
 from common.errors import FedsenseError, ResumableError
 from common.federation import Federation
 from common.method import Method
 from common.names import natural_key
-from common.scoring import CONFUSION
-from common.specs import BadPayloadError
-from common.steps import State, Step
-from common.store.checkpoint import Checkpoint, RoundRecord
-from fedsense.diagnosis.steps import Plan
-from fedsense.diagnosis.verdicts import suspects
-from fedsense.runtime import metrics
-from fedsense.runtime.courier import Books, Courier, Errand, outgoing
-from fedsense.runtime.events import explain
-from fedsense.runtime.phases import FINISH, INSPECT, SCALE, SCORE, TRAIN, steps_of, title_of
+from common.phases import FINISH, INSPECT, SCALE, SCORE, TRAIN, title_of
+from common.specs import BadPayloadError, as_declared, checked
+from common.steps import State, Step, Total
+from fedsense.aggregation.aggregator import Aggregator, Metrics, Sum, TooFewDevicesError
+from fedsense.aggregation.private.neighbours import LEAST_UPLOADS
+from fedsense.methods.diagnosis.steps import Inspection
+from fedsense.methods.diagnosis.verdicts import suspects
+from fedsense.methods.schedule import steps_of
+from fedsense.registry import over_link
+from fedsense.runtime.dispatch import Dispatcher
+from fedsense.runtime.events import Listener, explain, note
 from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, OFFLINE, Roster
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
-from fedsense.runtime.scorecard import device_scores, too_little
-from fedsense.runtime.wire import Envelope
-from strategies.aggregation.noisy_link import NoisyLink
+from fedsense.runtime.scorecard import Scored, scorecard
+from fedsense.runtime.wire import DeviceMetrics, Refusal, StepConfig
+from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
 
 NOTHING_TO_TRAIN = "No device has samples to train on. Hold out less, or lower min-count."
 
 
-@dataclass(frozen=True)
-class Scored:
-    """A finished state, with the held-out counts if there are any, the entry for the round's record, and the
-    figures by device that only the summary gets."""
-
-    state: State
-    record: RoundRecord
-    by_device: dict[str, object] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Finished:
-    """A copy of a round's state that has been completed for scoring, and what that cost."""
-
-    state: State
-    envelope: Envelope
-    books: Books
-
-
-@dataclass(frozen=True)
-class Rider:
-    """An evaluation that shares the next round's first exchange. `report` gets it as soon as that ends."""
-
-    finished: Finished
-    report: Callable[[Scored], None]
-
-
-def class_counts(run: Checkpoint) -> dict[str, Array]:
-    """Return each device's training samples by the federation's classes, in device order."""
-    classes = run.federation.layout.classes
-    counts = {}
-    for device in sorted(run.profiles, key=natural_key):
-        profile = run.profiles[device]
-        row = np.zeros(len(classes) + 1, dtype=np.int64)  # the last collects unknown classes
-        row[class_numbers(profile.layout.classes, classes)] = profile.class_counts
-        counts[device] = row[:-1]
-    return counts
+def outgoing(step: Step, state: State) -> Arrays:
+    """Return what a step would send of a state, or raise `BadPayloadError`."""
+    spec = step.down()
+    return checked(as_declared(step.broadcast(state), spec), spec)
 
 
 class Rounds:
     """Advances a run by its method's steps."""
 
-    def __init__(self, method: Method, run: Checkpoint, roster: Roster, courier: Courier) -> None:
-        self._method, self._run, self._roster, self._courier = method, run, roster, courier
-        self._settings = run.settings
+    def __init__(
+        self,
+        method: Method,
+        run: Checkpoint,
+        roster: Roster,
+        aggregator: Aggregator,
+        grid: Grid,
+        listener: Listener,
+    ) -> None:
+        self._method, self._run, self._roster, self._aggregator = method, run, roster, aggregator
+        self._settings, self._listener, self._said = run.settings, listener, set[str]()
+        self.dispatcher = Dispatcher(grid, roster, run, listener)
 
     def scale(self) -> Federation:
         """Return the federation with its scaling."""
-        holders = [device for device in self._roster.nodes if self._counted(SCALE, device)]
+        holders = self._holders(SCALE)
         if not holders:
             raise FedsenseError(NOTHING_TO_TRAIN)
-        needed = (
-            len(holders)
-            if self._roster.is_simulated
-            else min(quorum(len(holders), self._settings), len(holders))
-        )
-        state, _ = self._take(SCALE, Envelope(0), {}, holders, needed, Books())
+        needed = len(holders) if self._roster.is_simulated else quorum(len(holders), self._settings)
+        state, _ = self._take(SCALE, StepConfig(0), {}, holders, min(needed, len(holders)), Metrics())
         return replace(self._run.federation, mean=state["mean"], scale=state["scale"])
 
     def inspect(self) -> dict[str, str | None]:
         """Return a verdict for each device that answers: its likely fault, or None."""
-        holders = [device for device in self._roster.nodes if self._counted(INSPECT, device)]
-        books = Books(uploads=(measured := dict[str, Arrays]()))
-        _, heard = self._take(INSPECT, Envelope(0), {}, holders, 0, books)
-        found = suspects(Plan(self._method), {device: measured[device] for device in heard})
+        metrics = Metrics(uploads=(measured := dict[str, Arrays]()))
+        _, heard = self._take(INSPECT, StepConfig(0), {}, self._holders(INSPECT), 0, metrics)
+        found = suspects(Inspection(self._method), {device: measured[device] for device in heard})
         return {device: found.get(device) for device in heard}
 
-    def train(self, server_round: int, rider: Rider | None = None) -> RoundRecord:
+    def train(self, server_round: int) -> RoundRecord:
         """Take the round's steps with a sample of the devices, and return its record."""
         chosen, offline, needed = self._choose(server_round)
-        books = Books(offline)
-        state, heard = self._take(
-            TRAIN, Envelope(server_round), self._run.state, chosen, needed, books, rider
-        )
+        metrics = Metrics(offline)
+        state, heard = self._take(TRAIN, StepConfig(server_round), self._run.state, chosen, needed, metrics)
         try:
             for step in self._method.steps(server_round)[:1]:
                 outgoing(step, state)
@@ -114,137 +82,126 @@ class Rounds:
             raise FedsenseError(f"The model diverged in round {server_round}: {error}.{advice}") from None
         self._run.state = state
         self._run.accepted_rounds |= dict.fromkeys(heard, server_round)
-        return {"round": server_round, "devices": len(heard), **books.figures, **books.costs()}
+        return {"round": server_round, "devices": len(heard), **metrics.figures, **metrics.costs()}
 
-    def finish(self, server_round: int, *, is_last: bool) -> Finished:
-        """Take the steps that complete a copy of the state."""
-        envelope, trainers, books = Envelope(server_round, is_last=is_last), self._trainers(), Books()
-        takes_all = self._method.finishes_without_labels
-        present = [d for d in self._roster.nodes if d in trainers or (takes_all and self._counted(FINISH, d))]
-        needed = quorum(len(trainers), self._settings)
-        return Finished(
-            self._take(FINISH, envelope, self._run.state, present, needed, books)[0], envelope, books
+    def evaluate(self, server_round: int) -> Scored:
+        """Complete a copy of the state, and have the devices score it on their held-out samples."""
+        method, nodes, trainers = self._method, self._roster.nodes, self._trainers()
+        config = StepConfig(server_round, is_last=server_round == self._settings.num_rounds)
+        present = (
+            self._holders(FINISH) if method.finishes_without_labels else [d for d in nodes if d in trainers]
         )
+        finishing, needed = Metrics(), quorum(len(trainers), self._settings)
+        state, _ = self._take(FINISH, config, self._run.state, present, needed, finishing)
 
-    def score(self, finished: Finished, beside: Errand | None = None) -> Scored:
-        """Have the devices score a state on their held-out samples, in one exchange with any other errand."""
-        nodes, state, finishing = self._roster.nodes, finished.state, finished.books
-        holders = sorted(
-            (device for device in self._run.profiles if self._counted(SCORE, device)), key=natural_key
+        known = sorted((d for d in self._run.profiles if self._counted(SCORE, d)), key=natural_key)
+        scoring = Metrics(
+            {d: OFFLINE for d in known if d not in nodes}, uploads=(tables := dict[str, Arrays]())
         )
-        scored, tables = state, dict[str, Arrays]()
-        scoring = Books({device: OFFLINE for device in holders if device not in nodes}, uploads=tables)
-        step, errands = self._method.scoring(), [beside] if beside else []
-        if self._method.layout.classes and (present := [device for device in holders if device in nodes]):
-            errand = self._errand(step, state, SCORE, finished.envelope, present, 1, scoring)
-            self._courier.run([errand, *errands], self._settings.round_timeout)
-            scored, _ = self._updated(state, errand)
-        elif errands:
-            self._courier.run(errands, self._settings.round_timeout)
+        scored = state
+        if method.layout.classes and (present := self._holders(SCORE)):
+            scored, _ = self._take(SCORE, config, state, present, 1, scoring)
         # Finishing builds the model, so its traffic counts. Scoring only measures.
         record = finishing.costs() | {"absent": finishing.absent | scoring.absent}
-        if CONFUSION not in scored or not scored[CONFUSION].any():
-            return Scored(state, record)
-        method, mixes = self._method, class_counts(self._run)
-        tables = {device: tables[device] for device in holders if device in tables}
-        record |= metrics.scores(
-            scored[CONFUSION], np.stack(list(mixes.values())), supervised=method.supervised
+        tables = {device: tables[device] for device in known if device in tables}
+        found = scorecard(method, self._run, scored, tables, is_last=config.is_last)
+        return (
+            replace(found, record=record | found.record | scoring.figures) if found else Scored(state, record)
         )
-        if cause := too_little(method, self._run, scored, tables):
-            record["too_little"] = cause
-        by_device = device_scores(method, scored, tables, mixes) if finished.envelope.is_last else {}
-        return Scored(scored, record | scoring.figures, by_device)
-
-    def _counted(self, phase: str, device: str) -> int:
-        """Return how many of a device's samples a phase uses. A private run cannot know, and asks all."""
-        if self._settings.is_private:
-            return 1
-        profile = self._run.profiles[device]
-        return profile.train_count * (phase != SCORE) + profile.test_count * (phase in (SCORE, INSPECT))
 
     def _take(
-        self,
-        phase: str,
-        envelope: Envelope,
-        state: State,
-        devices: list[str],
-        needed: int,
-        books: Books,
-        rider: Rider | None = None,
+        self, phase: str, config: StepConfig, state: State, devices: list[str], needed: int, metrics: Metrics
     ) -> tuple[State, list[str]]:
         """Take a phase's steps. Return the new state, and the devices that were heard in all of them."""
-        settings, server_round = self._settings, envelope.server_round
-        timeout = max(settings.round_timeout, MIN_ROLL_CALL_SECONDS if phase == SCALE else 0)
-        for index, step in enumerate(steps_of(self._method, phase, server_round, is_last=envelope.is_last)):
+        server_round = config.server_round
+        steps = steps_of(self._method, phase, server_round, is_last=config.is_last)
+        for index, step in enumerate(steps):
             if not step.is_needed(state):
                 continue
-            if phase == TRAIN and (settings.link_noise or settings.packet_loss):
-                step = NoisyLink(step, settings, server_round)
-            errand = self._errand(step, state, phase, replace(envelope, index=index), devices, needed, books)
-            if rider:
-                rider.report(self.score(rider.finished, errand))
-                rider = None
-            else:
-                self._courier.run([errand], timeout)
-            state, devices = self._updated(state, errand)
-        if rider:
-            rider.report(self.score(rider.finished))
+            step = over_link(step, self._settings, server_round) if phase == TRAIN else step
+            counts = {device: self._counted(phase, device) for device in devices}
+            wanted = Sum(
+                step, self._sent(step, state), phase, server_round, index, len(steps), counts, needed
+            )
+            total, devices = self._add_up(wanted, replace(config, index=index), metrics)
+            if not total.count and phase == SCALE:
+                raise FedsenseError(NOTHING_TO_TRAIN)
+            if total.count or phase != TRAIN:
+                state = step.update(state, total)
+            metrics.figures |= total.measures
+            for text in total.remarks:
+                if text not in self._said:
+                    self._said.add(text)
+                    note(self._listener, text)
         return state, devices
 
-    def _errand(
-        self,
-        step: Step,
-        state: State,
-        phase: str,
-        envelope: Envelope,
-        devices: list[str],
-        needed: int,
-        books: Books,
-    ) -> Errand:
-        counts = {device: self._counted(phase, device) for device in devices}
+    def _add_up(self, wanted: Sum, config: StepConfig, metrics: Metrics) -> tuple[Total, list[str]]:
+        """Return a step's sum, and who is in it."""
+        aggregator, title = self._aggregator, title_of(wanted.step, wanted.phase, wanted.server_round)
+        timeout = max(self._settings.round_timeout, MIN_ROLL_CALL_SECONDS if wanted.phase == SCALE else 0)
         try:
-            return Errand(step, state, phase, envelope, counts, books, needed)
+            aggregator.open(wanted, metrics)
+            while requests := aggregator.requests():
+                for device, reply in self.dispatcher.send(requests, config, timeout, aggregator.reply_bytes):
+                    if isinstance(reply, Refusal):
+                        aggregator.give_up(device, reply.reason)
+                    else:
+                        self._note(device, DeviceMetrics.read(reply.content), metrics)
+                        aggregator.add(device, reply.content)
+            total, senders = aggregator.close(sum(self._trainers().values()))
+        except TooFewDevicesError as error:
+            raise FedsenseError(f"{error} {self._advice()} {explain(metrics.absent)}".strip()) from None
+        except BadPayloadError as error:
+            absent = explain(metrics.absent | aggregator.absent)
+            raise ResumableError(f"{title} has no sound sum: {error}. {absent}".strip()) from None
+        if len(senders) < wanted.needed:
+            short = f"{title} has {len(senders)} sound replies and needs {wanted.needed}."
+            raise ResumableError(f"{short} {explain(metrics.absent)}".strip())
+        return total, senders
+
+    def _sent(self, step: Step, state: State) -> Arrays:
+        try:
+            return outgoing(step, state)
         except BadPayloadError as error:
             raise FedsenseError(
                 f"strategy={self._settings.strategy} sends what it has not declared: {error}."
             ) from None
 
-    def _updated(self, state: State, errand: Errand) -> tuple[State, list[str]]:
-        (total, devices), books, everyone = errand.outcome(), errand.books, sum(self._trainers().values())
-        if len(devices) < errand.needed:
-            raise ResumableError(
-                f"{title_of(errand.step, errand.phase, total.server_round)} has {len(devices)} sound "
-                "replies and needs "
-                f"{errand.needed}. {explain(books.absent)}".strip()
-            )
-        if self._settings.is_private:  # those that were not heard are taken to be like those that were
-            everyone = total.count * everyone // len(devices)
-            if not total.count and errand.phase == SCALE:
-                raise FedsenseError(NOTHING_TO_TRAIN)
-            if not total.count and errand.phase == TRAIN:
-                return state, devices
-        state = errand.step.update(state, replace(total, all_count=everyone))
-        books.figures |= total.measures
-        for text in total.remarks:
-            self._courier.say(text)
-        return state, devices
+    def _note(self, device: str, reported: DeviceMetrics, metrics: Metrics) -> None:
+        metrics.cpu_seconds += reported.cpu_seconds
+        if reported.state_was_lost:
+            note(self._listener, f"Device {device} has lost its stored state, and began afresh.")
+
+    def _advice(self) -> str:
+        """Say how to get enough devices into a secure sum."""
+        if len(self._roster.nodes) >= LEAST_UPLOADS:  # a round's sample is never smaller than min-clients
+            return f"Set min-clients={LEAST_UPLOADS}, and resume."
+        if len(self._roster.profiles) >= LEAST_UPLOADS:
+            return "Bring the others online, and resume."
+        return "Run with more devices, or set secure-sum=false to let the server see each one's numbers."
+
+    def _counted(self, phase: str, device: str) -> int:
+        """Return how many of a device's samples a phase uses."""
+        profile = self._run.profiles[device]
+        samples = profile.train_count * (phase != SCORE) + profile.test_count * (phase in (SCORE, INSPECT))
+        return self._aggregator.counted(samples)
+
+    def _holders(self, phase: str) -> list[str]:
+        return [device for device in self._roster.nodes if self._counted(phase, device)]
 
     def _trainers(self) -> dict[str, int]:
         """Return every known device that has samples to train on, connected or not, and how many."""
-        profiles = self._run.profiles
-        if self._settings.is_private:
-            return dict.fromkeys(sorted(profiles, key=natural_key), 1)
         sizes = {
-            device: int(counts.sum()) if self._method.supervised else profiles[device].train_count
+            device: int(counts.sum()) if self._method.supervised else self._run.profiles[device].train_count
             for device, counts in class_counts(self._run).items()
         }
-        return {device: size for device, size in sizes.items() if size}
+        return {device: count for device, size in sizes.items() if (count := self._aggregator.counted(size))}
 
     def _choose(self, server_round: int) -> tuple[list[str], dict[str, str], int]:
         """Return the round's devices, the reasons of those that cannot be chosen, and the quorum."""
         deadline, has_said = time.monotonic() + self._settings.join_timeout, False
         while True:
-            self._roster.refresh(self._courier.briefing)
+            self._roster.refresh(self.dispatcher.run_config)
             trainers = self._trainers()
             present = [device for device in trainers if device in self._roster.nodes]
             needed = quorum(len(trainers), self._settings)

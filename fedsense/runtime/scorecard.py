@@ -2,21 +2,46 @@
 
 import statistics
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from common.arrays import Array, Arrays
-from common.data.device_data import class_numbers
+from common.device_data import class_numbers
 from common.method import Method
 from common.names import listing
 from common.scoring import CONFUSION, KNOWN
 from common.steps import State
-from common.store.checkpoint import Checkpoint
 from fedsense.runtime import metrics
+from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
 
 LEAST_SAMPLES = 20
 LEAST_A_CLUSTER = 3  # training samples
 LEAST_VOTES_A_CLUSTER = 1.5
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A finished state with any held-out counts, its entry in the round's record, and figures for the
+    summary.
+    """
+
+    state: State
+    record: RoundRecord
+    by_device: dict[str, object] = field(default_factory=dict)
+
+
+def scorecard(
+    method: Method, run: Checkpoint, scored: State, tables: Mapping[str, Arrays], *, is_last: bool
+) -> Scored | None:
+    """Return the scores of a state's held-out counts, if it has any. `tables` are the devices' own counts."""
+    if CONFUSION not in scored or not scored[CONFUSION].any():
+        return None
+    mixes = class_counts(run)
+    record = metrics.scores(scored[CONFUSION], np.stack(list(mixes.values())), supervised=method.supervised)
+    if cause := too_little(method, run, scored, tables):
+        record["too_little"] = cause
+    return Scored(scored, record, device_scores(method, scored, tables, mixes) if is_last else {})
 
 
 def _right(tables: Arrays, class_of: Array) -> int:

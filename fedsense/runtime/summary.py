@@ -9,10 +9,10 @@ from common.method import Method
 from common.names import distinct_names
 from common.scoring import CONFUSION
 from common.settings import Settings
-from common.store.checkpoint import Checkpoint
-from common.store.run_folder import RunFolder, Summary
-from fedsense.private.budget import privacy_summary
-from fedsense.runtime.rounds import Scored, class_counts
+from fedsense.aggregation.private.budget import privacy_summary
+from fedsense.runtime.scorecard import Scored
+from fedsense.store.checkpoint import Checkpoint, class_counts
+from fedsense.store.run_folder import RunFolder, Summary
 
 SUMMARY_VERSION = 1
 COSTS = ("bytes_up", "bytes_down", "device_cpu_seconds")
@@ -41,7 +41,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
         "rounds": len(history),
         "accuracy": None,
         "device_accuracy": {},
-        "privacy": privacy_summary(settings, folder),
+        "privacy": privacy_summary(settings, folder.privacy),
         **{cost: round(sum(entry[cost] for entry in entries), 3) for cost in COSTS},
         "seconds": round(sum(record["seconds"] for record in history), 3),
         "versions": _versions(),
@@ -54,7 +54,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
             missed.setdefault(device, []).append(record["round"])
     counts = class_counts(state)
     profiles = [state.profiles[device] for device in counts]
-    held_out = next((p.held_out for p in profiles if p.test_count or settings.is_private), None)
+    held_out = next((p.held_out for p in profiles if p.test_count or p.is_sealed), None)
     lineage, tested = state.lineage, distinct_names(name for p in profiles for name in p.test_wearers)
     are_new = False if held_out == "later" else lineage.are_new(tested)
     if held_out == "people" and not settings.init_model:  # even if a private device does not name them
@@ -89,7 +89,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
         }
         | (
             {"devices": {p.device: {} for p in profiles}, "data_digest": None, "split_digest": None}
-            if settings.is_private
+            if any(p.is_sealed for p in profiles)
             else {}
         )
     )

@@ -10,7 +10,7 @@ from common.errors import FedsenseError
 from common.store import tensor_file
 from common.store.atomic import replacing
 from common.store.cache import Cache
-from common.store.device_state import DeviceState
+from fedsense.store.device_state import DeviceState
 from tests.helpers import ROOT, train
 
 FIXTURES = ROOT / "tests/fixtures/format-1"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -90,6 +91,11 @@ fedsense.load_model({str(exported)!r})
 """
     own = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-uc", script], env=own, text=True) == "1\n"
+
+
+def test_an_exported_model_pickles_too(exported):
+    model, x = fedsense.load_model(exported), np.ones((2, 3, 128))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(x), model.predict_proba(x))
 
 
 def test_an_export_names_its_outputs_and_has_no_product_that_a_runtime_would_fuse(exported):

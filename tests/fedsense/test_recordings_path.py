@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedsense
-from common.spreadsheet import as_text, from_text
 from fedsense.fleet.synthetic import ACTIVITIES
+from fedsense.spreadsheet import as_text, from_text
 from tests.helpers import FEDSENSE, cli, command, edit, rows_of, snapshot, train, write_recordings
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from common.settings import read_yaml
-from fedsense.resolve import with_defaults
+from fedsense.config.resolve import with_defaults
 from feduhd_app.device_prior import nearest_under_prior
 from feduhd_app.options import FedUhdOptions
 from tests.helpers import assert_same_model, differ, train

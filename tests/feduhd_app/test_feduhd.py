@@ -9,19 +9,19 @@ from hypothesis.extra.numpy import arrays, integer_dtypes
 import fedsense
 from common.arrays import unit_rows
 from common.federation import Federation, Layout
+from common.models.cluster_moves import coarsen, merge_cheapest
+from common.models.hypervectors import starting_clusters
 from common.specs import ArraySpec, BadPayloadError
 from common.steps import Upload
-from fedsense.runtime import bitplanes
-from fedsense.runtime.wire import read_arrays, upload_content
+from fedsense.aggregation import bitplanes
+from fedsense.aggregation.payloads import read_arrays, upload_content
+from fedsense.aggregation.summing import FixedPointSum
 from feduhd_app import bit_product, hypervectors, novelty
-from feduhd_app.encoder import Encoder, make_projection, projection_digest, starting_clusters
+from feduhd_app.encoder import Encoder, make_projection, projection_digest
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans
 from feduhd_app.naming import name_by_vote
 from feduhd_app.removal import surviving_clusters
-from strategies.aggregation.quantised import coarsen
-from strategies.aggregation.summing import FixedPointSum
-from strategies.cluster_moves import merge_cheapest
 from strategies.feduhd import FedUhd
 from tests.helpers import (
     assert_same_model,
@@ -261,7 +261,7 @@ def test_quantised_sums_arrive_within_half_a_step():
 def test_an_empty_cluster_is_revived_beside_the_loosest():
     tight, loose = 9 * starting_clusters(0, 1, 200)[0], np.random.default_rng(0).integers(-3, 4, 200)
     sums = total(18, server_round=2, sums=[tight, loose, 0 * loose], sizes=[9, 9, 0])
-    first, *halves = FedUhd(3, revives=True).update({"clusters": np.ones((3, 200), int)}, sums)["clusters"]
+    first, *halves = FedUhd(3, revive=True).update({"clusters": np.ones((3, 200), int)}, sums)["clusters"]
     assert (first == tight).all() and (halves[0] != halves[1]).any()
     assert all(unit_rows(1.0 * half) @ unit_rows(1.0 * loose) > 0.95 for half in halves)
 
@@ -273,7 +273,7 @@ def test_adaptive_merges_and_drops_in_one_round():
         sums=[[9, 9, 0], [0, 0, 9], [0, 0, 9], [9, -9, 0], [0, 0, 0]],
         sizes=[9, 9, 9, 9, 0],
     )
-    clusters = FedUhd(64, price=0.02).update({"clusters": np.ones((5, 3), int)}, sums)["clusters"]
+    clusters = FedUhd(64, cluster_price=0.02).update({"clusters": np.ones((5, 3), int)}, sums)["clusters"]
     assert sorted(clusters[:3].tolist()) == [[0, 0, 18], [9, -9, 0], [9, 9, 0]] and not clusters[3:].any()
 
 

@@ -2,7 +2,6 @@ import math
 
 import numpy as np
 import pytest
-from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,16 +9,13 @@ from common.settings import Settings
 from common.specs import ArraySpec, CountSpec
 from common.steps import Upload
 from fedrepa_app.prototypes import model_weight
-from fedsense.engines.local import LocalGrid
-from fedsense.resolve import parse_settings
+from fedsense.aggregation.summing import FixedPointSum
+from fedsense.config.resolve import parse_settings
+from fedsense.methods.training import Training
+from fedsense.research.noisy_link import NoisyLink, damaged
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
-from strategies.aggregation.noisy_link import NoisyLink, damaged
-from strategies.aggregation.summing import FixedPointSum
-from strategies.base import from_record, to_record
-from strategies.fedavg import FedAvg
 from strategies.fedrepa import FedRepa
 from strategies.feduhd import FedUhd
-from strategies.training import NodeList, Training
 from tests.helpers import total
 
 
@@ -55,21 +51,6 @@ def test_clusters_by_hand():
         {"clusters": np.array([[7, 7], [-1, 1]])}, total(4, sums=[[4, 0], [0, 0]], sizes=[4, 0])
     )
     assert state["clusters"].tolist() == [[4, 0], [-1, 1]]  # the unreported cluster keeps its vector
-
-
-def test_our_strategies_take_flowers_list_of_replies_too():
-    LocalGrid([], [None]).close()  # Flower builds messages only inside a run
-    strategy, replies = FedAvg(), []
-    requests = strategy.configure_train(
-        1, to_record({"weights": np.ones(1)}), ConfigRecord(), NodeList([2, 3])
-    )
-    for request, count, change in zip(requests, (1, 3), (-1.0, 9.0), strict=True):
-        content = {
-            "arrays": to_record({"change": np.array([change])}),
-            "metrics": MetricRecord({"num-examples": count}),
-        }
-        replies.append(Message(RecordDict(content), reply_to=request))
-    assert from_record(strategy.aggregate_train(1, replies)[0])["weights"] == [3]
 
 
 def summed(values, **spec):

@@ -1,1 +1,0 @@
-"""Loaders, partitions, windows and features."""

@@ -1,0 +1,133 @@
+"""The samples that one device holds."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Protocol
+
+import numpy as np
+
+from common.arrays import Array, blocks
+from common.federation import HeldOut, Layout
+from common.names import fold
+
+UNLABELLED = -1
+BLOCK_VALUES = 2**20
+MODEL_BLOCK = 256  # samples whose features may be far larger than they are
+
+
+class Samples(Protocol):
+    """An array of samples, or a stand-in that reads them from disk when indexed."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Array | slice, /) -> Array: ...
+
+
+def in_blocks(
+    samples: Samples, index: Array | slice = slice(None), most: int = BLOCK_VALUES
+) -> Iterator[Array]:
+    """Yield the samples, or those at `index`, in order and a few megabytes or `most` at a time."""
+    chosen = np.arange(len(samples))[index]
+    size = min(BLOCK_VALUES // int(np.prod(samples.shape[1:])), most)
+    return (samples[chosen[block]] for block in blocks(len(chosen), size))
+
+
+@dataclass(frozen=True)
+class Times:
+    """When some windows begin, in microseconds since their recording's first row, and in which recordings.
+
+    A recording's `segments` are numbered by the gaps before them, since a clock may step back across a gap.
+    """
+
+    starts: Array
+    recordings: Array
+    segments: Array
+
+    def take(self, index: Array | slice) -> "Times":
+        return Times(self.starts[index], self.recordings[index], self.segments[index])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Times"]) -> "Times":
+        return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+
+    def follows(self, reach: float) -> Array:
+        """Mark each window that begins within `reach` microseconds of the one before, with no gap between."""
+        steps = np.diff(self.starts)
+        is_alike = (np.diff(self.recordings) == 0) & (np.diff(self.segments) == 0)
+        return np.append(False, is_alike & (steps > 0) & (steps <= reach + 1))[: len(self.starts)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Samples and their labels, which index the layout's classes or are UNLABELLED.
+
+    `wearers` are the people whom they are of, and `times` says when each was recorded, if that is known.
+    """
+
+    x: Samples
+    y: Array
+    wearers: tuple[str, ...] = ()
+    times: Times | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+def labelled_blocks(samples: Iterable[Array], labels: Array) -> Iterator[tuple[Array, Array]]:
+    """Pair consecutive blocks of samples with their labels."""
+    for block in samples:
+        yield block, labels[: len(block)]
+        labels = labels[len(block) :]
+
+
+@dataclass(frozen=True)
+class DeviceData:
+    """One device's training and held-out samples.
+
+    `data_digest` identifies the source, and `split_digest` exactly these samples and labels.
+    """
+
+    device: str
+    layout: Layout
+    train: Split
+    test: Split
+    data_digest: str
+    split_digest: str
+    notes: tuple[str, ...] = ()  # for the user, on what was not used
+    acceleration_unit: str | None = None
+    held_out: HeldOut = "samples"
+    selection: str = ""  # a digest of which of those take part, unless all do
+
+    @property
+    def cache_key(self) -> str:
+        return self.split_digest + self.selection
+
+    def with_classes(self, classes: tuple[str, ...]) -> "DeviceData":
+        """Renumber the labels as in `classes`. A class that is not among them becomes unlabelled."""
+        if classes == self.layout.classes:
+            return self
+        numbers = class_numbers(self.layout.classes, classes)
+        lookup = np.append(numbers, UNLABELLED)  # index -1 is the last entry
+        return replace(
+            self,
+            layout=self.layout.model_copy(update={"classes": classes}),
+            train=replace(self.train, y=lookup[self.train.y]),
+            test=replace(self.test, y=lookup[self.test.y]),
+        )
+
+
+DeviceLoader = Callable[[], DeviceData]
+
+
+def class_numbers(own: tuple[str, ...], shared: tuple[str, ...]) -> Array:
+    """Return the index in `shared` of each name in `own`, or UNLABELLED."""
+    index = {fold(name): number for number, name in enumerate(shared)}
+    return np.array([index.get(fold(name), UNLABELLED) for name in own], dtype=np.int64)
+
+
+def count_classes(labels: Array, class_count: int) -> Array:
+    """Count the labelled samples of each class."""
+    return np.bincount(labels[labels >= 0], minlength=class_count)

@@ -1,0 +1,22 @@
+"""The phases of a run. Each is the Flower message type that carries its steps."""
+
+from common.steps import Step
+
+SCALE = "query.scale"
+INSPECT = "query.inspect"
+TRAIN = "train"
+FINISH = "query.calibrate"
+SCORE = "evaluate"
+QUERIES = (SCALE, INSPECT, FINISH)
+TITLES = {
+    SCALE: "The scaling",
+    INSPECT: "The inspection",
+    TRAIN: "Round {}",
+    FINISH: "Finishing the model after round {}",
+    SCORE: "The evaluation after round {}",
+}
+
+
+def title_of(step: Step, phase: str, server_round: int) -> str:
+    """Name a step at the start of a sentence."""
+    return f"{step.title} after round {server_round}" if step.title else TITLES[phase].format(server_round)

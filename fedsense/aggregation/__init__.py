@@ -1,0 +1,1 @@
+"""Adding the devices' uploads up: in the clear, or privately."""

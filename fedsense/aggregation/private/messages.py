@@ -1,0 +1,112 @@
+"""What a private step adds to a message, and the secrets' derivations that both ends must agree on."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from flwr.app import ConfigRecord, RecordDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from common.limits import MAX_DEVICES, MAX_SAMPLES
+from common.specs import BadPayloadError
+from fedsense.aggregation.private.sealed import Vector
+
+SECURE = "query.secure"
+RECORD, SEALED = "private", "sealed"
+SECRET_BYTES = 16  # what the library's Shamir scheme shares
+MAX_BYTES = 2**23
+STREAM_WORDS = 2**16  # a mask is made and added in pieces that stay in the processor's cache
+Key = Annotated[bytes, Field(min_length=32, max_length=32)]
+Share = tuple[
+    Annotated[int, Field(ge=1, le=MAX_DEVICES)], Annotated[bytes, Field(min_length=16, max_length=16)]
+]
+
+
+class Packet(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+    def to_record(self) -> ConfigRecord:
+        return ConfigRecord({"json": self.model_dump_json(exclude_defaults=True)})
+
+    @classmethod
+    def read(cls, content: RecordDict) -> Self:
+        try:
+            if len(text := str(content.config_records[RECORD]["json"])) <= MAX_BYTES:
+                return cls.model_validate_json(text)
+        except (KeyError, ValidationError):
+            pass
+        raise BadPayloadError("its part of the secure sum is missing or not valid")
+
+
+class Advert(Packet):
+    """A device's two keys for one step, signed by its own key, which the authority has certified."""
+
+    box_key: Key
+    mask_key: Key
+    identity: Key
+    certificate: bytes
+    signature: bytes
+
+
+class Sharing(Packet):
+    session: str
+    members: list[str] = Field(max_length=MAX_DEVICES)
+    adverts: dict[str, Advert]
+
+
+class Uploading(Packet):
+    """Without a `session`, the upload is noised but not masked."""
+
+    devices: int = Field(ge=1, le=MAX_DEVICES)
+    samples: int = Field(ge=1, le=MAX_DEVICES * MAX_SAMPLES)
+    rho: float = Field(ge=0, allow_inf_nan=False)
+    session: str = ""
+    boxes: dict[str, bytes] = {}
+
+
+class Unmasking(Packet):
+    session: str
+    dropped: list[str]
+
+
+class Ask(Packet):
+    """A step's four stages. The first two of the next step share the messages of this one's last two."""
+
+    advertise: str | None = None
+    share: Sharing | None = None
+    upload: Uploading | None = None
+    unmask: Unmasking | None = None
+
+
+class Answer(Packet):
+    advert: Advert | None = None
+    boxes: dict[str, bytes] = {}
+    shares: dict[str, Share] = {}
+
+
+def derived(secret: bytes, purpose: str) -> bytes:
+    """Return a 32-byte key."""
+    return HKDF(SHA256(), 32, None, f"fedsense {purpose}".encode()).derive(secret)
+
+
+def private_key(secret: bytes) -> X25519PrivateKey:
+    return X25519PrivateKey.from_private_bytes(derived(secret, "private key"))
+
+
+def agreed(own: X25519PrivateKey, public: bytes, purpose: str) -> bytes:
+    """Return the key that two devices share."""
+    return derived(own.exchange(X25519PublicKey.from_public_bytes(public)), purpose)
+
+
+def add_mask(vector: Vector, key: bytes, *, subtract: bool = False) -> None:
+    """Add ChaCha20's stream to a vector. A key makes one mask, so the nonce is fixed."""
+    stream = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor()
+    zeros, words = memoryview(bytes(4 * STREAM_WORDS)), np.empty(STREAM_WORDS, "<u4")
+    for elements in vector.values():
+        for start in range(0, elements.size, STREAM_WORDS):
+            part = elements.reshape(-1)[start : start + STREAM_WORDS]
+            stream.update_into(zeros[: 4 * len(part)], words.data.cast("B"))
+            (np.subtract if subtract else np.add)(part, words[: len(part)], out=part)

@@ -1,0 +1,240 @@
+"""An upload as integers that can be masked: clipped, rounded to a public step and, if asked, noised.
+
+Both ends derive the same fields from a step's declaration and the public `Terms`.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.limits import MAX_SAMPLES
+from common.specs import ArraySpec, BadPayloadError, CountSpec, Spec
+from common.steps import Step, Total, Upload
+from fedsense.aggregation.private.accounting import share_sigma
+from fedsense.aggregation.private.noise import discrete_gaussian
+from fedsense.aggregation.private.ring import Ring
+
+# Beside a step's own arrays. ZERO shows whether the masks have cancelled.
+COUNT, HOLDERS, CLIPPED, ZERO, FIGURE = "/count", "/holders", "/clipped", "/zero", "/figure/"
+NARROW_STEPS = 2**30  # in the largest sum of an array that declares `most`
+FINENESS = 1024  # rounding may add this fraction to a sensitivity
+LEAST_SHARE = 0.03  # of a step's budget for an array, beside its largest's
+NOMINAL_SAMPLES = 100  # that every device counts as, under dp-unit=device
+SIGMAS = 12  # noise beyond this does not happen
+
+Vector = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """`samples` bounds all devices' together. With a `unit`, the noise of `makers` devices is worth `rho`."""
+
+    devices: int
+    samples: int = MAX_SAMPLES
+    unit: str | None = None
+    rho: float = 0
+    makers: int = 1
+
+
+@dataclass(frozen=True)
+class Field:
+    """An array on the wire. With noise, `norm` bounds a unit's part, and each device adds `sigma` steps."""
+
+    spec: ArraySpec
+    step: float
+    ring: Ring
+    norm: float = 0
+    sigma: float = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.spec.shape)
+
+
+def _power_of_two(value: float) -> float:
+    return float(2.0 ** math.ceil(math.log2(value)))
+
+
+def _limit(spec: ArraySpec) -> float:
+    """Integers get twice their range, since a quantised table may round past it."""
+    return max(-spec.low, spec.high) * (2 if spec.dtype == "int" else 1)
+
+
+def _declared(step: Step, count: int, sent: Arrays) -> Spec:
+    specs = step.up(count)
+    for name, spec in specs.items():
+        if spec.ends_with:
+            rows = int(np.flatnonzero(sent[spec.ends_with].any(axis=1)).max(initial=0)) + 1
+            specs[name] = replace(spec, shape=(rows, *spec.shape[1:]))
+    return specs
+
+
+def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
+    own = {COUNT: ArraySpec((1,), "int", 0, MAX_SAMPLES), ZERO: ArraySpec((1,), "int", 0, 2**50)}
+    own |= dict.fromkeys((HOLDERS, CLIPPED), ArraySpec((1,), "int", 0, 1))
+    own |= {FIGURE + name: ArraySpec((1,), "float64", -1e38, 1e38) for name in step.diagnostics}
+    fields = {}
+    for name, spec in (_declared(step, terms.samples, sent) | own).items():
+        if spec.most:
+            unit = max(_power_of_two(spec.most * terms.samples / NARROW_STEPS), spec.step)
+            fields[name] = Field(spec, unit, Ring.holding(NARROW_STEPS + terms.devices))
+        else:
+            unit = 1 if spec.dtype == "int" else spec.step
+            fields[name] = Field(spec, unit, Ring.holding(terms.devices * (_limit(spec) / unit + 1)))
+    return fields
+
+
+def _noisy_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
+    specs = _declared(step, 1, sent) | {COUNT: CountSpec((1,), high=1)}
+    if terms.unit == "device":
+        specs[CLIPPED] = ArraySpec((1,), low=0, high=1, norm=1, is_per_sample=False)
+    roots = {name: math.sqrt(math.prod(spec.shape)) for name, spec in specs.items()}
+    shares = {name: max(root, LEAST_SHARE * max(roots.values())) for name, root in roots.items() if root}
+    units = terms.devices * (MAX_SAMPLES if terms.unit == "window" else 1)
+    fields = {ZERO: Field(ArraySpec((1,), "int", 0, 0), 1, Ring(8))}
+    for name, share in shares.items():
+        spec, root = specs[name], roots[name]
+        norm = spec.norm or (spec.high if isinstance(spec, CountSpec) else math.sqrt(spec.shape[-1]))
+        unit = _power_of_two(norm / root / FINENESS)
+        # Rounding moves each value of either sum by up to half a step.
+        sensitivity, rho = norm / unit + root, terms.rho * share / sum(shares.values())
+        sigma = share_sigma(sensitivity, rho, terms.makers, math.prod(spec.shape))
+        ring = Ring.holding(units * sensitivity + SIGMAS * sigma * math.sqrt(terms.devices))
+        fields[name] = Field(spec, unit, ring, norm, sigma)
+    return fields
+
+
+class Codec:
+    """Turns a step's uploads into vectors of ring elements, and their sum into a `Total`."""
+
+    def __init__(self, step: Step, terms: Terms, sent: Arrays) -> None:
+        self._step, self.terms = step, terms
+        self.fields = (_noisy_fields if terms.unit else _exact_fields)(step, terms, sent)
+        self.byte_count = sum(field.size * field.ring.width for field in self.fields.values())
+
+    def whole_numbers(self, upload: Upload | None) -> Arrays:
+        """Return a device's values in steps, before noise. None is a device with nothing to add."""
+        values = {name: np.zeros(field.spec.shape) for name, field in self.fields.items()}
+        if upload is not None:
+            given = upload.arrays | {COUNT: np.array([upload.count]), HOLDERS: np.ones(1)}
+            given |= {FIGURE + name: np.array([upload.count * x]) for name, x in upload.diagnostics.items()}
+            for name in values.keys() & given.keys():
+                values[name][(slice(len(given[name])),) if given[name].ndim else ...] = given[name]
+            if self.terms.unit != "window":  # there, the step has clipped each window
+                clip = self._clip_norm if self.terms.unit else self._clip_values
+                lost = [clip(name, values[name], upload.count) for name in values]
+                values[CLIPPED][0] = max(lost)
+        return {name: np.rint(values[name].ravel() / field.step) for name, field in self.fields.items()}
+
+    def _clip_values(self, name: str, values: Array, count: int) -> float:
+        spec = self.fields[name].spec
+        limit = spec.most * count if spec.most else _limit(spec)
+        if not values.size or max(values.max(), -values.min()) <= limit:
+            return 0
+        values.clip(-limit, limit, out=values)
+        return 1
+
+    def _clip_norm(self, name: str, values: Array, count: int) -> float:
+        """Make a device count the same whatever its size, and return the share of its length that is cut."""
+        field = self.fields[name]
+        values /= count if field.spec.is_per_sample else 1
+        kept = min(field.norm / max(float(np.linalg.norm(values.ravel())), 1e-300), 1) if field.norm else 1
+        values *= kept
+        return 1 - kept
+
+    def seal(self, upload: Upload | None) -> Vector:
+        """Return a device's vector, with its share of any noise."""
+        vector = {}
+        for name, whole in self.whole_numbers(upload).items():
+            field = self.fields[name]
+            vector[name] = field.ring.of(whole)
+            if field.sigma:
+                vector[name] += field.ring.of(discrete_gaussian(field.sigma, field.size))
+        return vector
+
+    def zeros(self) -> Vector:
+        return {name: field.ring.zeros(field.size) for name, field in self.fields.items()}
+
+    def pack(self, vector: Vector) -> Array:
+        return np.concatenate([field.ring.pack(vector[name]) for name, field in self.fields.items()])
+
+    def add_packed(self, vector: Vector, packed: Array) -> None:
+        for name, field in self.fields.items():
+            own, packed = np.split(packed, [field.size * field.ring.width])
+            vector[name] += field.ring.unpack(own)
+
+    def values(self, vector: Vector) -> Arrays:
+        """Return what a sum of vectors stands for, or raise `BadPayloadError` if masks are left in it."""
+        found = {n: (f.ring.values(vector[n]) * f.step).reshape(f.spec.shape) for n, f in self.fields.items()}
+        if found.pop(ZERO).any():
+            raise BadPayloadError("its masks do not cancel")
+        return found
+
+    def total(self, values: Arrays, devices: int, server_round: int) -> Total:
+        """Return the sum as an update takes it, or raise `BadPayloadError` if it is impossible."""
+        for name, spec in self._step.up(1).items():
+            if spec.ends_with:
+                values = values | {
+                    name: np.pad(values[name], ((0, spec.shape[0] - len(values[name])), (0, 0)))
+                }
+        if self.terms.unit:
+            return self._noisy_total(values, devices, server_round)
+        count = int(values[COUNT][0])
+        specs = self._step.up(max(count, 1))
+        arrays = {
+            name: values[name].astype(np.int64 if s.dtype == "int" else float) for name, s in specs.items()
+        }
+        for name, spec in _summed(specs, devices).items():
+            spec.check(name, arrays[name])
+        if not (0 <= values[HOLDERS][0] <= min(devices, count) and 0 <= values[CLIPPED][0] <= devices):
+            raise BadPayloadError("its counts of devices are impossible")
+        figures = {name: float(values[FIGURE + name][0]) / count for name in self._step.diagnostics if count}
+        return Total(arrays, count, max(int(values[HOLDERS][0]), 1), server_round, measures=figures)
+
+    def _noisy_total(self, values: Arrays, devices: int, server_round: int) -> Total:
+        noise = {name: f.sigma * f.step * math.sqrt(devices) for name, f in self.fields.items()}
+        by_device = self.terms.unit == "device"
+        units = devices if by_device else values[COUNT][0] + SIGMAS * noise[COUNT]
+        for name, array in values.items():
+            field, slack = self.fields[name], SIGMAS * noise[name]
+            low = 0 if field.spec.low >= 0 else -1
+            most = units * (field.norm + field.step)
+            ArraySpec(array.shape, "float64", low * most - slack, most + slack).check(name, array)
+        arrays, spreads = {}, {}
+        for name, spec in (self._step.up(1) | {COUNT: self.fields[COUNT].spec}).items():
+            scale = NOMINAL_SAMPLES if by_device and spec.is_per_sample else 1
+            spreads[name] = scale * noise.get(name, 0)
+            arrays[name] = _plausible(scale * values.get(name, np.zeros(spec.shape)), spec, spreads[name])
+        count = max(int(arrays.pop(COUNT)[0]), 1)
+        return Total(arrays, count, devices, server_round, noise=spreads)
+
+
+def _summed(specs: Spec, devices: int) -> Spec:
+    """Return what the sum of some uploads can be, given each one's spec for all their samples."""
+    return {
+        name: spec
+        if isinstance(spec, CountSpec)
+        else replace(
+            spec,
+            dtype="int" if spec.dtype == "int" else "float64",
+            low=min(spec.low, 0) * 2 * devices,
+            high=max(spec.high, 0) * 2 * devices,
+        )
+        for name, spec in specs.items()
+    }
+
+
+def _plausible(noisy: Array, spec: ArraySpec, sigma: float) -> Array:
+    """Bring a noisy sum back to the type and the sign that its update expects."""
+    if spec.low >= 0 and noisy.size == 1:  # something may be divided by it
+        noisy = np.maximum(noisy, sigma)
+    elif isinstance(spec, CountSpec):
+        # The nearest counts with the same total. Only cutting off the negative ones would inflate it.
+        falling = -np.sort(-noisy.ravel())
+        levels = (falling.cumsum() - max(noisy.sum(), 0)) / np.arange(1, noisy.size + 1)
+        noisy = (noisy - levels.max()).clip(0)
+    elif spec.low >= 0:
+        noisy = noisy.clip(0)
+    return np.rint(noisy).astype(np.int64) if spec.dtype == "int" else noisy

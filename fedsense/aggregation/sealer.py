@@ -1,0 +1,31 @@
+"""A device's side of a sum: all that it tells the server of its data goes through its sealer."""
+
+from abc import ABC, abstractmethod
+
+from flwr.app import RecordDict
+
+from common.device_data import DeviceData
+from common.federation import DeviceProfile
+from common.method import Method
+from common.specs import BadPayloadError
+from common.steps import Step, Task
+
+
+class Sealer(ABC):
+    """The twin of the run's aggregator."""
+
+    @abstractmethod
+    def profile(self, data: DeviceData) -> DeviceProfile:
+        """Answer the roll call."""
+
+    @abstractmethod
+    def token(self, data: DeviceData) -> str:
+        """Return what the profile gives as its split's digest, by which a change of the data shows."""
+
+    @abstractmethod
+    def seal(self, method: Method, step: Step, phase: str, task: Task, request: RecordDict) -> RecordDict:
+        """Take a step, and return the reply that carries its upload."""
+
+    def exchange_keys(self, request: RecordDict) -> RecordDict:
+        """Take a stage of a secure sum that needs no data."""
+        raise BadPayloadError("this run has no secure sums")

@@ -1,0 +1,1 @@
+"""From a data set or a folder to each device's samples."""

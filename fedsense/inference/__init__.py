@@ -1,1 +1,0 @@
-"""Using a stored model: predicting, naming its clusters, and exporting it."""

@@ -1,0 +1,1 @@
+"""`pooled`, and the steps that methods share."""

@@ -1,0 +1,112 @@
+"""The last step of every classifier: how sure it may be, and what its training data was like.
+
+Nothing here depends on which device holds which sample, and no held-out sample is used.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.device_data import in_blocks, labelled_blocks
+from common.method import Method
+from common.models.heads import softmax
+from common.scoring import LogitScore
+from common.specs import ArraySpec, CountSpec, Spec
+from common.steps import State, Step, Task, Total, Upload
+from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, familiarity_sums, trait_count
+
+TEMPERATURE = "temperature"
+TEMPERATURES = 2 ** np.arange(-6, 10.5, 0.5)
+NEW_WEARERS_COST = 0.015
+
+
+def fitted_temperature(confidences: Array, accuracy: float, power: float = 2) -> float:
+    """Return the temperature at which the mean confidence on the training samples is a² - NEW_WEARERS_COST.
+
+    A model has seen its training samples, so their accuracy a flatters; squaring it doubles a small error.
+    `confidences` has that mean for each of TEMPERATURES, and falls as they rise.
+    """
+    wanted = max(accuracy**power - NEW_WEARERS_COST, confidences[-1] + (accuracy - confidences[-1]) / 2)
+    return float(np.exp(np.interp(-wanted, -confidences, np.log(TEMPERATURES))))
+
+
+@dataclass
+class Calibration(Step):
+    """Leaves `temperature` and the sums of `fedsense.methods.heads.familiarity` in the state."""
+
+    method: Method
+    score: LogitScore
+    power: ClassVar[float] = 2
+    title = "Calibration"
+
+    def down(self) -> Spec:
+        return self.score.down()
+
+    def broadcast(self, state: State) -> Arrays:
+        return self.score.broadcast(state)
+
+    def up(self, count: int) -> Spec:
+        groups = FIRST_CLASS + self.method.output_count
+        size = trait_count(self.method.federation, self.method.triads)
+        return {
+            "right-and-wrong": CountSpec((2,), high=count),
+            "confidences": ArraySpec(TEMPERATURES.shape, "float64", 0, count),
+            f"{FAMILIAR}counts": CountSpec((groups,), high=2 * count),
+            f"{FAMILIAR}sums": ArraySpec((groups, size), "float64", -1e3 * count, 1e3 * count),
+            f"{FAMILIAR}moments": ArraySpec((groups, size**2), "float64", -1e6 * count, 1e6 * count),
+        }
+
+    def _confidence_sums(self, arrays: Arrays, task: Task) -> Arrays:
+        train = task.data.train
+        logits = self.score.logits(arrays, task, train)[train.y >= 0].astype(np.float64)
+        is_wrong = logits.argmax(axis=1) != train.y[train.y >= 0]
+        return {
+            "right-and-wrong": np.bincount(is_wrong, minlength=2),
+            "confidences": np.array([softmax(logits / each).max(axis=1).sum() for each in TEMPERATURES]),
+        }
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        train, method = task.data.train, self.method
+        blocks = labelled_blocks(in_blocks(train.x), train.y)
+        sums = familiarity_sums(
+            blocks, method.output_count, task.federation, method.triads, task.settings.min_count
+        )
+        return Upload(self._confidence_sums(arrays, task) | sums, len(train))
+
+    def update(self, state: State, total: Total) -> State:
+        right, wrong = total.arrays["right-and-wrong"]
+        if not right + wrong:
+            return state
+        temperature = fitted_temperature(
+            total.arrays["confidences"] / (right + wrong), right / (right + wrong), self.power
+        )
+        sums = {name: array for name, array in total.arrays.items() if name.startswith(FAMILIAR)}
+        return state | sums | {TEMPERATURE: np.array([temperature])}
+
+
+class NoisyCalibration(Calibration):
+    """Only the temperature. Noise would make the Gaussians for `unknown` meaningless."""
+
+    bounds_each_window = True
+    power = 1.2  # a model that cannot remember its samples is hardly flattered by them
+
+    def up(self, count: int) -> Spec:
+        spec = super().up(count)
+        confidences = replace(spec["confidences"], norm=len(TEMPERATURES) ** 0.5)
+        return {"right-and-wrong": spec["right-and-wrong"], "confidences": confidences}
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        return Upload(self._confidence_sums(arrays, task), int((task.data.train.y >= 0).sum()))
+
+    def update(self, state: State, total: Total) -> State:
+        from scipy.optimize import isotonic_regression
+
+        falling = isotonic_regression(total.arrays["confidences"], increasing=False).x
+        return super().update(state, replace(total, arrays=total.arrays | {"confidences": falling}))
+
+
+def calibration_of(state: State) -> Arrays:
+    """Return what the step left in a state, for the model file."""
+    return {name: a for name, a in state.items() if name == TEMPERATURE or name.startswith(FAMILIAR)}

@@ -1,0 +1,105 @@
+"""Telling when a classifier's input is unlike any of its training data.
+
+A few traits of each sensor, none of which depends on how it is worn, get a Gaussian for each class. So
+another unit, a dead sensor and noise stand out, while a new wearer, and mostly a new activity, do not.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.federation import Federation
+from common.min_count import withhold_small
+from common.models.triads import loose_channels
+from common.models.xp import like, namespace, pick, wide
+
+FAMILIAR = "familiar-"  # before the names of the sums in a state and in a model file
+# The groups are these two, and then the classes.
+WHITE, UNLABELLED_GROUP, FIRST_CLASS = 0, 1, 2
+TRAITS, MOST_TRIADS, LAGS = 4, 8, 8
+# White noise has a structure of 1. Training is lenient in what it counts as white, and prediction strict.
+WHITE_IN_TRAINING, WHITE_IN_USE = 2.5, 1.6
+LEAST_SPREAD, VIGOUR_SPREAD, PRIOR_SAMPLES = 0.15, 0.4, 10
+# Beyond a squared distance of BASE + EACH * traits from every group, a sample is unknown.
+LIMIT_BASE, LIMIT_EACH = 16, 3
+FAR = 1e6
+
+
+def _sensors(federation: Federation, triads: Array) -> list[list[int]]:
+    loose = loose_channels(triads, federation.layout.shape[0])
+    return [group for group in (*triads[:MOST_TRIADS, :3].tolist(), loose) if group]
+
+
+def trait_count(federation: Federation, triads: Array) -> int:
+    """Return the number of a sample's traits."""
+    return TRAITS * len(_sensors(federation, triads)) if federation.layout.as_seen().kind == "windows" else 1
+
+
+def _traits(samples: Array, federation: Federation, triads: Array) -> tuple[Array, Array]:
+    """Return the logarithms of each sensor's size, motion, changes and their changes; and the structure."""
+    xp, values = namespace(samples), wide(samples)
+    if federation.layout.as_seen().kind != "windows":
+        scaled = federation.scaled(values)
+        size = xp.log(xp.sqrt(xp.mean(scaled * scaled, axis=tuple(range(1, values.ndim)))) + 0.5)
+        return size[:, None], size * 0 + FAR
+    motion, change = values - xp.mean(values, axis=2, keepdims=True), values[:, :, 1:] - values[:, :, :-1]
+    powers = [xp.mean(v * v, axis=2) for v in (values, motion, change, change[:, :, 1:] - change[:, :, :-1])]
+    usual = np.square(federation.mean, dtype=np.float64) + np.square(federation.scale, dtype=np.float64)
+    traits = []
+    for group in _sensors(federation, triads):
+        units = usual[group].mean() if group[0] in triads[:, :3] else usual[group]
+        traits += [xp.log(xp.mean(pick(p, group, 1) / like(p, units), axis=1) + 1e-6) / 2 for p in powers]
+    # The mean squared correlation, of a channel with its own past and with the next two, times the steps.
+    shape = motion / (xp.sqrt(powers[1])[:, :, None] + 1e-30)
+    lags = range(1, min(LAGS, values.shape[2] // 4) + 1)
+    echoes = [xp.mean(shape[:, :, k:] * shape[:, :, :-k], axis=2) for k in lags]
+    echoes += [xp.mean(shape[:, k:] * shape[:, :-k], axis=2) for k in range(1, min(3, values.shape[1]))]
+    structure = values.shape[2] * xp.mean(xp.concat(echoes, axis=1) ** 2, axis=1)
+    return xp.stack(traits, axis=1), structure
+
+
+def familiarity_sums(
+    blocks: Iterable[tuple[Array, Array]], classes: int, federation: Federation, triads: Array, least: int = 1
+) -> Arrays:
+    """Return each group's count, and the sums and second moments of its traits, for (samples, labels)."""
+    groups, size = FIRST_CLASS + classes, trait_count(federation, triads)
+    counts, sums, moments = np.zeros(groups, np.int64), np.zeros((groups, size)), np.zeros((groups, size**2))
+    for samples, labels in blocks:
+        traits, structure = _traits(samples, federation, triads)
+        members = labels + FIRST_CLASS == np.arange(groups)[:, None]
+        members[WHITE] = structure < WHITE_IN_TRAINING
+        counts, sums = counts + members.sum(axis=1), sums + members @ traits
+        moments += members @ (traits[:, :, None] * traits[:, None]).reshape(len(traits), -1)
+    counts = withhold_small(counts, least)
+    is_shared = (counts > 0)[:, None]
+    found = {"counts": counts, "sums": sums * is_shared, "moments": moments * is_shared}
+    return {FAMILIAR + name: array for name, array in found.items()}
+
+
+class Familiarity:
+    """The Gaussians of a model's sums."""
+
+    def __init__(self, arrays: Arrays, federation: Federation, triads: Array) -> None:
+        self._federation, self._triads = federation, triads
+        is_used = arrays[f"{FAMILIAR}counts"] > 0
+        counts, sums, moments = (arrays[FAMILIAR + name][is_used] for name in ("counts", "sums", "moments"))
+        size, self._means = sums.shape[1], sums / counts[:, None]
+        scatter = moments.reshape(-1, size, size) - sums[:, :, None] * self._means[:, None]
+        within = scatter.sum(axis=0) / counts.sum()
+        # Some people do everything more or less vigorously.
+        vigour = VIGOUR_SPREAD * (np.arange(size) % TRAITS > 0)
+        covariances = (scatter + PRIOR_SAMPLES * within) / (counts + PRIOR_SAMPLES)[:, None, None]
+        covariances += LEAST_SPREAD**2 * np.eye(size) + np.outer(vigour, vigour)
+        self._whitening = np.linalg.cholesky(np.linalg.inv(covariances))
+        self._is_not_white = np.flatnonzero(is_used) != WHITE
+        self._limit = LIMIT_BASE + LIMIT_EACH * size
+
+    def is_unknown(self, samples: Array) -> Array:
+        """Mark the samples that are far from every group. A white one is compared only with white ones."""
+        traits, structure = _traits(samples, self._federation, self._triads)
+        xp = namespace(traits)
+        gaps = (traits[None] - like(traits, self._means[:, None])) @ like(traits, self._whitening)
+        barred = wide(structure < WHITE_IN_USE)[None] * like(traits, FAR * self._is_not_white[:, None])
+        result: Array = xp.min(xp.sum(gaps * gaps, axis=2) + barred, axis=0) > self._limit
+        return result

@@ -1,0 +1,29 @@
+"""Which steps each phase of a round has. Server and device both look a step up here."""
+
+from common.method import Method
+from common.phases import INSPECT, SCALE, SCORE, TRAIN
+from common.scoring import LogitScore
+from common.steps import Step
+from fedsense.methods.diagnosis.steps import Comparison, Inspection, Survey
+from fedsense.methods.heads.calibration import Calibration, NoisyCalibration
+from fedsense.methods.noisy_scaling import noisy_scaling
+from fedsense.methods.scaling import Scaling
+
+
+def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) -> list[Step]:
+    """Return the steps that one kind of message stands for in a round."""
+    if phase == SCALE:
+        if method.settings.dp_epsilon:
+            return noisy_scaling(method.layout, method.settings, method.triads)
+        return [Scaling(method.layout, method.settings)]
+    if phase == INSPECT:
+        return [Survey(inspection := Inspection(method)), Comparison(inspection)]
+    if phase == TRAIN:
+        return method.steps(server_round)
+    if phase == SCORE:
+        return [method.scoring()]
+    steps = method.finishing_steps(is_last=is_last)
+    if is_last and method.supervised and not method.is_personalised:
+        score, calibration = method.scoring(), NoisyCalibration if method.settings.dp_epsilon else Calibration
+        return [*steps, calibration(method, score)] if isinstance(score, LogitScore) else steps
+    return steps

@@ -1,0 +1,1 @@
+"""A saved model: its stages, its answers over time, adapting and exporting it."""

@@ -1,0 +1,200 @@
+"""Fitting a model to one wearer: that wearer's windows join the sums of its head, with a large weight."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from common.arrays import Array, Arrays, blocks, unit_rows
+from common.device_data import MODEL_BLOCK, UNLABELLED, in_blocks
+from common.errors import FedsenseError
+from common.lineage import Lineage
+from common.models.heads import HEADS
+from common.models.linear import upper_half
+from common.names import fold
+from common.store.model_file import StoredModel
+from fedsense.methods.heads import ridge
+from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, Familiarity, familiarity_sums
+from fedsense.model.assembly import feature_stages, seeing_stages
+from fedsense.model.prediction import UNKNOWN_LABEL
+from fedsense.model.stages import walk
+from fedsense.recordings.label_book import LabelBook
+
+MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
+# A window's weight as a share of all that the model was trained on, and the most for a class or for all.
+LABELLED_WEIGHT, MOST_FOR_A_CLASS = 0.004, 0.2
+UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED = 0.001, 1.0
+NEW_CLASS_WEIGHT = 2  # times the average class's, so that it wins where the wearer renames an activity
+SPILLED_SHARE = 0.4
+NEIGHBOURS, NEIGHBOURS_SAY, PASSES = 6, 0.7, 10
+
+
+def require_adaptable(stored: StoredModel) -> None:
+    """Refuse a model that lacks the sums of a ridge head, and say how to get one."""
+    if not stored.arrays and stored.features != "none":
+        raise FedsenseError(
+            "An ONNX file cannot be adapted. Adapt the model that it came from, and export that."
+        )
+    if stored.settings.dp_epsilon:
+        raise FedsenseError("A model that was trained with dp-epsilon lacks the sums that adapting needs.")
+    if stored.head != "ridge" or f"{FAMILIAR}counts" not in stored.arrays:
+        kind = "was trained without" if stored.is_classifier else "has clusters, not"
+        raise FedsenseError(
+            f"This {stored.settings.strategy} model {kind} the head on fixed features that adapting needs. "
+            "Train again on labelled windows with strategy=pooled, or with strategy=fedrepa preset=best "
+            "pooled-head=true fixed-features=true."
+        )
+
+
+def adapted(
+    stored: StoredModel, windows: Array, labels: Iterable[object] | None = None, wearers: tuple[str, ...] = ()
+) -> StoredModel:
+    """Return the model for the wearer of these raw windows.
+
+    `wearers` has their device's id, if it is known.
+    """
+    require_adaptable(stored)
+    names, numbers = _numbered(stored.labels, labels, len(windows))
+    chosen = np.concatenate(
+        [_evenly(np.flatnonzero(numbers == label), most) for label, most in _quotas(numbers)]
+    )
+    seeing, describing = seeing_stages(stored), feature_stages(stored)
+    seen = [
+        walk(seeing, block.astype(np.float32))["seen"] for block in in_blocks(windows, chosen, MODEL_BLOCK)
+    ]
+    familiarity = Familiarity(stored.arrays, stored.federation, stored.triads)
+    # The user vouches for a labelled window, but the model cannot label one that it does not know.
+    is_used = (numbers[chosen] >= 0) | ~np.concatenate([familiarity.is_unknown(block) for block in seen])
+    if not is_used.any():
+        raise FedsenseError("Every window is unlike the model's training data. Check its units and channels.")
+    features, numbers = (
+        np.concatenate([walk(describing, block)["features"] for block in seen])[is_used],
+        numbers[chosen][is_used],
+    )
+
+    sums, added = ridge.sums_in(stored.arrays), len(names) - len(stored.names)
+    sums |= {"counts": np.pad(sums["counts"], (0, added)), "sums": np.pad(sums["sums"], ((0, added), (0, 0)))}
+    total, is_labelled = float(sums["counts"].sum()), numbers >= 0
+    shared, discounts = sums, np.zeros(len(names), np.float32)
+    if is_labelled.any():
+        sums = ridge.added(sums, _labelled_sums(features[is_labelled], numbers[is_labelled], sums), total)
+        discounts += _discounts(features[is_labelled], numbers[is_labelled], shared, sums)
+    if count := int((~is_labelled).sum()):
+        own = _own_labels(features[~is_labelled], ridge.Ridge.of(sums), discounts)
+        weights = np.full(count, min(UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED / count))
+        sums = ridge.added(sums, _weighted_sums(features[~is_labelled], own, weights, len(names)), total)
+
+    pairs = [(np.concatenate(seen)[is_used], numbers)]
+    familiar = familiarity_sums(pairs, len(names), stored.federation, stored.triads)
+    # The wearer's groups go beside the shared ones, which stay as narrow as they were.
+    familiar = {
+        name: np.concatenate([stored.arrays[name][:1] + own[:1], stored.arrays[name][1:], own[FIRST_CLASS:]])
+        for name, own in familiar.items()
+    }
+    layout = stored.federation.layout.model_copy(update={"classes": names})
+    arrays = stored.arrays | ridge.solved(sums) | familiar
+    arrays[f"{ridge.HEAD}biases"] -= discounts
+    lineage = stored.lineage + Lineage(devices=wearers, wearers=wearers, is_complete=bool(wearers))
+    federation = replace(stored.federation, layout=layout)
+    return replace(stored, federation=federation, arrays=arrays, names=names, lineage=lineage)
+
+
+def _numbered(
+    known: tuple[str, ...], labels: Iterable[object] | None, count: int
+) -> tuple[tuple[str, ...], Array]:
+    """Return the classes with any new ones last, and each window's number among them."""
+    if not count:
+        raise FedsenseError("There are no windows to adapt to.")
+    if isinstance(labels, str):
+        raise FedsenseError(f"labels must have a name for each window, as in ['{labels}'] * len(windows).")
+    book, given = LabelBook(), [None] * count if labels is None else list(labels)
+    if len(given) != count:
+        raise FedsenseError(f"There are {count} windows, but {len(given)} labels.")
+    for name in known:
+        book.number(name)
+    if len(book.names) < len(known):  # it reads one of them as a blank
+        raise FedsenseError(
+            "A class of this model has a name that means 'no label'. Rename it, and train again."
+        )
+    if any(isinstance(each, int | np.integer) for each in given) and not all(
+        name.isdigit() for name in known
+    ):
+        raise FedsenseError(f"labels must be names such as '{known[0]}', not numbers.")
+    blank = () if UNKNOWN_LABEL in map(fold, known) else (UNKNOWN_LABEL,)
+    numbers = [UNLABELLED if fold(str(each)) in blank else book.number(each) for each in given]
+    return (*known, *book.names[len(known) :]), np.array(numbers)
+
+
+def _quotas(numbers: Array) -> list[tuple[int, int]]:
+    labels = np.unique(numbers).tolist()
+    return [(label, MOST_WINDOWS if label < 0 else max(MOST_WINDOWS // len(labels), 1)) for label in labels]
+
+
+def _evenly(index: Array, most: int) -> Array:
+    return index[:: -(-len(index) // most)]
+
+
+def _weighted_sums(features: Array, labels: Array, weights: Array, classes: int) -> Arrays:
+    roots = np.sqrt(weights)
+    rows, members = features * roots[:, None], (labels == np.arange(classes)[:, None]) * roots
+    moments = (rows.T @ rows)[upper_half(rows.shape[1])]
+    return {"counts": members @ roots, "sums": members @ rows, "moments": moments}
+
+
+def _labelled_sums(features: Array, labels: Array, shared: Arrays) -> Arrays:
+    """Sum the labelled windows, and stand-ins for the classes that have none.
+
+    Without those, the head would learn that whatever is peculiar to this wearer means a labelled class. A
+    stand-in is a shared class's mean, moved as the wearer's mean of another class has moved.
+    """
+    classes, is_shared = len(shared["counts"]), shared["counts"] > 0
+    counts, means = (
+        np.bincount(labels, minlength=classes),
+        shared["sums"] / shared["counts"].clip(1e-9)[:, None],
+    )
+    weights = np.minimum(LABELLED_WEIGHT, MOST_FOR_A_CLASS / counts.clip(1))
+    weights = np.where(is_shared, weights, NEW_CLASS_WEIGHT / classes / counts.clip(1))
+    moves = [
+        features[labels == each].mean(axis=0) - means[each]
+        for each in np.flatnonzero(is_shared & (counts > 0))
+    ]
+    missing = np.flatnonzero(is_shared & (counts == 0))
+    moves = moves[: MOST_WINDOWS // max(len(missing), 1)]
+    stand_ins = [means[each] + move for each in missing for move in moves]
+    each_weight = (weights * counts)[counts > 0].mean() / max(len(moves), 1)
+    return _weighted_sums(
+        np.vstack([features, *stand_ins]),
+        np.append(labels, missing.repeat(len(moves))),
+        np.append(weights[labels], np.full(len(stand_ins), each_weight)),
+        classes,
+    )
+
+
+def _discounts(features: Array, labels: Array, before: Arrays, after: Arrays) -> Array:
+    """Return what to take off each labelled class's logit, if some shared classes have no labels.
+
+    Part of what a class gained also lifts it on the wearer's similar activities, which gained nothing.
+    """
+    is_shared, members = before["counts"] > 0, labels == np.arange(len(before["counts"]))[:, None]
+    if members[is_shared].any(axis=1).all():
+        return np.zeros(len(members))
+    old, new = (HEADS["ridge"](ridge.Ridge.of(sums).head(), features).T for sums in (before, after))
+    gains = ((new - old) * members).sum(axis=1) / members.sum(axis=1).clip(1)
+    return np.asarray(SPILLED_SHARE * gains.clip(0) * is_shared)
+
+
+def _own_labels(features: Array, terms: ridge.Ridge, discounts: Array) -> Array:
+    """Label a wearer's windows. Those that are alike mostly show one activity, so they share their logits."""
+    first = logits = HEADS["ridge"](terms.head(), features) - discounts
+    centred = (features - features.mean(axis=0)).astype(np.float32)
+    whitening = np.linalg.inv(np.linalg.cholesky(terms.covariance)).astype(np.float32)
+    points, count = unit_rows(centred @ whitening.T), min(NEIGHBOURS, len(features))
+    near = np.concatenate(
+        [
+            np.argpartition(-points[rows] @ points.T, count - 1)[:, :count].copy()
+            for rows in blocks(len(points), MODEL_BLOCK)
+        ]
+    )
+    for _ in range(PASSES if len(points) > 2 * NEIGHBOURS else 0):
+        logits = (1 - NEIGHBOURS_SAY) * first + NEIGHBOURS_SAY * logits[near].mean(axis=1)
+    return ridge.own_labels(logits, terms.shares)

@@ -1,0 +1,131 @@
+"""A trained model, ready to predict."""
+
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from common.arrays import Array
+from common.device_data import MODEL_BLOCK, in_blocks
+from common.errors import FedsenseError
+from common.limits import MAX_VALUE
+from common.models.heads import Answers
+from common.store.atomic import write_atomically
+from common.store.model_file import StoredModel
+from fedsense.model.assembly import stages_of
+from fedsense.model.onnx_file import load_onnx
+from fedsense.model.prediction import UNKNOWN_LABEL
+from fedsense.model.stages import Stage, answers_of
+from fedsense.store.run_folder import open_model
+
+if TYPE_CHECKING:
+    from fedsense.model.prediction import Prediction
+    from fedsense.model.sources import RecordingSource
+
+
+class Model:
+    """What `load_model` returns. It is plain data, so it can be pickled and sent to a worker process."""
+
+    def __init__(self, stored: StoredModel, stages: list[Stage] | None = None) -> None:
+        self._stored = stored
+        self._layout = stored.federation.layout
+        self._stages = stages or stages_of(stored)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each output. A cluster that has no name yet is 'cluster-3' and so on."""
+        return self._stored.labels
+
+    @property
+    def contributors(self) -> tuple[str, ...] | None:
+        """The ids of the devices that it has learnt from, in every run that led to it; None if unrecorded."""
+        return self._stored.lineage.devices or None
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The channels of a window, in the order that `predict` expects."""
+        return self._layout.channels
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """The shape of one sample: (channels, steps), (features,) or (height, width, colours)."""
+        return self._layout.shape
+
+    @property
+    def sample_rate(self) -> float | None:
+        """The steps a second of a window, if known."""
+        return self._layout.sample_rate
+
+    def predict(self, samples: ArrayLike) -> Array:
+        """Return a label for each raw sample; 'unknown' for one unlike any training data."""
+        return self.predict_with_confidence(samples)[0]
+
+    def predict_index(self, samples: ArrayLike) -> Array:
+        """Return each sample's index into `labels`, or -1 for unknown."""
+        return self._apply(samples)[0]
+
+    def predict_with_confidence(self, samples: ArrayLike) -> tuple[Array, Array]:
+        """Return the labels, and a confidence from 0 to 1: a class's probability, or a cluster's cosine."""
+        indices, confidence, _ = self._apply(samples)
+        return np.array([*self.labels, UNKNOWN_LABEL])[indices], confidence
+
+    def predict_proba(self, samples: ArrayLike) -> Array:
+        """Return (samples, labels) probabilities. A classifier gives an unknown sample nearly even ones."""
+        return self._apply(samples).probabilities
+
+    def adapt(self, windows: ArrayLike, labels: "Iterable[str | None] | None" = None) -> "Model":
+        """Return a new model, fitted to one wearer's raw windows. This one stays as it is.
+
+        `labels` has a name for each window, or None or '' where it has none. A new name adds a class.
+        """
+        from fedsense.model.adapting import adapted
+
+        return Model(adapted(self._stored, self._checked(windows), labels))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file for `load_model`, replacing any at that path."""
+        if not self._stored.arrays:
+            raise FedsenseError("A model from an ONNX file cannot be saved again. Copy that file.")
+        write_atomically(Path(path).expanduser(), self._stored.pack())
+
+    def predict_recording(
+        self, source: "RecordingSource", *, merge: bool = False, smooth: float = 0, **settings: Any
+    ) -> Iterator["Prediction"]:
+        """Yield a prediction for each window of a file, a folder, a DataFrame, or a stream as it arrives.
+
+        With `merge`, neighbouring windows with one label become one range. With `smooth`, each window takes
+        the label that prevails in that many seconds around it. `settings` say how to read the source, where
+        that differs from the training data: `sample_rate=100`, `time_unit="ms"`.
+        Damaged rows and a strange unit each give a `UserWarning`.
+        """
+        from fedsense.model.predicting import predict_recording
+
+        return predict_recording(
+            self.predict_with_confidence, self._stored, source, settings, merge=merge, smooth=smooth
+        )
+
+    def _checked(self, samples: ArrayLike) -> Array:
+        array = np.asarray(samples)
+        if array.shape[1:] != self.sample_shape or array.dtype.kind not in "biuf":
+            expected = ", ".join(map(str, ("n", *self.sample_shape)))
+            raise FedsenseError(
+                f"The model takes numbers of shape ({expected}), not {array.dtype} of shape {array.shape}."
+            )
+        if not all((np.abs(block) <= MAX_VALUE).all() for block in in_blocks(array)):
+            raise FedsenseError(f"The samples hold NaN, infinity or a value beyond {MAX_VALUE:g}.")
+        return array
+
+    def _apply(self, samples: ArrayLike) -> Answers:
+        found = [Answers(np.empty(0, np.int64), np.empty(0), np.empty((0, len(self.labels))))]
+        for block in in_blocks(self._checked(samples), most=MODEL_BLOCK):
+            found.append(answers_of(self._stages, block.astype(np.float32, copy=False)))
+        return Answers(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Open a model file, the model of a run folder, or an ONNX file from `fedsense export`."""
+    path = Path(path).expanduser()
+    return Model(*load_onnx(path)) if path.suffix.lower() == ".onnx" else Model(open_model(path))

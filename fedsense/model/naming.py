@@ -1,0 +1,79 @@
+"""From a filled-in file of suggestions to a model whose clusters have names."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from common.errors import FedsenseError
+from common.names import fold
+from common.store.model_file import StoredModel
+from fedsense.model.suggest import fingerprint
+from fedsense.recordings.label_book import LabelBook
+from fedsense.recordings.table.dialect import SEPARATORS, split_line
+from fedsense.recordings.text import read_lines
+from fedsense.spreadsheet import from_text
+from feduhd_app.naming import name_by_vote
+
+MAX_BYTES = 2**24
+
+
+def _read_rows(path: Path, encoding: str) -> dict[int, dict[str, str]]:
+    """Return the rows under the header by their row numbers, each as cells by column name."""
+    lines = read_lines(path, str(path), encoding, MAX_BYTES)
+    for number, line in enumerate(lines):
+        for separator in SEPARATORS:
+            names = [fold(cell) for cell in split_line(line, separator)]
+            if {"cluster", "label"} <= set(names):
+                rows = {
+                    row: split_line(below, separator)
+                    for row, below in enumerate(lines[number + 1 :], number + 2)
+                }
+                for row, cells in rows.items():
+                    if any(cells[len(names) :]):
+                        raise FedsenseError(
+                            f"{path}, row {row}: {len(cells)} cells, but the header has {len(names)}."
+                        )
+                return {row: dict(zip(names, cells, strict=False)) for row, cells in rows.items()}
+    raise FedsenseError(
+        f"{path} has no header with the columns 'cluster' and 'label'. Start from `fedsense suggest`."
+    )
+
+
+def _whole_number(text: str) -> int | None:
+    match = re.fullmatch(r"(?:cluster-)?([0-9]{1,9})(?:[.,]0{1,2})?", text, re.IGNORECASE)
+    return int(match[1]) if match else None
+
+
+def name_clusters(stored: StoredModel, path: Path, encoding: str) -> StoredModel:
+    """Return the model with each labelled cluster named by a weighted vote. The others keep their names."""
+    mark, count = fingerprint(stored), len(stored.names)
+    book, ballots = LabelBook(), []
+    for name in stored.names:  # so that 'Walking' joins an existing 'walking'
+        book.number(name)
+    for row, cells in _read_rows(path, encoding).items():
+        try:
+            label = book.number(from_text(cells.get("label", "")))
+            if label < 0:
+                continue
+            if fold(cells.get("model") or mark) != mark:
+                raise FedsenseError("it was suggested for another model, whose clusters are not these.")
+            cluster, weight = (
+                _whole_number(cells.get("cluster", "")),
+                _whole_number(cells.get("weight") or "1"),
+            )
+            if cluster is None or cluster >= count:
+                raise FedsenseError(f"'{cells.get('cluster', '')}' is not a cluster from 0 to {count - 1}.")
+            if not weight:
+                raise FedsenseError(f"the weight '{cells['weight']}' is not a whole number above 0.")
+        except FedsenseError as error:
+            raise FedsenseError(f"{path}, row {row}: {error}") from None
+        ballots.append((label, cluster, weight))
+    if not ballots:
+        raise FedsenseError(f"{path} has no labels yet. Fill in its 'label' column.")
+    votes = np.zeros((len(book.names), count), np.int64)
+    for label, cluster, weight in ballots:
+        votes[label, cluster] += weight
+    voted = name_by_vote(votes, book.names)
+    return replace(stored, names=tuple(new or old for new, old in zip(voted, stored.names, strict=True)))

@@ -1,0 +1,230 @@
+"""What a model is made of. A stage is data and one pure function, for NumPy arrays and for tensors alike.
+
+Each reads some named values and adds others: `samples`, then `seen`, `features`, `logits` and `is_unknown`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.federation import Federation, Layout
+from common.models.heads import COSINE_SHARPNESS, HEADS, Answers, answers, or_unknown
+from common.models.xp import lengths, like, namespace, wide
+from common.settings import Settings
+from fedsense.data.features import Extractor, extractor_for
+from fedsense.data.orientation import upright
+from fedsense.methods.heads import fixed_features, sphere
+from fedsense.methods.heads.familiarity import Familiarity
+from feduhd_app import novelty
+from feduhd_app.encoder import Encoder
+
+UNKNOWN_FLATTENING = 1e-4  # of an unknown sample's logits: nearly even probabilities, in the same order
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(ABC):
+    @abstractmethod
+    def __call__(self, values: Arrays) -> Arrays:
+        """Return the values that this stage adds or replaces."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a stage builds from its data, it builds again in the next process."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def walk(stages: Iterable[Stage], samples: Array) -> Arrays:
+    """Return all that some stages make of raw samples."""
+    values = {"samples": samples, "seen": samples}
+    for stage in stages:
+        values |= stage(values)
+    return values
+
+
+def answers_of(stages: Iterable[Stage], samples: Array) -> Answers:
+    """Walk a whole model."""
+    values = walk(stages, samples)
+    return Answers(*(values[name] for name in Answers._fields))
+
+
+def _beside(values: Arrays, features: Array) -> Arrays:
+    earlier = values.get("features")
+    return {
+        "features": features if earlier is None else namespace(features).concat([earlier, features], axis=1)
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Turn(Stage):
+    """Turns each window into its own frame, for `orientation=any`."""
+
+    triads: Array
+    channels: tuple[str, ...]
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return {"seen": upright(values["seen"], self.triads, self.channels)}
+
+
+@dataclass(frozen=True, eq=False)
+class Extract(Stage):
+    """Describes each window or image by a vector, which is all that a clustering method has seen of it."""
+
+    layout: Layout
+    settings: Settings
+
+    @cached_property
+    def _extract(self) -> Extractor:
+        return extractor_for(self.layout, self.settings)
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return {"seen": self._extract(values["seen"])}
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Stage):
+    """Takes the scaled vectors as the features."""
+
+    federation: Federation
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return {"features": self.federation.scaled(values["seen"])}
+
+
+@dataclass(frozen=True, eq=False)
+class FixedFeatures(Stage):
+    """Adds the features that need no training."""
+
+    federation: Federation
+    triads: Array
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return _beside(values, fixed_features.fixed_features(values["seen"], self.federation, self.triads))
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Stage):
+    """Adds a network's features or, `with_head`, its output. With `is_own`, only its method can build it."""
+
+    settings: Settings
+    federation: Federation
+    weights: Array
+    is_own: bool
+    with_head: bool
+
+    @cached_property
+    def _apply(self) -> Callable[[Any], Any]:
+        from fedsense.model.frozen_network import frozen_network
+
+        network = frozen_network(self.settings, self.federation, self.weights, is_own=self.is_own)
+        return network if self.with_head else network.features
+
+    def __call__(self, values: Arrays) -> Arrays:
+        import torch
+
+        seen = values["seen"]
+        is_numpy = isinstance(seen, np.ndarray)
+        return _beside(values, self._apply(torch.tensor(seen)).numpy() if is_numpy else self._apply(seen))
+
+
+@dataclass(frozen=True, eq=False)
+class Sphere(Stage):
+    """Brings the features to unit length, as training with noise did."""
+
+    arrays: Arrays
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return {"features": sphere.on_sphere(values["features"], self.arrays)}
+
+
+@dataclass(frozen=True, eq=False)
+class Hypervectors(Stage):
+    """Encodes the vectors as signs."""
+
+    federation: Federation
+    anchor: float | None
+    arrays: Arrays
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.arrays["projection"], self.federation, self.anchor, self.arrays)
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return {"features": 2 * wide(self._encoder.bits(values["seen"])) - 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Head(Stage):
+    """Gives the logits, by one of `HEADS`."""
+
+    kind: str
+    arrays: Arrays
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return {"logits": HEADS[self.kind](self.arrays, values["features"])}
+
+
+@dataclass(frozen=True, eq=False)
+class NearestCluster(Stage):
+    """Gives the logits of hypervectors. `clusters` has a column for each."""
+
+    clusters: Array
+    norms: Array
+
+    def __call__(self, values: Arrays) -> Arrays:
+        signs, norms = values["features"], self.norms
+        # The products are exact, and dividing last keeps ties as they fall in training.
+        projections = signs @ like(signs, self.clusters) / like(signs, np.where(norms > 0, norms, 1))
+        cosines = projections / len(self.clusters) ** 0.5 - like(signs, 1e3 * (norms == 0))
+        return {"cosines": cosines, "logits": COSINE_SHARPNESS * cosines}
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrate(Stage):
+    temperature: float
+
+    def __call__(self, values: Arrays) -> Arrays:
+        return {"logits": wide(values["logits"]) / self.temperature}
+
+
+@dataclass(frozen=True, eq=False)
+class DoubtOfClasses(Stage):
+    """Marks the samples that are unlike every class, and takes the confidence out of their logits."""
+
+    familiarity: Familiarity
+
+    def __call__(self, values: Arrays) -> Arrays:
+        logits, is_unknown = values["logits"], self.familiarity.is_unknown(values["seen"])
+        xp = namespace(logits)
+        spread = xp.max(logits, axis=1, keepdims=True) - xp.min(logits, axis=1, keepdims=True)
+        flattened = xp.where(is_unknown[:, None], logits * UNKNOWN_FLATTENING / (spread + 1), logits)
+        return {"logits": flattened, "is_unknown": is_unknown}
+
+
+@dataclass(frozen=True, eq=False)
+class DoubtOfClusters(Stage):
+    """Marks the samples that are far from every cluster, or from the training data's mean."""
+
+    federation: Federation
+    limits: Array
+
+    def __call__(self, values: Arrays) -> Arrays:
+        best, radii = (
+            namespace(values["cosines"]).max(values["cosines"], axis=1),
+            self.federation.scaled(values["seen"]),
+        )
+        return {"is_unknown": novelty.is_unknown(best, lengths(radii)[:, 0], self.limits)}
+
+
+@dataclass(frozen=True, eq=False)
+class Answer(Stage):
+    """The last stage. `head` says what a confidence is."""
+
+    head: str
+
+    def __call__(self, values: Arrays) -> Arrays:
+        found = answers(values["logits"], self.head)
+        return (or_unknown(found, values["is_unknown"]) if "is_unknown" in values else found)._asdict()

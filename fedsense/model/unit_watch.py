@@ -1,0 +1,58 @@
+"""Noticing that a recording is in another unit than the model's training data."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from common import sensors as units
+from common.arrays import Array
+from common.store.model_file import StoredModel
+from fedsense.methods.scaling import channel_mean_squares
+
+# Gravity keeps an accelerometer's magnitude within this factor, and its units are 9.8 or more apart.
+GRAVITY_RATIO = 3.5
+# Other sensors may be still or lively, so only far too much shows: degrees for radians are 57 times.
+OTHER_RATIO = 15
+GRAVITY_SIZES = {"g": 1, "m/s²": units.STANDARD_GRAVITY, "1/64 g": 64, "mg": 1000}
+
+
+def _unit(size: float) -> str | None:
+    low, high = units.USUAL_MAGNITUDE
+    return next((unit for unit, gravity in GRAVITY_SIZES.items() if low <= size / gravity <= high), None)
+
+
+class UnitWatch:
+    """Warns once for each sensor."""
+
+    def __init__(self, stored: StoredModel, name: str, warn: Callable[[str], None]) -> None:
+        self._name, self._warn = name, warn
+        squares, sensors = (
+            channel_mean_squares(stored.federation, stored.settings),
+            units.sensors(stored.federation.layout.channels),
+        )
+        self._watched = {
+            sensor: (group, size)
+            for sensor, group in sensors.items()
+            if squares is not None and (size := float(np.sqrt(squares[group].sum())))
+        }
+
+    def look_at(self, windows: Array) -> None:
+        for sensor, (group, usual) in list(self._watched.items()):
+            size = float(
+                np.median(np.sqrt(np.square(windows[:, group], dtype=np.float64).mean(axis=2).sum(axis=1)))
+            )
+            ratio, own, trained = size / usual, _unit(size), _unit(usual)
+            shows_gravity = len(group) == 3 and units.may_feel_gravity(sensor) and trained
+            if shows_gravity and own and not 1 / GRAVITY_RATIO < ratio < GRAVITY_RATIO:
+                cause = f"seems to be in {own}, and the model was trained on {trained}"
+            elif ratio > (2 * GRAVITY_RATIO if shows_gravity else OTHER_RATIO):
+                cause = (
+                    f"is {ratio:.0f} times as large as in the training data, as if it were in another unit"
+                )
+            else:
+                continue
+            del self._watched[sensor]
+            self._warn(
+                f"{self._name}: '{sensor}' {cause}. Convert it to the model's unit, or the answers mean "
+                "little."
+            )

@@ -1,0 +1,204 @@
+"""One device's recordings as windows, with their labels, places and sides."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from common import limits
+from common import sensors as units
+from common.arrays import Array, digest
+from common.device_data import DeviceData, Split
+from common.errors import FedsenseError
+from common.federation import MAX_NOTES, HeldOut, Layout
+from common.names import distinct_names, fold, grouped, listing
+from common.settings import Settings
+from common.store.atomic import replacing
+from common.store.cache import Cache, Entry, mark_used
+from common.store.row_file import RowFile
+from fedsense.recordings.holdout import VALIDATION_SHARE, hold_out_in_time
+from fedsense.recordings.index import LABEL, Remark, SignalIndex
+from fedsense.recordings.layout.files import RecordingFile
+from fedsense.recordings.layout.snapshot import as_of_now, changed
+
+# The settings that decide how a file is read.
+READING_KEYS = (
+    "channels",
+    "columns",
+    "time-column",
+    "label-column",
+    "time-unit",
+    "date-order",
+    "encoding",
+    "max-gap",
+    "sample-rate",
+    "logger",
+    "skip-rows",
+    "sensor-column",
+    "label-file",
+    "label-columns",
+)
+
+
+class UnreadableError(FedsenseError):
+    """Some of a device's files cannot be read. `index` has the rest, and every problem."""
+
+    def __init__(self, index: SignalIndex) -> None:
+        super().__init__(grouped(index.findings.problems)[0])
+        self.index = index
+
+
+def _cache_key(files: Sequence[RecordingFile], settings: Settings) -> object:
+    flat = settings.flat()
+    fields = [(f.digest, f.name, f.device, f.label, f.sensor, f.recording, f.role) for f in files]
+    return fields, [flat[name] for name in READING_KEYS]
+
+
+def cached_signal(files: Sequence[RecordingFile], settings: Settings) -> tuple[SignalIndex, RowFile]:
+    """Return the signal of files that have their digests, parsing them if it is not in the cache."""
+    cache, at_own_rate = Cache(settings.cache_dir), settings.replace(sample_rate=None)
+    # The roll call reads the files at their own rate, and then usually fixes the run's at that.
+    if settings.sample_rate and cache.path("signal", _cache_key(files, at_own_rate)).exists():
+        index, signal = cached_signal(files, at_own_rate)
+        if index.rate == settings.sample_rate:
+            return index, signal
+    key = _cache_key(files, settings)
+    path = cache.path("signal", key, ".rows")
+
+    def parse() -> Entry:
+        from fedsense.recordings.parsing import parse_device
+
+        if file := changed(files):
+            raise FedsenseError(f"{file.name} has changed since the roll call, and not only at its end.")
+        with replacing(path) as output:
+            index = parse_device(files, settings, output)
+            if index.findings.problems:
+                raise UnreadableError(index)
+        return index.to_entry()
+
+    index = SignalIndex.from_entry(cache.fetch("signal", key, parse))
+    signal = RowFile(path, (index.row_count, len(index.channels)), "float32")
+    if not signal.is_whole():
+        parse()
+    mark_used(path)
+    return index, signal
+
+
+class Recordings:
+    """All windows of some files, in file and time order.
+
+    With `index`, that of an `UnreadableError`, they can be counted but not read.
+    """
+
+    def __init__(
+        self, files: Sequence[RecordingFile], settings: Settings, index: SignalIndex | None = None
+    ) -> None:
+        self.files, self._settings = as_of_now(files, Cache(settings.cache_dir)), settings
+        self._content = digest([file.digest for file in self.files])
+        if index is None:
+            self.index, signal = cached_signal(self.files, settings)
+        else:
+            self.index, signal = index, RowFile(Path(os.devnull), (0, len(index.channels)), "float32")
+        self.facts = self.index.findings.recordings
+        if (most := self.index.row_count // settings.hop) > limits.MAX_SAMPLES:
+            raise FedsenseError(
+                f"{most:,} windows are over the limit of {limits.MAX_SAMPLES:,}. Raise stride."
+            )
+        self.windows = self.index.windows(signal, settings.window, settings.hop)
+        self.labels, self._numbers = (
+            self.index.stretches[self.windows.stretches, LABEL],
+            self.windows.times.recordings,
+        )
+
+    def place(self, window: int) -> tuple[RecordingFile, float | str, float | str]:
+        """Return a window's file, and its start and end in that file's own times."""
+        start, facts = float(self.windows.times.starts[window]), self.facts[self._numbers[window]]
+        end = start + self._settings.window * (1e6 / self.index.rate)
+        return self.files[facts.files[0]], facts.clock.at(start), facts.clock.at(end)
+
+    def sides(self) -> tuple[Array, Array]:
+        """Mark the training windows and the held-out ones. A window that straddles the split is neither."""
+        settings, starts = self._settings, self.windows.first_rows
+        devices, owners = np.unique(
+            [fold(self.files[f.files[0]].device) for f in self.facts], return_inverse=True
+        )
+        groups = owners[self._numbers] * (limits.MAX_CLASSES + 1) + self.labels
+        is_labelled = self.labels >= 0
+        if settings.holdout_devices:
+            test = np.isin(devices, [fold(name) for name in settings.holdout_devices])[owners[self._numbers]]
+            train = ~test
+        else:
+            # Unlabelled windows cannot be scored, so holding them out would only waste them.
+            train, test = ~is_labelled, np.zeros(len(starts), bool)
+            split = hold_out_in_time(
+                starts[is_labelled], groups[is_labelled], settings.window, settings.holdout_fraction
+            )
+            train[is_labelled], test[is_labelled] = split
+        if settings.evaluate_on == "validation":
+            pool, test = train & is_labelled, np.zeros(len(starts), bool)
+            train[pool], test[pool] = hold_out_in_time(
+                starts[pool], groups[pool], settings.window, VALIDATION_SHARE
+            )
+        return train, test & is_labelled
+
+    def unused(self) -> list[Remark]:
+        """Say which recordings gave no window, and why."""
+        window, notes = self._settings.window, []
+        for number in np.setdiff1d(np.arange(len(self.facts)), self._numbers):
+            facts = self.facts[number]
+            if facts.rows >= window:
+                why = f"gaps or label changes leave no {window} rows in a row"
+            else:
+                why = f"it is shorter than a window, with {facts.rows} of {window} rows"
+            if facts.empty_cells:
+                why += f" (empty cells in {listing(facts.empty_cells)}; channels can leave a column out)"
+            notes.append((facts.name, f"{facts.name} gives no window: {why}."))
+        return notes
+
+    def flat_channels(self) -> list[str]:
+        """Return the channels that vary in none of the recordings."""
+        measured = [facts for facts in self.facts if facts.rows > 1]
+        return [name for name in self.index.channels if measured and all(name in f.flat for f in measured)]
+
+    def _split(self, side: Array) -> Split:
+        wearers = (
+            self.files[self.facts[number].files[0]].device for number in np.unique(self._numbers[side])
+        )
+        windows = self.windows.take(side)
+        return Split(windows, self.labels[side], distinct_names(wearers), windows.times)
+
+    def as_device(self, device: str) -> DeviceData:
+        """Return the windows as one device's data."""
+        index, settings = self.index, self._settings
+        if not len(self.windows):
+            raise FedsenseError(f"{' '.join(grouped(self.unused())[:3])} Record for longer, or lower window.")
+        notes = grouped([*index.findings.warnings, *self.unused()])
+        if flat := self.flat_channels():
+            notes.insert(0, f"These channels never vary: {listing(flat)}.")
+        if len(notes) > MAX_NOTES:
+            notes[MAX_NOTES - 1 :] = [
+                f"And {len(notes) - MAX_NOTES + 1} more warnings, which `fedsense check` lists."
+            ]
+        sides = self.sides()
+        train, test = map(self._split, sides)
+        layout = Layout(
+            shape=self.windows.shape[1:],
+            channels=index.channels,
+            classes=index.classes,
+            sample_rate=index.rate,
+        )
+        members = (array for side in sides for array in (self.windows.first_rows[side], self.labels[side]))
+        split_digest = digest(self._content, layout.model_dump(), index.stretches, *members)
+        found = Counter(units.acceleration_unit(facts.magnitudes) for facts in self.facts)
+        unit = next((unit for unit, _ in found.most_common() if unit), None)
+        is_apart = settings.holdout_devices and settings.evaluate_on == "test"
+        held_out: HeldOut = "people" if is_apart else "later"
+        data = DeviceData(
+            device, layout, train, test, self._content, split_digest, tuple(notes), unit, held_out
+        )
+        # A label that no whole window carries could be neither learnt nor scored.
+        return data.with_classes(
+            distinct_names(index.classes[label] for label in np.unique(self.labels) if label >= 0)
+        )

@@ -1,0 +1,81 @@
+"""Which ranges of which tables speak of a recording."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from common.names import fold, id_key, listing
+from fedsense.recordings.index import Remark
+from fedsense.recordings.labels.ranges import Range, RangeTable
+from fedsense.recordings.layout.grouping import Recording
+from fedsense.recordings.layout.label_files import reach_of
+
+
+@dataclass(frozen=True)
+class Share:
+    """A table with only one recording's ranges. `rivals` are other recordings that they may as well mean."""
+
+    table: RangeTable
+    rivals: tuple[str, ...]
+
+
+def _keys(recording: Recording) -> set[str]:
+    """Return all that a table may call a recording."""
+    names = {recording.name}
+    for file in recording.files:
+        path = PurePosixPath(file.name)
+        names |= {file.name, path.name, file.stem, file.folder + file.stem, file.recording or ""}
+        names.add(file.name.partition("/")[2])
+        if len(recording.files) > 1:
+            names |= {path.parent.name, PurePosixPath(recording.name).stem}
+    return set(map(id_key, names)) - {""}
+
+
+def share_out(
+    tables: Sequence[RangeTable], recordings: Sequence[Recording]
+) -> tuple[list[list[Share]], list[Remark]]:
+    """Return each recording's ranges, and warnings of ranges that name no recording."""
+    shares: list[list[Share]] = [[] for _ in recordings]
+    keys, warnings = [_keys(recording) for recording in recordings] if tables else [], []
+    subjects = {table.file.subject for table in tables}
+    for table in tables:
+        file, reach = table.file, reach_of(table.file)
+        firsts = (recording.files[0] for recording in recordings)
+        near = [
+            at
+            for at, first in enumerate(firsts)
+            if first.device == file.device and first.name.startswith(reach)
+        ]
+        if "recording" not in table.roles and file.subject not in ("", id_key(file.device)):
+            named = [at for at in near if file.subject in keys[at]]
+            near = named or [at for at in near if not keys[at] & subjects]
+            if not named and file.role != "labels" and "device" not in table.roles:
+                use = (
+                    f"is taken for {listing((recordings[at].name for at in near), 3)}"
+                    if near
+                    else "is not used"
+                )
+                warnings.append((file.name, f"{file.name} is named after no recording, and {use}."))
+        by_name: dict[str, list[Range]] = {}
+        for each in table.ranges:
+            if id_key(each.cells.get("device") or file.device) == id_key(file.device):
+                by_name.setdefault(id_key(each.cells.get("recording", "")), []).append(each)
+        owners: dict[str, list[int]] = {name: [] for name in by_name}
+        for at in near:
+            for name in by_name.keys() & {"", *keys[at]}:
+                owners[name].append(at)
+        for name, found in owners.items():
+            for at in found:
+                rivals = tuple(recordings[other].name for other in found[:4] if other != at)
+                shares[at].append(Share(replace(table, ranges=tuple(by_name[name])), rivals))
+        # Without a column of devices, a table above several devices names the others' recordings too.
+        is_own = "device" in table.roles or fold(reach).startswith(f"{fold(file.device)}/")
+        if is_own and (strays := [by_name[name][0] for name, found in owners.items() if name and not found]):
+            names = listing((f"'{each.cells['recording']}'" for each in strays), 3)
+            warnings.append(
+                (
+                    file.name,
+                    f"{file.name}, row {strays[0].row}: device {file.device} has no recording {names}.",
+                )
+            )
+    return shares, warnings

@@ -1,0 +1,89 @@
+"""Reading one recording's files as an even, labelled signal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from common.errors import FedsenseError
+from common.settings import Settings
+from fedsense.recordings.index import Remark
+from fedsense.recordings.label_book import LabelBook
+from fedsense.recordings.labels import labelling
+from fedsense.recordings.labels.matching import Share
+from fedsense.recordings.layout.grouping import Recording
+from fedsense.recordings.notes import Log
+from fedsense.recordings.signal.even import EvenSignal
+from fedsense.recordings.signal.resampling import Piece
+from fedsense.recordings.signal.sources import Source
+from fedsense.recordings.table.opening import open_table
+
+
+class RecordingReader:
+    """Gives `settings.channels`. Labels are read only with a `book`."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        settings: Settings,
+        rate: float | None,
+        book: LabelBook | None = None,
+        shares: Sequence[Share] = (),
+    ) -> None:
+        self._settings, self._book = settings, book
+        self.name, self._files = recording.name, recording.files
+        self.signal = EvenSignal(self.name, settings, rate)
+        self._logs = [Log(file.name) for file in self._files]
+        self._of_rows = [share for share in shares if share.table.counts_rows]
+        self._of_time = [share for share in shares if not share.table.counts_rows]
+        self._labellers: list[tuple[labelling.Labeller, Sequence[Share]]] = []
+        self.forms: list[Remark] = [
+            (share.table.file.name, "labels as ranges of rows") for share in self._of_rows
+        ]
+
+    def pieces(self) -> Iterator[Piece]:
+        by_time = None
+        for piece in self._signal():
+            if self._of_time and self._book is not None:
+                by_time = by_time or self._by_time(self._book)
+                piece = replace(
+                    piece, rows=replace(piece.rows, labels=by_time(piece.rows.times, piece.rows.labels))
+                )
+            yield piece
+
+    def warnings(self) -> list[Remark]:
+        """Return what was left out or mended, once all pieces have been read."""
+        found = [(log.name, text) for log in self._logs for text in log.warnings()]
+        for labeller, shares in self._labellers:
+            if not labeller.used:
+                table = shares[0].table.file.name
+                found.append((self.name, f"{self.name}: no range of {table} falls within it."))
+        return found + [(self.name, text) for text in self.signal.warnings]
+
+    def _signal(self) -> Iterator[Piece]:
+        if len(self._files) > 1:
+            yield from self.signal.from_many(self._sources())
+        else:
+            for source in self._sources():
+                yield from self.signal.from_one(source)
+
+    def _sources(self) -> Iterator[Source]:
+        book, by_row = self._book, None
+        if book is not None and self._of_rows:
+            by_row = labelling.by_row(self._of_rows, self.name, book)
+            self._labellers.append((by_row, self._of_rows))
+        for file, log in zip(self._files, self._logs, strict=True):
+            try:
+                label = (book or LabelBook()).number(file.label)
+            except FedsenseError as error:
+                raise FedsenseError(f"{file.name}: {error}") from None
+            with open_table(file, self._settings, log) as table:
+                yield Source(table, self._settings, file.sensor, book, label, by_row)
+
+    def _by_time(self, book: LabelBook) -> labelling.Labeller:
+        signal = self.signal
+        labeller, readings = labelling.by_time(
+            self._of_time, self.name, book, signal.clock, signal.rate, self._settings.date_order
+        )
+        self._labellers.append((labeller, self._of_time))
+        for share, reading in zip(self._of_time, readings, strict=True):
+            self.forms.append((share.table.file.name, f"labels as ranges of time: {reading}"))
+        return labeller

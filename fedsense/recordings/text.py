@@ -1,0 +1,144 @@
+"""Bytes to blocks of whole lines, from a file, a gzipped file or a pipe."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from common.errors import FedsenseError
+from common.limits import MAX_FILE_BYTES, MAX_LINE_LENGTH
+
+BLOCK_BYTES = 2**22
+TOO_LARGE = f"is over the limit of {MAX_FILE_BYTES // 2**30} GiB. Split it into several files."
+# Stands for bytes that are no text, so that they cost only their own line.
+NO_TEXT = "\x1a"
+LONG_LINE = NO_TEXT + "\x1b"  # stands for a stream's line that is over the limit
+TOO_LONG = f"a line of over {MAX_LINE_LENGTH:,} characters, the limit."
+codecs.register_error("fedsense", lambda error: (NO_TEXT, cast(UnicodeDecodeError, error).end))
+
+
+class _Prefix(io.RawIOBase):
+    """A file's first bytes, whatever a logger has added since."""
+
+    def __init__(self, file: io.BufferedIOBase, size: int) -> None:
+        self._file, self._left = file, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(memoryview(buffer)[: self._left])
+        self._left -= count
+        return count
+
+
+def check_size(size: int, name: str) -> None:
+    """Refuse a file over the limit."""
+    if size > MAX_FILE_BYTES:
+        raise FedsenseError(f"{name} {TOO_LARGE}")
+
+
+@contextmanager
+def open_bytes(path: Path, name: str, size: int | None = None) -> Iterator[io.BufferedIOBase]:
+    """Open a file, or its first `size` bytes, unzipping it if its name ends in .gz."""
+    try:
+        check_size(path.stat().st_size if size is None else size, name)
+        file = path.open("rb")
+    except OSError as error:
+        raise FedsenseError(f"Cannot read {name}: {error.strerror}.") from None
+    with file:
+        source = file if size is None else io.BufferedReader(_Prefix(file, size))
+        yield gzip.GzipFile(fileobj=source, mode="rb") if path.suffix.lower() == ".gz" else source
+
+
+def not_text(name: str, encoding: str) -> FedsenseError:
+    """Return the error for a file in another encoding."""
+    return FedsenseError(
+        f"{name} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or set encoding, such as "
+        "encoding=cp1252 or encoding=utf-16."
+    )
+
+
+def file_chunks(
+    source: io.BufferedIOBase, name: str, size: int = BLOCK_BYTES
+) -> Generator[bytes, None, None]:
+    """Yield a file's bytes. A gzip file that is still being written ends in a byte that is no text."""
+    total, is_over = 0, False
+    while not is_over:
+        parts, left = [], size
+        try:
+            while left and (part := source.read1(left)):
+                parts.append(part)
+                left -= len(part)
+        except EOFError:
+            parts.append(NO_TEXT.encode())
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise FedsenseError(f"{name} is a damaged gzip file: {error}.") from None
+        total, is_over = total + size - left, left > 0
+        check_size(total, name)
+        yield b"".join(parts)
+
+
+def decoded(chunks: Iterable[bytes | str], name: str, encoding: str) -> Iterator[str]:
+    """Yield text whose only line ending is a line feed."""
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise FedsenseError(
+            f"encoding={encoding} is not a text encoding. Try utf-8, cp1252 or utf-16."
+        ) from None
+    decoder = codecs.getincrementaldecoder(encoding)("fedsense")
+    endings = io.IncrementalNewlineDecoder(None, translate=True)
+    try:
+        for chunk in chunks:
+            yield endings.decode(chunk.lstrip("\ufeff") if isinstance(chunk, str) else decoder.decode(chunk))
+        yield endings.decode(decoder.decode(b"", final=True), final=True)
+    except UnicodeError:
+        raise not_text(name, encoding) from None
+
+
+def _long_line(text: str) -> slice | None:
+    # A line over the limit covers one of these places.
+    for place in range(0, len(text), MAX_LINE_LENGTH):
+        start, end = text.rfind("\n", 0, place) + 1, text.find("\n", place)
+        if (end := len(text) if end < 0 else end) - start > MAX_LINE_LENGTH:
+            return slice(start, end)
+    return None
+
+
+def line_blocks(texts: Iterable[str], name: str, *, is_stream: bool = False) -> Iterator[str]:
+    """Yield whole lines as soon as there are any. Only the last block may lack its line feed."""
+    rest = ""
+    for text in texts:
+        if "\0" in text:  # a power cut leaves these, megabytes at a time
+            text = re.sub("\0+", NO_TEXT, text)
+        if rest.startswith(LONG_LINE):  # the rest of that line is of no use either
+            rest, text = LONG_LINE, text[text.index("\n") :] if "\n" in text else ""
+        text = rest + text
+        while line := _long_line(text):
+            if not is_stream:
+                raise FedsenseError(f"{name} has {TOO_LONG}")
+            text = text[: line.start] + LONG_LINE + text[line.stop :]
+        end = text.rfind("\n") + 1
+        text, rest = text[:end], text[end:]
+        if text:
+            yield text
+    if rest:
+        yield rest
+
+
+def read_lines(path: Path, name: str, encoding: str, most: int, size: int | None = None) -> list[str]:
+    """Return the lines of a small file, such as one of labels, in which no row may be lost."""
+    text = ""
+    with open_bytes(path, name, size) as source:
+        for block in line_blocks(decoded(file_chunks(source, name), name, encoding), name):
+            if len(text := text + block) > most:
+                raise FedsenseError(f"{name} is over {most // 2**20} MiB, the limit for a file of labels.")
+    if NO_TEXT in text:
+        raise not_text(name, encoding)
+    return text.split("\n")

@@ -1,0 +1,1 @@
+"""Studies, the papers' rivals, public data sets and the noisy link."""

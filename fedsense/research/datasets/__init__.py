@@ -1,0 +1,1 @@
+"""The public data sets, which only simulations use."""

@@ -1,0 +1,43 @@
+"""What is said and written when a run stops before its end."""
+
+import shlex
+import traceback
+from contextlib import suppress
+
+from common.errors import FedsenseError, ResumableError, is_out_of_memory, out_of_memory
+from fedsense.registry import METHODS
+from fedsense.runtime.summary import progress_summary
+from fedsense.store.run_folder import RunFolder
+
+
+def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 0) -> None:
+    """Record why a run stopped, if its summary still says that it is running and nobody holds the folder."""
+    with suppress(FedsenseError, OSError, MemoryError, KeyError, TypeError):
+        if folder.read_summary()["status"] != "running":
+            return
+        with folder.locked(wait_seconds):
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint(), folder)
+            folder.write_summary(summary | {"error": str(error) or type(error).__name__})
+
+
+def explained(error: BaseException, strategy: str, folder: RunFolder) -> BaseException:
+    """Name the plug-in behind an error, and say how to go on if more of something would mend it."""
+    plugin = "" if strategy in METHODS else f"The plug-in '{strategy}' stopped. "
+    if not (isinstance(error, ResumableError) or is_out_of_memory(error)):
+        if not plugin or isinstance(error, FedsenseError | OSError) or not isinstance(error, Exception):
+            return error
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return FedsenseError(
+            f"{plugin}{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+        )
+    cause = f"{plugin}{error if isinstance(error, FedsenseError) else out_of_memory(error)}"
+    if not folder.checkpoint.exists():
+        return FedsenseError(
+            f"{cause} No round was trained, so there is nothing to resume in {folder.path}: run the same "
+            "command again."
+        )
+    return FedsenseError(
+        f"{cause} To go on from the last finished round: fedsense run resume=true "
+        f"output-dir={shlex.quote(str(folder.path))}"
+    )

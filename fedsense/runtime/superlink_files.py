@@ -1,0 +1,50 @@
+"""The files of a SuperLink that `fleet init` set up. A fleet's ServerApp runs among them."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+
+from common.errors import FedsenseError
+
+BUSY_SECONDS = 5
+
+
+def scrub_superlink_database() -> str | None:
+    """Drop deleted uploads, which SQLite keeps in its log and its free pages.
+
+    Return why not, if that fails.
+    """
+    # The start scripts put both in the state folder.
+    path = Path(os.environ.get("FLWR_HOME", ".")).parent / "state.db"
+    if not path.is_file():
+        return None
+    try:
+        with closing(sqlite3.connect(path, BUSY_SECONDS, isolation_level=None)) as database:
+            database.execute("PRAGMA temp_store = MEMORY")
+            database.execute("VACUUM")
+            is_busy = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    except sqlite3.Error as error:
+        return f"{path}: {error}"
+    return f"{path} was busy" if is_busy else None
+
+
+def names_by_key(server_folder: Path) -> dict[bytes, str]:
+    """Return the devices' names by their public keys in Flower's form; none outside a server's folder."""
+    names = {}
+    for path in server_folder.glob("keys/*.pub") if (server_folder / PLAN_FILE).exists() else ():
+        try:
+            key = serialization.load_ssh_public_key(path.read_bytes())
+        except (ValueError, UnsupportedAlgorithm):
+            raise FedsenseError(
+                f"{path.absolute()} is not a public key. Copy it again, or delete it."
+            ) from None
+        form = (serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+        names[key.public_bytes(*form)] = path.stem
+    return names
+
+
+PLAN_FILE = "fleet.json"

@@ -1,0 +1,87 @@
+"""Enrolled devices with folders of their own, on the in-process grid."""
+
+from pathlib import Path
+
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from flwr.app import Context, Message, RecordDict
+
+from common.settings import Settings
+from fedsense.aggregation.private.enrolment import Application, Certificates, apply, certify
+from fedsense.aggregation.private.messages import RECORD, Ask
+from fedsense.client_app import app
+from fedsense.config.resolve import resolve_settings
+from fedsense.engines.local import LocalGrid
+from fedsense.fleet.folder import write_fleet
+from fedsense.fleet.plan import make_plan
+from fedsense.fleet.synthetic import write_recording
+from fedsense.runtime.node import Node
+from fedsense.runtime.wire import Refusal, StepConfig
+from fedsense.serve import serve
+
+SETTINGS = {"strategy": "feduhd", "dataset": "recordings", "num-rounds": 3, "join-timeout": 0}
+SMALL = {"num-clusters": 4, "dimension": 64}
+
+
+class Devices:
+    def __init__(self, count):
+        self.names = [f"d{number}" for number in range(count)]
+        write_fleet(Path("fleet"), make_plan("localhost", "fleet", "grpc", None), self.names)
+        files = {"data-dir": "data", "state-dir": "state", "model-dir": ".", "policy": "policy.toml"}
+        files |= {"authority": "ca.crt", "node-key": "node.key"}
+        self.configs = [
+            {"device-id": name} | {key: str(self.folder(name) / file) for key, file in files.items()}
+            for name in self.names
+        ]
+        for wearer, name in enumerate(self.names):
+            write_recording(self.folder(name) / "data/day.csv", wearer)
+        self.authority = load_pem_private_key(Path("fleet/ca.key").read_bytes(), None)
+        self.apply(certify(self.apply(Certificates()), self.authority, Path("fleet/server/keys")))
+
+    def folder(self, name):
+        return Path("fleet/devices", name)
+
+    def node(self, name, **settings):
+        config = self.configs[self.names.index(name)]
+        return Node(Context(1, 2, config, RecordDict(), {}), Settings.parse(settings))
+
+    def apply(self, certificates):
+        request = RecordDict({RECORD: certificates.to_record()})
+        return [Application.read(apply(self.node(name).home, request)) for name in self.names]
+
+    def run(self, handler=app, **settings):
+        """Return the summary. `self.said` has the notes, and `self.pushes` each exchange's kind."""
+        events, self.pushes = [], []
+        pushes = self.pushes
+
+        class Grid(LocalGrid):
+            def push_messages(self, messages):
+                pushes.append(messages[0].metadata.message_type)
+                return super().push_messages(messages)
+
+        asked = SETTINGS | {key.replace("_", "-"): value for key, value in settings.items()}
+        asked = (SMALL if asked["strategy"] == "feduhd" else {}) | asked
+        grid = Grid(self.configs, [handler])
+        try:
+            return serve(grid, resolve_settings(asked), events.append, report=False)
+        finally:
+            grid.close()
+            self.said = " ".join(event["text"] for event in events if event["event"] == "note")
+
+
+def stages_of(message):
+    """Return a message's round, its kind, and the stages of a secure sum that it asks for."""
+    if "step-config" not in message.content:
+        return None, message.metadata.message_type, set()
+    asked = Ask.read(message.content).model_dump(exclude_none=True) if RECORD in message.content else {}
+    return StepConfig.read(message.content).server_round, message.metadata.message_type, set(asked)
+
+
+def silencing(is_silent):
+    """Return a handler under which a device does nothing if is_silent(name, round, kind, stages)."""
+
+    def handler(message, context):
+        if is_silent(context.node_config["device-id"], *stages_of(message)):
+            return Message(Refusal("it has dropped").to_error(), reply_to=message)
+        return app(message, context)
+
+    return handler

@@ -1,0 +1,150 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from common.specs import ArraySpec, BadPayloadError, CountSpec
+from common.steps import Step, Upload
+from fedsense.aggregation.private import accounting, neighbours
+from fedsense.aggregation.private.noise import discrete_gaussian
+from fedsense.aggregation.private.ring import Ring
+from fedsense.aggregation.private.sealed import CLIPPED, NOMINAL_SAMPLES, Codec, Terms
+
+
+class Declared(Step):
+    diagnostics = ("loss",)
+
+    def __init__(self, size=3):
+        self.size = size
+
+    def up(self, count):
+        return {
+            "wide": ArraySpec((self.size,), norm=2),
+            "narrow": ArraySpec((self.size,), most=1, norm=1),
+            "counts": CountSpec((2,), high=count),
+        }
+
+    local = update = None
+
+
+def summed(codec, uploads):
+    vector = codec.zeros()
+    for upload in uploads:
+        codec.add_packed(vector, codec.pack(codec.seal(upload)))
+    return codec.values(vector)
+
+
+def upload(wide, narrow, counts, loss=1):
+    arrays = {"wide": np.array(wide, float), "narrow": np.array(narrow, float), "counts": np.array(counts)}
+    return Upload(arrays, sum(counts), {"loss": loss})
+
+
+@given(st.integers(1, 40), st.lists(st.floats(-1, 1), min_size=1, max_size=5))
+def test_a_ring_adds_signed_integers_of_any_width(width, shares):
+    whole = [int(share * 2 ** (8 * width - 1) / 5.1) for share in shares]
+    ring, total = Ring(width), Ring(width).zeros(1)
+    for each in whole:
+        total += ring.unpack(ring.pack(ring.of(np.array([float(each)]))))
+    assert bytes(ring.pack(total)) == sum(whole).to_bytes(width, "little", signed=True)
+    assert ring.values(total)[0] == pytest.approx(sum(whole), rel=1e-15)
+
+
+def test_the_ring_is_as_narrow_as_holds_the_sum():
+    assert [Ring.holding(most).width for most in (100, 128, 2**30 + 10_000, 2**31)] == [1, 2, 4, 5]
+
+
+def test_the_sum_is_that_of_the_integers_and_clipping_is_counted():
+    codec = Codec(Declared(), Terms(devices=3, samples=16), {})
+    uploads = [
+        upload([1.5, -1e9, 0], [0.25, -2, 0], [1, 1], 3),
+        upload([-4, 2**-32, 0], [9, 0, 0], [3, 0], 8),
+        None,
+    ]
+    values = summed(codec, uploads)
+    total = codec.total(values, 3, 1)
+    assert total.arrays["wide"].tolist() == [-2.5, -1e9 + 2**-32, 0] and total.arrays["counts"].tolist() == [
+        4,
+        1,
+    ]
+    assert total.arrays["narrow"].tolist() == [3.25, -2, 0] and values[CLIPPED] == 1
+    assert (total.count, total.devices, total.measures) == (5, 2, {"loss": 6})
+    assert codec.fields["narrow"].ring.width == 4
+
+
+@pytest.mark.parametrize("terms", [Terms(3, 16), Terms(3, unit="device", rho=1e4, makers=3)])
+def test_an_impossible_sum_is_refused(terms):
+    codec = Codec(Declared(), terms, {})
+    values = summed(codec, [upload([0, 0, 0], [0, 0, 0], [1, 1])] * 3)
+    codec.total(values, 3, 1)
+    with pytest.raises(BadPayloadError, match="counts"):
+        codec.total(values | {"counts": values["counts"] + [9, 0]}, 3, 1)
+
+
+@given(st.floats(-1e6, 1e6), st.integers(1, 10**6))
+def test_a_device_moves_a_sum_by_no_more_than_its_bound(size, count):
+    codec = Codec(Declared(), Terms(5, unit="device", rho=1), {})
+    for name, whole in codec.whole_numbers(upload([size, 1, 2], [3, size, size], [count, 0])).items():
+        field = codec.fields[name]
+        assert np.linalg.norm(whole) <= field.norm / field.step + math.sqrt(field.size)
+
+
+@pytest.mark.parametrize(("makers", "devices"), [(1, 1), (3, 3), (3, 5)])
+def test_the_noise_has_the_variance_that_was_charged_for(makers, devices):
+    codec = Codec(Declared(20_000), Terms(devices, unit="device", rho=0.5, makers=makers), {})
+    values, charged = summed(codec, [None] * devices), 0
+    for name, field in codec.fields.items():
+        if field.sigma:
+            sensitivity = field.norm / field.step + math.sqrt(field.size)
+            charged += sensitivity**2 / (2 * makers * field.sigma**2)
+        if field.size > 100:
+            assert values[name].var() == pytest.approx(devices * (field.sigma * field.step) ** 2, rel=0.07)
+    assert 0.499 < charged <= 0.5
+    told = codec.total(values, devices, 1).noise["wide"]
+    assert told == pytest.approx(NOMINAL_SAMPLES * values["wide"].std(), rel=0.04)
+
+
+@pytest.mark.parametrize("sigma", [0.6, 3])
+def test_the_noise_is_a_discrete_gaussian_and_is_never_seeded(sigma):
+    values, drawn = np.arange(-2, 3), discrete_gaussian(sigma, 100_000)
+    chances = (
+        np.exp(-(values**2) / (2 * sigma**2)) / np.exp(-(np.arange(-99, 99) ** 2) / (2 * sigma**2)).sum()
+    )
+    np.testing.assert_allclose((drawn == values[:, None]).mean(axis=1), chances, atol=0.011)
+    assert not np.array_equal(drawn, discrete_gaussian(sigma, 100_000))
+
+
+@pytest.mark.parametrize(("multiplier", "releases", "delta"), [(1, 1, 1e-5), (20, 25, 1e-5), (5, 300, 1e-9)])
+def test_the_accounts_agree_with_dp_accounting(multiplier, releases, delta):
+    import dp_accounting as reference
+
+    event = reference.SelfComposedDpEvent(reference.GaussianDpEvent(multiplier), releases)
+    rho = releases * accounting.summed_noise_rho(1000, 1000 * multiplier / 3, shares=9, size=50)
+    ours = accounting.epsilon_of(rho, delta)
+    assert ours == pytest.approx(reference.rdp.RdpAccountant().compose(event).get_epsilon(delta), rel=2e-3)
+    assert ours >= reference.pld.PLDAccountant().compose(event).get_epsilon(delta)
+    assert accounting.rho_of(ours, delta) == pytest.approx(rho)
+
+
+def test_narrow_noise_pays_for_being_summed():
+    tau = 10 * math.exp(-(math.pi**2))  # two shares of sigma 1
+    assert accounting.summed_noise_rho(2, 1, 2, 4) == pytest.approx((math.sqrt(2) + 2 * tau) ** 2 / 2)
+    assert accounting.share_sigma(2, 1, 2, 4) > 1
+
+
+@pytest.mark.parametrize("devices", [3, 4, 20, 81, 200, 1000, 10_000])
+def test_the_neighbours_meet_the_stated_bounds(devices):
+    degree, threshold = neighbours.degree_and_threshold(devices)
+    if degree == devices - 1:
+        assert threshold == math.ceil(2 * devices / 3)
+    else:
+        exposed = stats.hypergeom.sf(threshold - 1, devices - 1, devices // 10, degree) + (13 / 30) ** (
+            degree / 2
+        )
+        stuck = stats.hypergeom.cdf(threshold - 1, devices - 1, devices - 1 - devices // 3, degree)
+        assert devices * exposed < 2**-40 and devices * stuck < 2**-30 and 70 < degree < 200
+    circle = neighbours.Circle([str(number) for number in range(devices)], "session")
+    own = circle.neighbours("0")
+    assert len(set(own) - {"0"}) == degree and all("0" in circle.neighbours(peer) for peer in own)

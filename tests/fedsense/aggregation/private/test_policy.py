@@ -1,0 +1,118 @@
+import json
+import shutil
+
+import pytest
+
+from common.errors import FedsenseError
+from fedsense.aggregation.private.accounting import epsilon_of, rho_of
+from fedsense.aggregation.private.messages import RECORD, Ask
+from fedsense.client_app import app
+from fedsense.runtime.wire import read_profile
+from tests.fedsense.aggregation.private.devices import Devices, stages_of
+from tests.helpers import ROOT, edit, history
+
+NOISE = {"dp_unit": "window", "dp_epsilon": 3, "num_rounds": 1}
+LIMIT = 'total-epsilon = 5\nunit = "window"'
+
+
+def with_policy(fleet, text):
+    (fleet.folder("d0") / "policy.toml").write_text(text)
+
+
+def refusal(summary):
+    return history(summary)[0]["absent"].get("d0", "")
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "cause"),
+    [
+        ("require-secure-sum = true", {}, "its policy requires secure-sum=true"),
+        ("require_secure_sum = true", {"secure_sum": True}, ""),
+        ("least-peers = 5", {}, "its policy requires secure-sum=true"),
+        ("least-peers = 5", {"secure_sum": True}, ""),
+        ("least-peers = 6", {"secure_sum": True}, "only in sums of at least 7 devices, and this has 6"),
+        (LIMIT, {"secure_sum": True}, "requires dp-epsilon, with dp-unit=window"),
+        (LIMIT, NOISE | {"dp_epsilon": 6}, "allows a total epsilon of 5"),
+        ("total-epsilon = 5", {}, "must give both"),
+        ("require-secure-sums = true", {}, "policy.toml cannot be used: require-secure-sums"),
+        ("require-secure-sum: yes", {}, "policy.toml cannot be used"),
+    ],
+)
+def test_a_device_refuses_what_its_policy_forbids(fleet, policy, settings, cause):
+    with_policy(fleet, policy)
+    found = refusal(fleet.run(**{"num_rounds": 1} | settings))
+    assert cause in found and bool(found) == bool(cause)
+
+
+def test_a_missing_policy_allows_nothing(fleet):
+    (fleet.folder("d0") / "policy.toml").unlink()
+    assert "cannot be used" in refusal(fleet.run(num_rounds=1))
+
+
+def test_the_ledger_adds_up_across_runs(fleet):
+    with_policy(fleet, LIMIT)
+    assert [bool(refusal(fleet.run(**NOISE))) for _ in range(3)] == [False, False, True]
+    assert "Other runs have spent 4.3" in fleet.said
+    (ledger := fleet.node("d0").home.folder / "ledger-window.json").write_text(ledger.read_text()[:-9])
+    assert "is damaged" in refusal(fleet.run(**NOISE))
+
+
+def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers():
+    fleet, fixtures = Devices(3), ROOT / "tests/fixtures"
+    shutil.copytree(fixtures / "format-2/private", ".", dirs_exist_ok=True)
+    for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
+        shutil.rmtree(fleet.folder(name) / "data")
+        shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")
+    summary = fleet.run(output_dir="run", resume=True)
+    assert summary["rounds"] == 3 and 7.7 < summary["privacy"]["epsilon"] <= 8
+    (spent,) = json.loads((fleet.node("d0").home.folder / "ledger-window.json").read_text()).values()
+    assert epsilon_of(spent["training"], 1e-5) == pytest.approx(summary["privacy"]["epsilon"])
+    with pytest.raises(FedsenseError, match=r"total epsilon of 9\. Other runs have spent 7\."):
+        fleet.run(**NOISE | {"secure_sum": True, "dp_epsilon": 4, "window": 32, "stride": 32})
+
+
+def test_the_ledger_holds_whatever_the_run_claimed_and_is_written_before_the_reply(fleet):
+    with_policy(fleet, LIMIT)
+
+    def greedy(message, context):
+        if stages_of(message)[1] == "train" and context.node_config["device-id"] == "d0":
+            asked = Ask.read(message.content)
+            message.content[RECORD] = Ask(
+                upload=asked.upload.model_copy(update={"rho": rho_of(5, 1e-5)})
+            ).to_record()
+        reply = app(message, context)
+        if stages_of(message)[1] == "query.calibrate":
+            raise KeyboardInterrupt
+        return reply
+
+    with pytest.raises(KeyboardInterrupt):
+        fleet.run(greedy, output_dir="run", **NOISE)
+    (spent,) = json.loads((fleet.node("d0").home.folder / "ledger-window.json").read_text()).values()
+    assert 0.2 < spent["training"] / rho_of(3, 1e-5) < 0.3  # the scaling and the votes, and not the round
+
+
+def test_under_min_count_a_rare_class_shows_neither_in_a_name_nor_in_a_total(fleet):
+    def told():
+        profiles = []
+
+        def handler(message, context):
+            reply = app(message, context)
+            profiles.extend([read_profile(reply.content)] if "profile" in reply.content else [])
+            return reply
+
+        fleet.run(handler, min_count=5, num_rounds=1)
+        return next(profile for profile in profiles if profile.device == "d0")
+
+    edit(
+        fleet.folder("d0") / "data/day.csv",
+        lambda t: t.assign(label=t["label"].mask(t.index < 330, "seizure")),
+    )
+    profile = told()
+    assert "seizure" not in profile.model_dump_json() and profile.train_count == sum(profile.class_counts) > 0
+    assert "seizure" in fleet.run(num_rounds=1)["classes"]
+
+
+def test_settings_that_break_the_bound_are_refused_by_the_device_too(fleet, monkeypatch):
+    monkeypatch.setattr("fedsense.config.resolve.check_settings", lambda *_: None)
+    with pytest.raises(FedsenseError, match="needs local-steps=1"):
+        fleet.run(local_steps=5, **NOISE)

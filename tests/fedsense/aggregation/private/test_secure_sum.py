@@ -1,0 +1,269 @@
+import copy
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flwr.app import Array
+from scipy import stats
+
+from common.errors import FedsenseError
+from fedsense.aggregation.private import neighbours
+from fedsense.aggregation.private.enrolment import Certificates, certify
+from fedsense.aggregation.private.identity import Identity
+from fedsense.aggregation.private.masking import Masker
+from fedsense.aggregation.private.messages import RECORD, SEALED, Ask, Unmasking
+from fedsense.client_app import app
+from fedsense.fleet import keys
+from fedsense.methods.networks import method as network_method
+from fedsense.report.run_page import write_report
+from fedsense.runtime.wire import Refusal, read_profile
+from fedsense.store.run_folder import RunFolder
+from feduhd_app.client import FedUhdClient
+from tests.fedsense.aggregation.private.devices import Devices, silencing, stages_of
+from tests.helpers import assert_same_model, edit, history, model_arrays, snapshot, train
+
+SECURE = {"secure_sum": True}
+TWO = ("d1", "d4")
+
+
+@pytest.mark.parametrize("preset", ["best", "paper"])
+def test_feduhd_is_exactly_the_plain_run_in_two_exchanges_a_step(fleet, preset):
+    plain, masked = fleet.run(preset=preset), fleet.run(preset=preset, **SECURE)
+    assert_same_model(plain, masked)
+    assert masked["confusion"] == plain["confusion"]
+    assert history(masked)[1]["similarity"] == pytest.approx(history(plain)[1]["similarity"])
+    steps = ["query.scale", *["train"] * (3 + (preset == "best")), "query.calibrate", "evaluate"]
+    taken = [kind for step in steps for kind in (step, "query.secure")]
+    assert fleet.pushes == ["query.roll_call", "query.secure", "query.secure", *taken, "query.install"]
+
+
+@pytest.mark.parametrize(
+    "strategy", ["pooled", "fedrepa", "scaffold", "feddyn", "fedproto", "fedgps-core", "fedadam", "kmeans"]
+)
+def test_other_methods_agree_with_the_plain_run_to_rounding(windows, strategy):
+    settings = windows | {"strategy": strategy, "preset": "best" if strategy == "fedrepa" else "paper"}
+    plain, masked = train(settings, num_rounds=2), train(settings, num_rounds=2, **SECURE)
+    assert masked["confusion"] == plain["confusion"] and not any("clip" in w for w in masked["warnings"])
+    name = "centres" if strategy == "kmeans" else "head-sums" if strategy == "pooled" else "weights"
+    np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=2e-3)
+
+
+@pytest.mark.parametrize("stage", ["advertise", "share", "upload", "unmask"])
+@pytest.mark.parametrize("degree", [None, 4], ids=["everybody", "neighbours"])
+def test_a_third_may_drop_at_any_exchange(fleet, monkeypatch, stage, degree):
+    if degree:
+        monkeypatch.setattr(neighbours, "degree_and_threshold", lambda n: (min(degree, n - 1), 2))
+    gone = set()
+
+    def drops(name, server_round, kind, stages):
+        # d0's absence in round 1 makes round 2 begin with fresh keys.
+        first = min(stages, key=["upload", "unmask", "share", "advertise"].index, default=None)
+        gone.update([name] if name in TWO and server_round == 2 and first == stage else [])
+        return (name, server_round, kind) == ("d0", 1, "train") or (name in gone and server_round == 2)
+
+    def absent(name, server_round, kind, _):
+        return kind == "train" and (name, server_round) in [
+            ("d0", 1),
+            *((d, 2) for d in TWO if stage != "unmask"),
+        ]
+
+    masked = fleet.run(silencing(drops), preset="paper", **SECURE)
+    assert gone == set(TWO) and history(masked)[1]["devices"] == (6 if stage == "unmask" else 4)
+    assert_same_model(masked, fleet.run(silencing(absent), preset="paper"))
+
+
+@pytest.mark.parametrize(("count", "dropping"), [(6, 3), (3, 1)])
+def test_with_too_few_nothing_is_unmasked_and_the_run_resumes(count, dropping):
+    fleet, asked = Devices(count), []
+
+    def drops(name, server_round, _, stages):
+        asked.extend(stages if server_round == 2 else ())
+        return server_round == 2 and name in fleet.names[:dropping]
+
+    with pytest.raises(
+        FedsenseError, match=r"Round 2 has no sound sum: .* nothing was unmasked.*resume=true"
+    ):
+        fleet.run(silencing(drops), output_dir="run", min_clients=1, **SECURE)
+    assert "unmask" not in asked
+    assert_same_model(fleet.run(output_dir="run", resume=True), fleet.run())
+
+
+def test_two_devices_are_too_few():
+    with pytest.raises(FedsenseError, match="at least 3 devices in each sum, and there are 2"):
+        Devices(2).run(**SECURE)
+
+
+def test_a_device_takes_no_stage_twice_so_it_never_gives_both_secrets(fleet):
+    """Each request is a new start for a device, so this is also what a restart or a retry would meet."""
+    repeats = []
+
+    def handler(message, context):
+        reply, stages = app(message, context), stages_of(message)[2]
+        if stages & {"share", "upload", "unmask"}:
+            again, asked = copy.deepcopy(message), Ask.read(message.content)
+            if asked.unmask:
+                peer = next(name for name in fleet.names if name != context.node_config["device-id"])
+                again.content[RECORD] = Ask(
+                    unmask=Unmasking(session=asked.unmask.session, dropped=[peer])
+                ).to_record()
+            repeats.append(Refusal.from_error(app(again, context).error).reason)
+        return reply
+
+    fleet.run(handler, num_rounds=1, **SECURE)
+    assert len(repeats) > 50 and all("or has used them" in reason for reason in repeats)
+
+
+def test_a_device_does_not_unmask_too_few(fleet):
+    def handler(message, context):
+        if (asked := "unmask" in stages_of(message)[2] and Ask.read(message.content)) and asked.unmask:
+            others = [name for name in fleet.names if name != context.node_config["device-id"]]
+            message.content[RECORD] = Ask(
+                unmask=asked.unmask.model_copy(update={"dropped": others[:3]})
+            ).to_record()
+        return app(message, context)
+
+    with pytest.raises(FedsenseError, match="only in sums of at least 4 devices, and this has 3"):
+        fleet.run(handler, **SECURE)
+
+
+def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
+    def seen():
+        replies = []
+
+        def handler(message, context):
+            reply = app(message, context)
+            assert not reply.content.metric_records
+            if "upload" in stages_of(message)[2]:
+                replies.append(reply.content["arrays"][SEALED].numpy())
+            return reply
+
+        fleet.run(handler, **SECURE)
+        return np.concatenate(replies)
+
+    first, second = seen(), seen()
+    assert stats.chisquare(np.bincount(first, minlength=256)).pvalue > 1e-7
+    assert (first == second).mean() == pytest.approx(1 / 256, rel=0.2)
+
+
+def test_neither_the_roll_call_nor_any_file_has_one_devices_numbers(fleet):
+    edit(fleet.folder("d0") / "data/day.csv", lambda table: table[:2222].assign(note="x", acc_y=0.0))
+    profiles = []
+
+    def handler(message, context):
+        reply = app(message, context)
+        profiles.extend([read_profile(reply.content)] if "profile" in reply.content else [])
+        return reply
+
+    plain = fleet.run(handler, output_dir="plain")
+    told, profiles = profiles, []
+    masked = fleet.run(handler, output_dir="run", **SECURE)
+    assert all(p.train_count == p.test_count == sum(p.class_counts) == 0 and not p.notes for p in profiles)
+    write_report(RunFolder(Path("run")))
+    files = b"".join(snapshot("run").values()).decode("latin-1")
+    assert not any(digest in files for p in told for digest in (p.data_digest, p.split_digest))
+    assert not re.search(r'(train|test)_count\\?": ?[1-9]|class_counts\\?": ?\[\d|never vary', files)
+    assert "never vary" in str(plain["warnings"]) and plain["device_accuracy"]
+    assert masked["device_accuracy"] == {} == masked["devices"]["d0"] == masked["suspect_devices"]
+    assert masked["privacy"] == {"epsilon": None, "delta": None, "unit": None, "secure_sum": True}
+    assert "stayed on that device" in files and json.loads(Path("run/summary.json").read_text())["accuracy"]
+
+
+def test_changed_data_is_still_noticed(fleet):
+    fleet.run(output_dir="run", num_rounds=1, **SECURE)
+    edit(fleet.folder("d2") / "data/day.csv", lambda table: table[100:])
+    with pytest.raises(FedsenseError, match="the data of device d2 is not"):
+        fleet.run(output_dir="run", resume=True)
+
+
+def test_keys_that_the_authority_did_not_certify_get_no_shares(fleet, monkeypatch):
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    stranger = keys.server_certificates("localhost")
+    (fleet.folder("d3") / "ca.crt").write_bytes(stranger["ca.crt"])
+    with_own_authority = certify(
+        fleet.apply(Certificates()), load_pem_private_key(stranger["ca.key"], None), Path("fleet/server/keys")
+    )
+    assert all(each.is_enrolled for each in fleet.apply(with_own_authority))
+    receivers, share = set(), Masker.share
+    monkeypatch.setattr(Masker, "share", lambda *own: receivers.update(boxes := share(*own)) or boxes)
+    summary = fleet.run(**SECURE)
+    assert (
+        receivers == set(fleet.names) - {"d3"}
+        and "0 of its neighbours" in history(summary)[0]["absent"]["d3"]
+    )
+
+
+def test_keys_count_only_for_their_own_device_and_step(fleet):
+    ann, bob = (Identity.enrolled(d, fleet.node(d).home.folder, fleet.folder(d) / "ca.crt") for d in TWO)
+    advert = ann.advert("step", bytes(32), bytes(32))
+    assert bob.trusts("step", "d1", advert) and not bob.trusts("later", "d1", advert)
+    assert not bob.trusts("step", "d2", advert)
+    assert not bob.trusts("step", "d1", advert.model_copy(update={"mask_key": b"x" * 32}))
+
+
+def test_only_a_key_that_the_node_key_signed_is_certified(fleet):
+    first, second, *_ = fleet.apply(Certificates())
+    swapped = first.model_copy(update={"identity": second.identity})
+    assert list(certify([swapped, second], fleet.authority, Path("fleet/server/keys")).by_device) == ["d1"]
+
+
+def test_a_device_that_is_not_enrolled_says_so_and_still_runs_plainly(fleet):
+    (fleet.node("d5").home.folder / "certificate").unlink()
+    assert fleet.run(**SECURE)["missed_rounds"].keys() == {"d5"} and "fedsense fleet enrol" in fleet.said
+    assert not fleet.run()["missed_rounds"]
+
+
+def test_a_damaged_upload_fails_the_step(fleet):
+    def handler(message, context):
+        reply = app(message, context)
+        if stages_of(message)[:2] == (2, "train") and context.node_config["device-id"] == "d2":
+            reply.content["arrays"][SEALED] = Array(reply.content["arrays"][SEALED].numpy()[::-1].copy())
+        return reply
+
+    with pytest.raises(FedsenseError, match="Round 2 has no sound sum: its masks do not cancel"):
+        fleet.run(handler, **SECURE)
+
+
+def test_a_device_keeps_back_its_own_bad_upload(fleet, monkeypatch):
+    sound = FedUhdClient.train
+
+    def faulty(self, arrays):
+        upload = sound(self, arrays)
+        upload.arrays["sizes"][0] += 10**6 * (self.task.data.device == "d2")
+        return upload
+
+    monkeypatch.setattr(FedUhdClient, "train", faulty)
+    absent = history(fleet.run(**SECURE))[0]["absent"]
+    assert absent == {"d2": "its upload failed its own check. Its log has the cause."}
+
+
+def test_clipping_is_reported(windows, monkeypatch):
+    monkeypatch.setattr(network_method, "SECURE_CHANGE", 1e-5)
+    assert "were clipped" in str(train(windows, strategy="fedavg", preset="paper", **SECURE)["warnings"])
+
+
+def test_a_ring_that_proves_too_small_is_widened(fleet):
+    settings = {"holdout_devices": "d1,d2,d3,d4,d5", "start_factor": 1}
+    masked = fleet.run(**settings, **SECURE)
+    assert (
+        fleet.pushes.count("evaluate") == 2 and "only one or two devices had training samples" in fleet.said
+    )
+    assert masked["confusion"] == fleet.run(**settings)["confusion"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        *(
+            ({"strategy": name}, "each device's upload by itself")
+            for name in ("krum", "fedmedian", "fedtgp", "simclr")
+        ),
+        ({"strategy": "local-only"}, "no shared model"),
+        ({"strategy": "feduhd", "link-noise": 1}, "needs link-noise=0"),
+    ],
+)
+def test_what_needs_single_devices_is_refused(windows, settings, cause):
+    with pytest.raises(FedsenseError, match=cause):
+        train(windows, settings, **SECURE)
