@@ -59,6 +59,8 @@ def _by_data(settings: Settings, layout: Layout, method: type[Method], *, is_sim
     needs_overlap = settings.dp_unit == "window" or (settings.flat().get("directions") and layout.extractor)
     if settings.dataset not in CUT_HERE and not (needs_overlap and layout.kind != "images"):
         yield dataset, ("window", "stride")
+    elif settings.dataset not in CUT_HERE and not settings.stride:
+        yield f"{dataset} with no stride", ("window",)
     if settings.dataset != "uci-har" or not takes_features:
         yield dataset if takes_features else f"strategy={settings.strategy}", ("features",)
     if layout.kind != "images" or not takes_features:
