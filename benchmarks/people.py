@@ -23,7 +23,7 @@ from fedsense.config.resolve import resolve_settings, with_defaults
 from fedsense.data.sources import source_named
 from fedsense.engines.local import run_local
 from fedsense.recordings.device import Recordings
-from fedsense.recordings.layout.files import by_device
+from fedsense.recordings.files import by_device
 from fedsense.recordings.source import list_folder
 from fedsense.research.study.plan import read_study
 

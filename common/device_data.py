@@ -8,7 +8,7 @@ import numpy as np
 
 from common.arrays import Array, blocks
 from common.federation import HeldOut, Layout
-from common.names import fold
+from common.names import fold, label_key
 
 UNLABELLED = -1
 BLOCK_VALUES = 2**20
@@ -97,7 +97,7 @@ class DeviceData:
     data_digest: str
     split_digest: str
     notes: tuple[str, ...] = ()  # for the user, on what was not used
-    acceleration_unit: str | None = None
+    units: tuple[str, ...] = ()  # as the setting words them
     held_out: HeldOut = "samples"
     selection: str = ""  # a digest of which of those take part, unless all do
 
@@ -124,8 +124,9 @@ DeviceLoader = Callable[[], DeviceData]
 
 def class_numbers(own: tuple[str, ...], shared: tuple[str, ...]) -> Array:
     """Return the index in `shared` of each name in `own`, or UNLABELLED."""
-    index = {fold(name): number for number, name in enumerate(shared)}
-    return np.array([index.get(fold(name), UNLABELLED) for name in own], dtype=np.int64)
+    # An older model may have two spellings as two classes, so an exact one comes first.
+    exact, alike = ({key(name): at for at, name in enumerate(shared)} for key in (fold, label_key))
+    return np.array([exact.get(fold(n), alike.get(label_key(n), UNLABELLED)) for n in own], dtype=np.int64)
 
 
 def count_classes(labels: Array, class_count: int) -> Array:

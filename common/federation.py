@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from common import limits
 from common.arrays import Array, Arrays
 from common.models.xp import like, wide
+from common.settings import Units
 
 MAX_NOTES = 5
 MAX_NOTE_LENGTH = 500
@@ -69,7 +70,7 @@ class DeviceProfile(BaseModel):
     notes: tuple[Annotated[str, Field(max_length=MAX_NOTE_LENGTH)], ...] = Field(
         default=(), max_length=MAX_NOTES
     )
-    acceleration_unit: Name | None = None
+    units: Annotated[Units, Field(max_length=4)] = ()
     held_out: HeldOut | None = None
     # Whose samples it trains on and holds out, as far as that is known.
     train_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 
 from common.errors import FedsenseError
 
@@ -26,11 +27,11 @@ def natural_key(name: str) -> tuple[list[tuple[int, str]], str]:
     return [(int(part), "") if part[0] in "0123456789" else (-1, part) for part in parts], name
 
 
-def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
+def distinct_names(names: Iterable[str], key: Callable[[str], str] = fold) -> tuple[str, ...]:
     """Return each name once, in its first spelling, sorted."""
     first: dict[str, str] = {}
     for name in names:
-        first.setdefault(fold(name), name)
+        first.setdefault(key(name), name)
     return tuple(sorted(first.values(), key=natural_key))
 
 
@@ -70,3 +71,21 @@ def channel_difference(own: Sequence[str], usual: Sequence[str], whose: str = "t
     added = [name for name in own if fold(name) not in map(fold, usual)]
     parts = [f"{verb} {listing(names)}" for verb, names in (("lacks", lacking), ("adds", added)) if names]
     return f"its channels differ from {whose}: it {' and '.join(parts)}" if parts else None
+
+
+@lru_cache(maxsize=4096)
+def label_key(name: str) -> str:
+    """Return the form in which 'Stairs-Up' and 'stairs up' are one class, but not '1.5' and '15'."""
+    marks = r"[\s_.,:;/\\|'\"\u2019()\[\]!?\u2010-\u2015-]+"
+
+    def kept(match: re.Match[str]) -> str:
+        before, after = match.string[: match.start()][-1:], match.string[match.end() :][:1]
+        is_sign = match[0].endswith("-") and (not after or (after.isdigit() and not before))
+        return "." if before.isdigit() and after.isdigit() else "-" * is_sign
+
+    return re.sub(marks, kept, fold(name)) or fold(name)
+
+
+def distinct_labels(names: Iterable[str]) -> tuple[str, ...]:
+    """Return each class once, in its first spelling, sorted."""
+    return distinct_names(names, label_key)

@@ -21,12 +21,12 @@ Scalar = bool | int | float | str
 Overrides = Mapping[str, Any]
 
 
-def _split_names(value: object) -> object:
+def split_names(value: object) -> tuple[str, ...]:
     parts = value if isinstance(value, list | tuple) else str(value).split(",")
     return tuple(name for part in parts if (name := str(part).strip()))
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_names), PlainSerializer(",".join, when_used="json")]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names), PlainSerializer(",".join, when_used="json")]
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from common.arrays import Array
 from common.names import fold
 
-STANDARD_GRAVITY = 9.81
+STANDARD_GRAVITY = 9.80665
+# The words of the setting `units`.
+Unit = Literal["g", "m/s2", "mg", "g/64", "rad/s", "deg/s", "with-gravity", "no-gravity", "as-recorded"]
+AS_RECORDED = "as-recorded"
 # An accelerometer's mean magnitude, in g, from lying still to running.
 USUAL_MAGNITUDE = (0.8, 2.0)
 UNNAMED = "x, y, z"
@@ -36,13 +40,3 @@ def may_feel_gravity(sensor: str) -> bool:
     """Return whether a sensor's name allows that it is an accelerometer with gravity left in."""
     is_accelerometer = re.search(rf"acc|grav|^a\b|^gf\b|[(\[]m?g[)\]]|^{UNNAMED}$", sensor)
     return bool(is_accelerometer and not re.search(r"user|lin|body|free", sensor))
-
-
-def acceleration_unit(sizes: dict[str, float]) -> str | None:
-    """Return 'g' or 'm/s²' if an accelerometer's mean magnitude shows gravity in that unit."""
-    for sensor, magnitude in sizes.items():
-        if may_feel_gravity(sensor):
-            for unit, size in (("g", 1), ("m/s²", STANDARD_GRAVITY)):
-                if USUAL_MAGNITUDE[0] <= magnitude / size <= USUAL_MAGNITUDE[1]:
-                    return unit
-    return None

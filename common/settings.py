@@ -1,15 +1,18 @@
 """The settings that every run has. A method's own keys travel with them, for its `Options` to read."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from common import limits
 from common.errors import FedsenseError
-from common.names import fold
-from common.options import Count, Location, Names, Options, Positive, Share, Weight, option
+from common.names import fold, label_key
+from common.options import Count, Location, Names, Options, Positive, Share, Weight, option, split_names
+from common.sensors import Unit
 
 FOLDS = 3
 OFF = "off"
@@ -19,6 +22,35 @@ Epsilon = Annotated[
     BeforeValidator(lambda value: None if str(value).lower() in (OFF, "none", "false") else value),
     PlainSerializer(lambda value: value or OFF, when_used="json"),
 ]
+
+
+def _renamings(value: Any) -> tuple[tuple[str, str], ...]:
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    pairs: dict[str, tuple[str, str]] = {}
+    for each in value if isinstance(value, list | tuple) else split_names(value):
+        old, new = each.rpartition(":")[::2] if isinstance(each, str) else each
+        old, new = str(old).strip(), "" if new is None else str(new).strip()
+        if not old or {",", ":"} & set(new):
+            raise ValueError("write old:new for each class, with nothing after the colon to drop it")
+        if pairs.setdefault(label_key(old), (old.replace(",", " "), new))[1] != new:
+            raise ValueError(f"it gives '{old}' two names")
+    return tuple(pairs.values())
+
+
+def _units(value: object) -> tuple[str, ...]:
+    words = tuple(re.sub(r"\^?[2²]", "2", fold(word)) for word in split_names(value))
+    if not set(words) <= set(get_args(Unit)):
+        raise ValueError(f"choose from {', '.join(get_args(Unit))}")
+    return words
+
+
+LabelMap = Annotated[
+    tuple[tuple[str, str], ...],
+    BeforeValidator(_renamings),
+    PlainSerializer(lambda pairs: ",".join(map(":".join, pairs)), when_used="json"),
+]
+Units = Annotated[Names, BeforeValidator(_units)]
 
 
 class RunOptions(Options):
@@ -236,12 +268,21 @@ class RecordingOptions(Options):
     time_unit: Literal["s", "ms", "us", "ns"] | None = option(
         None, "`s`, `ms`, `us` or `ns`", shown="found from the name or the steps"
     )
-    date_order: Literal["day-first", "month-first"] | None = option(
-        None, "`day-first` or `month-first`, for dates such as 01/02/2024"
+    date_order: Literal["day-first", "month-first", "year-first"] | None = option(
+        None, "`day-first`, `month-first` or `year-first`, for dates such as 01/02/2024 or 24-03-14"
     )
     encoding: str = option("utf-8-sig", "Such as `cp1252` or `utf-16`", shown="UTF-8")
     max_gap: Positive = option(
         0.5, "Seconds. Holes up to this, or to 2.5 steps, are filled; longer ones are gaps"
+    )
+    label_map: LabelMap = option(
+        (), "[Renames, merges or drops classes](recordings.md#rename-merge-and-drop-classes): `a:b,c:`"
+    )
+    units: Units = option(
+        (),
+        "What to [convert](recordings.md#mixed-hardware) to: `g`, `m/s2`, `mg` or `g/64`; `rad/s` or "
+        "`deg/s`; `with-gravity` or `no-gravity`. `as-recorded` converts nothing else",
+        shown="those of most devices",
     )
     holdout_fraction: Share = option(0.2, "The end of each device's time with each label that is held out")
     holdout_devices: Names = option((), "Hold out these whole devices instead")

@@ -10,6 +10,7 @@ from common.federation import ANY_SPLIT
 from common.lineage import UNRECORDED, Lineage
 from common.names import fold
 from common.options import AUTO
+from common.sensors import AS_RECORDED
 
 # Format 2 gave this logger to the runs of format 1 that it resumed.
 RETIRED_READER = "format-1"
@@ -46,9 +47,13 @@ def _to_format_3(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
     settings = document["settings"]
     if is_of_format_1 := settings.get("logger") == RETIRED_READER:
         del settings["logger"]
+    if settings["dataset"] == "recordings":
+        settings["units"] = AS_RECORDED
     if kind == "model":
         document["lineage"] = UNRECORDED.model_dump()
         return arrays
+    for profile in document["profiles"]:
+        profile.pop("acceleration_unit", None)
     document["inherited"] = Lineage(is_complete=settings.get("init-model", AUTO) == AUTO).model_dump()
     if settings["dataset"] == "recordings":
         document["profiles"] = [_with_wearers(each, settings) for each in document["profiles"]]

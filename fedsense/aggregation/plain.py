@@ -106,7 +106,7 @@ class PlainSealer(Sealer):
             data_digest=data.data_digest,
             split_digest=data.split_digest,
             notes=tuple(text[:MAX_NOTE_LENGTH] for text in data.notes[:MAX_NOTES]),
-            acceleration_unit=data.acceleration_unit,
+            units=data.units,
             held_out=data.held_out,
             train_wearers=data.train.wearers if train_count else (),
             test_wearers=data.test.wearers if test_count else (),

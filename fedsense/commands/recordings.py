@@ -1,6 +1,7 @@
 """`fedsense check`, `suggest` and `name`."""
 
 import io
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -19,18 +20,39 @@ from fedsense.commands.options import (
 )
 
 
-def check(folder: Folder, assignments: Assignments = None, config: ConfigFile = None) -> None:
-    """Describe each device's recordings, and list their problems. Exits with 1 if a run would fail."""
+def check(
+    folder: Folder,
+    assignments: Assignments = None,
+    config: ConfigFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole account as JSON.")] = False,
+) -> None:
+    """Account for each device's files, columns, seconds and labels. Exits with 1 if a run would fail."""
+    from common.errors import FedsenseError
     from common.names import grouped
     from fedsense.config.resolve import parse_settings
-    from fedsense.recordings.check import HEADER, check_recordings
+    from fedsense.recordings import account
+    from fedsense.recordings.check import HEADER, Findings, check_recordings
     from fedsense.recordings.layout.label_files import with_label_path
 
     overrides = with_label_path(read_overrides(config, assignments), folder.absolute())
-    findings = check_recordings(parse_settings({**overrides, "data-dir": folder}))
+    settings = parse_settings({**overrides, "data-dir": folder})
+    try:
+        findings = check_recordings(settings)
+    except FedsenseError as error:
+        findings = Findings(errors=[("", str(error))])
+    if as_json:
+        print(json.dumps(findings.as_json(), ensure_ascii=False, indent=2))
+        raise typer.Exit(int(not findings.as_json()["ready"]))
     if findings.rows:
         print_table(HEADER, findings.rows)
+        print()
+        print_table(account.SECONDS_HEADER, account.seconds_rows(findings.devices))
+        if labels := account.label_rows(findings.devices):
+            print()
+            print_table(account.LABELS_HEADER, labels)
         print(f"\nChannels: {', '.join(findings.channels)}\nA run resamples to {findings.sample_rate:g} Hz.")
+        if findings.units:
+            print(f"Units: {', '.join(findings.units)}")
     for line in findings.understood:
         print(line)
     for kind, problems in (("Warning", findings.warnings), ("Problem", findings.errors)):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from common.errors import FedsenseError
 from common.federation import Federation, Layout
 from common.method import cannot_continue
-from common.names import distinct_names, fold, listing
+from common.names import distinct_labels, label_key, listing
 from common.options import Overrides, given
 from common.settings import Settings
 from common.store.model_file import StoredModel
@@ -54,14 +54,14 @@ def continued_federation(previous: StoredModel, layout: Layout, *, keeps_classes
         raise FedsenseError(f"The data does not fit init-model: {cause}. Train afresh without it.")
     classes = layout.classes
     if keeps_classes and lost_classes(previous, layout):
-        classes = distinct_names([*classes, *earlier.classes])
+        classes = distinct_labels([*classes, *earlier.classes])
     return replace(previous.federation, layout=layout.model_copy(update={"classes": classes}))
 
 
 def lost_classes(previous: StoredModel, layout: Layout) -> list[str]:
     """Return the model's classes that the layout lacks."""
-    present = set(map(fold, layout.classes))
-    return [name for name in previous.federation.layout.classes if fold(name) not in present]
+    present = set(map(label_key, layout.classes))
+    return [name for name in previous.federation.layout.classes if label_key(name) not in present]
 
 
 def loss_warning(lost: list[str]) -> str:

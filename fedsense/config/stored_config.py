@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from common.options import AUTO, Overrides
+from common.sensors import AS_RECORDED
 from common.settings import OFF, Settings, read_yaml
 from common.store.migrations import RETIRED_READER
 from fedsense.config.keys import built_in_keys
@@ -26,6 +27,8 @@ def read_config(config: str | PathLike[str] | Overrides | None) -> dict[str, Any
         values["dp-epsilon"] = OFF
     if values.get("logger") == RETIRED_READER:
         del values["logger"]
+    if values["dataset"] == "recordings":
+        values.setdefault("units", AS_RECORDED)
     if values["dataset"] == "watch":  # which never read it
         values.pop("data-dir", None)
     return values

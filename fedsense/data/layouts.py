@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from common.errors import FedsenseError
 from common.federation import Layout
 from common.limits import MAX_CLASSES
-from common.names import channel_difference, distinct_names, fold, listing
+from common.names import channel_difference, distinct_labels, fold, listing
 
 
 def _form(layout: Layout) -> tuple[object, ...]:
@@ -36,7 +36,7 @@ def shared_layout(layouts: Sequence[Layout]) -> Layout:
     """Return what devices with matching layouts, in device order, share."""
     classes = layouts[0].classes
     if any(layout.classes != classes for layout in layouts):
-        classes = distinct_names(name for layout in layouts for name in layout.classes)
+        classes = distinct_labels(name for layout in layouts for name in layout.classes)
     if len(classes) > MAX_CLASSES:
         raise FedsenseError(
             f"The devices have {len(classes)} classes between them; the limit is {MAX_CLASSES}."

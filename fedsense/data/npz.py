@@ -14,7 +14,8 @@ from common.federation import Layout
 from common.names import distinct_names, fold, listing
 from common.settings import Settings
 from fedsense.data.benchmark import Benchmark, Part
-from fedsense.recordings.layout.listing import existing, is_table
+from fedsense.recordings.files import format_of
+from fedsense.recordings.layout.listing import existing
 
 SIDES = ("train", "test")
 KNOWN = {f"{name}_{side}" for name in ("x", "y", "subject") for side in SIDES} | {
@@ -27,7 +28,9 @@ def holds_only_arrays(path: Path) -> bool:
     """Return whether `data-dir` is an .npz file, or a folder with such a file and no recordings."""
     if not path.is_dir():
         return path.suffix.lower() == ".npz"
-    return any(path.glob("*.[nN][pP][zZ]")) and not any(is_table(each.name) for each in path.rglob("*"))
+    return any(path.glob("*.[nN][pP][zZ]")) and not any(
+        format_of(each.name) not in (None, "json", "archive") for each in path.rglob("*")
+    )
 
 
 def find_file(settings: Settings) -> Path:

@@ -44,7 +44,7 @@ def prepare_simulation(
         note(listener, f"Warning: {text}")
     if settings.is_private and settings.dataset == "recordings" and not snapshot:
         # Private devices keep their warnings from the server. But here the user has all the files.
-        for text in data_remarks([load() for load in devices.values()], with_units=bool(settings.dp_epsilon)):
+        for text in data_remarks([load() for load in devices.values()]):
             note(listener, text)
     if settings.min_clients and settings.min_clients > count:
         raise FedsenseError(f"min-clients is {settings.min_clients}, but there are only {count} clients.")

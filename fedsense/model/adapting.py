@@ -18,7 +18,7 @@ from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, Familiarit
 from fedsense.model.assembly import feature_stages, seeing_stages
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.stages import walk
-from fedsense.recordings.label_book import LabelBook
+from fedsense.recordings.label_book import LabelBook, label_name
 
 MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
 # A window's weight as a share of all that the model was trained on, and the most for a class or for all.
@@ -107,12 +107,10 @@ def _numbered(
         raise FedsenseError("There are no windows to adapt to.")
     if isinstance(labels, str):
         raise FedsenseError(f"labels must have a name for each window, as in ['{labels}'] * len(windows).")
-    book, given = LabelBook(), [None] * count if labels is None else list(labels)
+    book, given = LabelBook(known=known), [None] * count if labels is None else list(labels)
     if len(given) != count:
         raise FedsenseError(f"There are {count} windows, but {len(given)} labels.")
-    for name in known:
-        book.number(name)
-    if len(book.names) < len(known):  # it reads one of them as a blank
+    if not all(map(label_name, known)):
         raise FedsenseError(
             "A class of this model has a name that means 'no label'. Rename it, and train again."
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from common.arrays import Array
 from common.errors import FedsenseError
-from common.names import fold, listing
+from common.names import label_key, listing
 from common.store.model_file import StoredModel
 from fedsense.model.diary import Span, merged
 from fedsense.model.labelled import Labelled, LabelledFolder
@@ -41,7 +41,13 @@ class Tally:
             for start, end, label in run[first : bisect_left(run, span.end, key=lambda stretch: stretch[0])]:
                 if label >= 0:
                     length, is_scored = (min(end, span.end) - max(start, span.start)) / 1e6, True
-                    self._count(recording.device, label, span, length, fold(names[label]) == fold(span.label))
+                    self._count(
+                        recording.device,
+                        label,
+                        span,
+                        length,
+                        label_key(names[label]) == label_key(span.label),
+                    )
             self.windows += is_scored
 
     def _count(self, device: str, label: int, span: Span, length: float, is_right: bool) -> None:
@@ -82,14 +88,15 @@ def evaluate(label: Labeller, stored: StoredModel, folder: LabelledFolder, smoot
 
 
 def _scores(tally: Tally, stored: StoredModel, labels: list[str]) -> Evaluation:
-    known = {fold(name): name for name in stored.names if name}
-    names = [known.get(fold(name), name) for name in labels]
+    known = {label_key(name): name for name in stored.names if name}
+    names = [known.get(label_key(name), name) for name in labels]
     present = {names[label] for _, label, _ in tally.seconds}
     classes = [name for name in dict.fromkeys([*known.values(), *names]) if name in present]
-    given = {answer for _, _, answer in tally.seconds}
+    given = {known.get(label_key(answer), answer) for _, _, answer in tally.seconds}
     answers = list(dict.fromkeys([*classes, *(n for n in (*stored.labels, UNKNOWN_LABEL) if n in given)]))
     confusion, by_device = np.zeros((len(classes), len(answers))), dict[str, Array]()
-    for (device, label, answer), seconds in tally.seconds.items():
+    for (device, label, spelt), seconds in tally.seconds.items():
+        answer = known.get(label_key(spelt), spelt)
         confusion[classes.index(names[label]), answers.index(answer)] += seconds
         by_device[device] = by_device.get(device, 0) + seconds * np.array([1, names[label] == answer])
     right, actual, said = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)[: len(classes)]
@@ -97,7 +104,7 @@ def _scores(tally: Tally, stored: StoredModel, labels: list[str]) -> Evaluation:
     seconds, hits, confidence = tally.by_confidence.T
     is_calibrated = stored.is_classifier and seconds.any()
     warnings = []
-    if strangers := [name for name in classes if fold(name) not in known]:
+    if strangers := [name for name in classes if label_key(name) not in known]:
         warnings.append(f"The model does not know {listing(strangers)}, so that time counts as wrong.")
     if len(classes) < len(known) / 2 or len(classes) < 2:
         warnings.append(

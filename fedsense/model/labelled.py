@@ -14,12 +14,14 @@ from common.store.model_file import StoredModel
 from fedsense.model.predicting import warn
 from fedsense.model.reading import reading_settings
 from fedsense.model.sources import Opened
+from fedsense.recordings.files import FRAME_INDEX, RecordingFile, by_device
 from fedsense.recordings.index import Findings, Remark
 from fedsense.recordings.label_book import LabelBook
+from fedsense.recordings.labels.coverage import Coverage
 from fedsense.recordings.labels.matching import share_out
-from fedsense.recordings.layout.files import FRAME_INDEX, RecordingFile, by_device
 from fedsense.recordings.layout.label_files import named_files, with_label_path
 from fedsense.recordings.layout.listing import find_recordings, single_file
+from fedsense.recordings.layout.walking import is_folder
 from fedsense.recordings.parsing import label_tables
 from fedsense.recordings.planning import plan_device
 from fedsense.recordings.reading import RecordingReader
@@ -68,7 +70,7 @@ def _listed(folder: Path, settings: Settings, is_own_pattern: bool) -> list[Reco
         if is_own_pattern or not settings.file_pattern:
             raise
         listed = find_recordings(folder, settings, is_part=True)
-    for text in listed.remarks:
+    for text in (*listed.problems, *listed.remarks):
         warn(text)
     return listed.files
 
@@ -80,7 +82,7 @@ class LabelledFolder:
         path = path.expanduser().absolute()
         if not path.exists():
             raise FedsenseError(f"Cannot read {path}: No such file or directory.")
-        folder = path if path.is_dir() else path.parent
+        folder = path if is_folder(path) else path.parent
         # Who was held out or left out in training says nothing of this folder.
         changes: dict[str, object] = {"holdout_devices": None, "exclude_devices": None}
         if (table := stored.settings.label_file) and fold(table) != "none" and not _holds(folder, table):
@@ -89,9 +91,11 @@ class LabelledFolder:
             changes |= dict.fromkeys(("time_column", "time_unit", "label_column", "sensor_column"))
         fresh = replace(stored, settings=stored.settings.replace(**changes))
         self.settings = settings = reading_settings(fresh, with_label_path(given(overrides), folder))
-        self.book, self._rate = LabelBook(), stored.federation.layout.sample_rate
+        self.book, self._rate = LabelBook(settings.label_map), stored.federation.layout.sample_rate
         is_own = "file-pattern" in given(overrides)
-        devices = by_device(_listed(path, settings, is_own) if path.is_dir() else single_file(path, settings))
+        devices = by_device(
+            _listed(path, settings, is_own) if folder == path else single_file(path, settings)
+        )
         require_among(devices, "holdout-devices", settings.holdout_devices)
         require_among(devices, "exclude-devices", settings.exclude_devices)
         chosen = set(map(fold, settings.holdout_devices or devices))
@@ -109,9 +113,15 @@ class LabelledFolder:
                 raise FedsenseError(grouped(findings.problems)[0])
             shares, strays = share_out(tables, [planned.recording for planned in plan.recordings])
             remarks += [*findings.warnings, *strays]
+            coverage = Coverage(tables, self.book)
             for planned, own in zip(plan.recordings, shares, strict=True):
                 reader = RecordingReader(planned.recording, self.settings, self._rate, self.book, own)
                 yield Labelled(device, reader)
                 remarks += reader.warnings()
+                reader.account_for(coverage)
+            problems, misses = coverage.misses(is_alone=len(self.devices) == 1)
+            if problems:
+                raise FedsenseError(grouped(problems)[0])
+            remarks += misses
         for text in grouped(remarks):
             warn(text)

@@ -19,6 +19,7 @@ from fedsense.model.assembly import stages_of
 from fedsense.model.onnx_file import load_onnx
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.stages import Stage, answers_of
+from fedsense.model.unit_watch import model_units
 from fedsense.store.run_folder import open_model
 
 if TYPE_CHECKING:
@@ -59,6 +60,11 @@ class Model:
         """The steps a second of a window, if known."""
         return self._layout.sample_rate
 
+    @property
+    def units(self) -> tuple[str, ...]:
+        """The units that `predict` expects, as far as they are known. Recordings are converted to them."""
+        return model_units(self._stored)
+
     def predict(self, samples: ArrayLike) -> Array:
         """Return a label for each raw sample; 'unknown' for one unlike any training data."""
         return self.predict_with_confidence(samples)[0]
@@ -82,7 +88,10 @@ class Model:
         `labels` has a name for each window, or None or '' where it has none. A new name adds a class.
         """
         from fedsense.model.adapting import adapted
+        from fedsense.recordings.label_book import label_name, mapped
 
+        if (renamings := self._stored.settings.label_map) and not isinstance(labels, str | None):
+            labels = [mapped(label_name(each), renamings) for each in labels]
         return Model(adapted(self._stored, self._checked(windows), labels))
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -10,9 +10,10 @@ from common.errors import FedsenseError
 from common.names import fold
 from common.store.model_file import StoredModel
 from fedsense.model.suggest import fingerprint
+from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.formats.contents import read_lines
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.table.dialect import SEPARATORS, split_line
-from fedsense.recordings.text import read_lines
 from fedsense.spreadsheet import from_text
 from feduhd_app.naming import name_by_vote
 
@@ -21,7 +22,7 @@ MAX_BYTES = 2**24
 
 def _read_rows(path: Path, encoding: str) -> dict[int, dict[str, str]]:
     """Return the rows under the header by their row numbers, each as cells by column name."""
-    lines = read_lines(path, str(path), encoding, MAX_BYTES)
+    lines = read_lines(RecordingFile(path, str(path), ""), encoding, MAX_BYTES)
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             names = [fold(cell) for cell in split_line(line, separator)]
@@ -49,9 +50,7 @@ def _whole_number(text: str) -> int | None:
 def name_clusters(stored: StoredModel, path: Path, encoding: str) -> StoredModel:
     """Return the model with each labelled cluster named by a weighted vote. The others keep their names."""
     mark, count = fingerprint(stored), len(stored.names)
-    book, ballots = LabelBook(), []
-    for name in stored.names:  # so that 'Walking' joins an existing 'walking'
-        book.number(name)
+    book, ballots = LabelBook(known=dict.fromkeys(filter(None, stored.names))), []
     for row, cells in _read_rows(path, encoding).items():
         try:
             label = book.number(from_text(cells.get("label", "")))

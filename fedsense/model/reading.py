@@ -12,6 +12,7 @@ from common.store.model_file import StoredModel
 from common.windows import Stretches, Windows
 from fedsense.config.resolve import parse_settings
 from fedsense.model.sources import Opened
+from fedsense.model.unit_watch import model_units
 from fedsense.recordings.device import READING_KEYS
 from fedsense.recordings.rows import Rows
 
@@ -41,6 +42,7 @@ def reading_settings(stored: StoredModel, overrides: Overrides) -> Settings:
         "channels": layout.channels,
         "window": layout.shape[1],
         "sample-rate": layout.sample_rate,
+        "units": model_units(stored),
     }
     settings = Settings.parse({**stored.settings.flat(), **own, **given(overrides)})
     if len(settings.channels) != len(layout.channels):

@@ -11,10 +11,11 @@ import pandas as pd
 from common.errors import FedsenseError
 from common.names import grouped
 from common.settings import Settings
+from fedsense.recordings.files import RecordingFile, by_device
 from fedsense.recordings.index import Findings
-from fedsense.recordings.layout.files import RecordingFile, by_device
 from fedsense.recordings.layout.grouping import Recording
 from fedsense.recordings.layout.listing import find_recordings
+from fedsense.recordings.layout.walking import is_folder
 from fedsense.recordings.notes import Log
 from fedsense.recordings.planning import plan_device
 from fedsense.recordings.reading import RecordingReader
@@ -69,7 +70,7 @@ def _opened(
 
 
 def _plan(path: Path, name: str, settings: Settings, warn: Warn) -> list[Recording]:
-    if not path.is_dir():
+    if not is_folder(path):
         return [Recording((RecordingFile(path, name, ""),))]
     findings, planned = Findings(), list[Recording]()
     listed = find_recordings(path, settings, is_part=True)
@@ -80,7 +81,7 @@ def _plan(path: Path, name: str, settings: Settings, warn: Warn) -> list[Recordi
         raise FedsenseError(grouped(findings.problems)[0])
     if not planned:
         raise FedsenseError(f"{name} has no recordings with rows of numbers.")
-    for text in grouped(findings.warnings):
+    for text in (*listed.remarks, *grouped(findings.warnings)):
         warn(text)
     return planned
 

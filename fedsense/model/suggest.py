@@ -16,7 +16,7 @@ from fedsense.model.assembly import seeing_stages
 from fedsense.model.model import Model
 from fedsense.model.stages import walk
 from fedsense.recordings.device import Recordings
-from fedsense.recordings.layout.files import by_device
+from fedsense.recordings.files import by_device
 from fedsense.recordings.source import list_folder
 from fedsense.spreadsheet import write_rows
 

@@ -8,17 +8,29 @@ from common import sensors as units
 from common.arrays import Array
 from common.store.model_file import StoredModel
 from fedsense.methods.scaling import channel_mean_squares
+from fedsense.recordings.units import ACCELERATION
 
 # Gravity keeps an accelerometer's magnitude within this factor, and its units are 9.8 or more apart.
 GRAVITY_RATIO = 3.5
 # Other sensors may be still or lively, so only far too much shows: degrees for radians are 57 times.
 OTHER_RATIO = 15
-GRAVITY_SIZES = {"g": 1, "m/s²": units.STANDARD_GRAVITY, "1/64 g": 64, "mg": 1000}
+GRAVITY_SIZES = {unit: units.STANDARD_GRAVITY / size for unit, size in ACCELERATION.items()}
 
 
 def _unit(size: float) -> str | None:
     low, high = units.USUAL_MAGNITUDE
     return next((unit for unit, gravity in GRAVITY_SIZES.items() if low <= size / gravity <= high), None)
+
+
+def model_units(stored: StoredModel) -> tuple[str, ...]:
+    """Return the units that a model takes. Where its run recorded none, its scaling may show gravity's."""
+    stated, squares = stored.settings.units, channel_mean_squares(stored.federation, stored.settings)
+    if squares is None or set(stated) - {units.AS_RECORDED}:
+        return stated
+    groups = units.sensors(stored.federation.layout.channels).items()
+    pulls = [group for name, group in groups if len(group) == 3 and units.may_feel_gravity(name)]
+    shown = {_unit(float(np.sqrt(squares[group].sum()))) for group in pulls}
+    return (*stated, *filter(None, shown)) if len(shown) == 1 else stated
 
 
 class UnitWatch:

@@ -5,7 +5,7 @@ import numpy as np
 from common.arrays import Array
 from common.device_data import UNLABELLED
 from common.errors import FedsenseError
-from common.names import fold, listing
+from common.names import label_key, listing
 from common.store.model_file import StoredModel
 from fedsense.model.adapting import adapted
 from fedsense.model.labelled import LabelledFolder
@@ -52,14 +52,14 @@ def gain(stored: StoredModel, windows: Array, labels: Array, overlap: int) -> tu
 
     The last third of each label is scored by a trial that saw neither it nor the `overlap` windows around it.
     """
-    words = np.array([fold(label or "") for label in labels])
+    words = np.array([label_key(label or "") for label in labels])
     is_checked = last_of_each_class(words, CHECKED_SHARE) & (words != "")
     is_near = np.convolve(is_checked, np.ones(2 * overlap + 1))[overlap : overlap + len(words)] > 0
     if is_checked.sum() < LEAST_CHECKED or not (words[~is_near] != "").any():
         return None
     trial = adapted(stored, windows[~is_near], labels[~is_near])
     before, after = (
-        float(np.mean([*map(fold, Model(each).predict(windows[is_checked]))] == words[is_checked]))
+        float(np.mean([*map(label_key, Model(each).predict(windows[is_checked]))] == words[is_checked]))
         for each in (stored, trial)
     )
     return before, after, int(is_checked.sum())

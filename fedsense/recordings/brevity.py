@@ -8,8 +8,9 @@ from common.errors import FedsenseError
 from common.names import grouped
 from common.settings import Settings
 from fedsense.recordings.device import Recordings
-from fedsense.recordings.layout.files import RecordingFile
-from fedsense.recordings.text import file_chunks, open_bytes
+from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.formats.archives import open_bytes
+from fedsense.recordings.text import file_chunks
 
 FEW_FILES = 4
 CHUNK_BYTES = 2**16
@@ -18,7 +19,7 @@ CHUNK_BYTES = 2**16
 def _lines(file: RecordingFile, most: int) -> int:
     """Count a file's lines, but not far beyond `most`."""
     count = 0
-    with open_bytes(file.path, file.name) as source:
+    with open_bytes(file) as source:
         for chunk in file_chunks(source, file.name, CHUNK_BYTES):
             if (count := count + max(chunk.count(b"\n"), chunk.count(b"\r"))) >= most:
                 break
@@ -28,7 +29,7 @@ def _lines(file: RecordingFile, most: int) -> int:
 def refuse_if_all_short(files: Sequence[RecordingFile], settings: Settings) -> None:
     """Count lines, which is quick. If all have too few, read the first and the longest files to be sure."""
     tables = [file for file in files if file.role == "table"]
-    if len(tables) <= 8 * FEW_FILES or not all(file.is_text for file in tables):
+    if len(tables) <= 8 * FEW_FILES or not all(file.format == "text" for file in tables):
         return
     lines, causes = {}, []
     with suppress(FedsenseError):  # reading them all will say what else is wrong

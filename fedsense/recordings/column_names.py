@@ -18,6 +18,7 @@ TIME_NAMES = (
 )  # fmt: skip
 LABEL_NAMES = (
     "label", "labels", "activity", "activitylabel", "activityname", "class", "annotation", "activityid",
+    "labelname",
 )  # fmt: skip
 # These two match a whole name, without its spaces and punctuation.
 INDEX_OR_OWNER = re.compile(
@@ -36,6 +37,22 @@ BOOKKEEPING = re.compile(
     r"|status|state|stat|flags?|mode|error|err|valid|accuracy|quality|crc|checksum|version|firmware|rssi"
     r"|button|marker|event|recording|session|trial|mac|address|\w*batt\w*|v?bat|soc|vcc|vdd|charg(e|ing)"
 )
+POSITION = re.compile(
+    r"lat|latitude|lon|lng|long|longitude|alt|altitude|elevation|gps\w*|gnss\w*|geo\w{0,4}|location|pos|position"
+    r"|easting|northing|utm|[hvp]dop|satellites|sats"
+)
+COVARIANCE = re.compile(r"cov(ariance)?\d*")
+LABEL_WORD = re.compile(
+    r"(label|activit(y|ies)|class|target|categor|annotat)(s|es|y|ions?|ed|id|code|num|encoded)?|true|truth"
+)
+COUNTS = re.compile(r"steps?|vm|vectormagnitude|(activity|axis\d|[xyz])?counts?[xyz\d]?|cpm")
+# A stamp's seconds and their fraction, behind one prefix.
+SECONDS_PART = re.compile(r"(.*?)(?:s|sec|secs|seconds)")
+FRACTION_PARTS = {
+    r"n(ano)?s(ec(ond)?s?)?|nanos": 1e-9,
+    r"(u|micro)s(ec(ond)?s?)?|micros": 1e-6,
+    r"(m|milli)s(ec(ond)?s?)?|millis": 1e-3,
+}
 
 
 @lru_cache(maxsize=4096)
@@ -78,3 +95,25 @@ def is_bookkeeping(name: str) -> bool:
     words = [re.sub(r"\d+$", "", word) for word in name_words(re.sub(r"[(\[].*", "", name))]
     is_named = any(map(BOOKKEEPING.fullmatch, words)) or words[-1:] in (["sample"], ["samples"])
     return is_clock(name) or (is_named and not is_axis(name))
+
+
+def is_position(name: str) -> bool:
+    """Return whether a name says where the wearer is, or how sure a sensor is. 'acc_lat' is neither."""
+    words = name_words(re.sub(r"[(\[].*", "", name))
+    is_motion = any(word.startswith(("acc", "gyr")) and word != "accuracy" for word in words)
+    return any(map(COVARIANCE.fullmatch, words)) or (any(map(POSITION.fullmatch, words)) and not is_motion)
+
+
+def is_about_labels(name: str) -> bool:
+    """Return whether a name such as 'ActivityEncoded' or 'y_true' speaks of the label."""
+    return any(map(LABEL_WORD.fullmatch, name_words(name)))
+
+
+def fraction_size(whole: str, part: str) -> float | None:
+    """Return the seconds that column `part` counts, if it is the fraction of column `whole`."""
+    prefix, key = SECONDS_PART.fullmatch(name_key(whole)), name_key(part)
+    if not (prefix and key.startswith(prefix[1])):
+        return None
+    return next(
+        (size for ending, size in FRACTION_PARTS.items() if re.fullmatch(ending, key[len(prefix[1]) :])), None
+    )

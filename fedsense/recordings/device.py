@@ -1,26 +1,25 @@
 """One device's recordings as windows, with their labels, places and sides."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from common import limits
-from common import sensors as units
 from common.arrays import Array, digest
 from common.device_data import DeviceData, Split
 from common.errors import FedsenseError
 from common.federation import MAX_NOTES, HeldOut, Layout
-from common.names import distinct_names, fold, grouped, listing
+from common.names import distinct_labels, distinct_names, fold, grouped, listing
+from common.sensors import AS_RECORDED
 from common.settings import Settings
 from common.store.atomic import replacing
 from common.store.cache import Cache, Entry, mark_used
 from common.store.row_file import RowFile
+from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.holdout import VALIDATION_SHARE, hold_out_in_time
 from fedsense.recordings.index import LABEL, Remark, SignalIndex
-from fedsense.recordings.layout.files import RecordingFile
 from fedsense.recordings.layout.snapshot import as_of_now, changed
 
 # The settings that decide how a file is read.
@@ -39,6 +38,8 @@ READING_KEYS = (
     "sensor-column",
     "label-file",
     "label-columns",
+    "label-map",
+    "units",
 )
 
 
@@ -58,13 +59,15 @@ def _cache_key(files: Sequence[RecordingFile], settings: Settings) -> object:
 
 def cached_signal(files: Sequence[RecordingFile], settings: Settings) -> tuple[SignalIndex, RowFile]:
     """Return the signal of files that have their digests, parsing them if it is not in the cache."""
-    cache, at_own_rate = Cache(settings.cache_dir), settings.replace(sample_rate=None)
-    # The roll call reads the files at their own rate, and then usually fixes the run's at that.
-    if settings.sample_rate and cache.path("signal", _cache_key(files, at_own_rate)).exists():
-        index, signal = cached_signal(files, at_own_rate)
-        if index.rate == settings.sample_rate:
-            return index, signal
-    key = _cache_key(files, settings)
+    cache, key = Cache(settings.cache_dir), _cache_key(files, settings)
+    # The roll call reads the files as they are, and then usually fixes the run's rate and units at that.
+    for left in ({"units": None, "sample_rate": None}, {"units": None}, {"sample_rate": None}):
+        earlier = settings.replace(**left)
+        is_alike = earlier != settings and (AS_RECORDED in earlier.units) == (AS_RECORDED in settings.units)
+        if is_alike and cache.path("signal", _cache_key(files, earlier)).exists():
+            index, signal = cached_signal(files, earlier)
+            if index.form._replace(channels=settings.channels).fits(settings):
+                return index, signal
     path = cache.path("signal", key, ".rows")
 
     def parse() -> Entry:
@@ -100,7 +103,10 @@ class Recordings:
         if index is None:
             self.index, signal = cached_signal(self.files, settings)
         else:
-            self.index, signal = index, RowFile(Path(os.devnull), (0, len(index.channels)), "float32")
+            self.index, signal = (
+                index,
+                RowFile(Path(os.devnull), (index.row_count, len(index.channels)), "float32"),
+            )
         self.facts = self.index.findings.recordings
         if (most := self.index.row_count // settings.hop) > limits.MAX_SAMPLES:
             raise FedsenseError(
@@ -148,7 +154,9 @@ class Recordings:
         window, notes = self._settings.window, []
         for number in np.setdiff1d(np.arange(len(self.facts)), self._numbers):
             facts = self.facts[number]
-            if facts.rows >= window:
+            if facts.rows >= window and facts.seconds.measured < 1e-3:
+                why = "all of it is left out"
+            elif facts.rows >= window:
                 why = f"gaps or label changes leave no {window} rows in a row"
             else:
                 why = f"it is shorter than a window, with {facts.rows} of {window} rows"
@@ -190,15 +198,27 @@ class Recordings:
             sample_rate=index.rate,
         )
         members = (array for side in sides for array in (self.windows.first_rows[side], self.labels[side]))
-        split_digest = digest(self._content, layout.model_dump(), index.stretches, *members)
-        found = Counter(units.acceleration_unit(facts.magnitudes) for facts in self.facts)
-        unit = next((unit for unit, _ in found.most_common() if unit), None)
+        split_digest = digest(
+            self._content,
+            layout.model_dump(),
+            index.stretches,
+            *members,
+            *(f.conversions for f in self.facts if f.conversions),
+        )
         is_apart = settings.holdout_devices and settings.evaluate_on == "test"
         held_out: HeldOut = "people" if is_apart else "later"
         data = DeviceData(
-            device, layout, train, test, self._content, split_digest, tuple(notes), unit, held_out
+            device,
+            layout,
+            train,
+            test,
+            self._content,
+            split_digest,
+            tuple(notes),
+            index.findings.units,
+            held_out,
         )
         # A label that no whole window carries could be neither learnt nor scored.
         return data.with_classes(
-            distinct_names(index.classes[label] for label in np.unique(self.labels) if label >= 0)
+            distinct_labels(index.classes[label] for label in np.unique(self.labels) if label >= 0)
         )

@@ -10,7 +10,7 @@ import pandas as pd
 from common.errors import FedsenseError
 from common.names import fold
 from common.store import tensor_file
-from fedsense.recordings.layout.files import FRAME_INDEX, FRAME_SUFFIX
+from fedsense.recordings.files import FRAME_INDEX, FRAME_SUFFIX
 
 KIND = "DataFrame"
 OWNERS = ("device", "recording")

@@ -32,6 +32,11 @@ class Logger:
     prefix: str | None = None  # a serial number before each column's name, which would keep devices apart
     unit: str | None = None  # names one of several units that record together, each to a file
     side_files: str | None = None  # beside the recordings, or below them
+    columns: str | None = None  # lists their names, where the table has no header
+    units: tuple[str, ...] = ()  # of its acceleration and its rotation
+    lacks_gravity: bool = False  # in what it calls an accelerometer
+    metadata: str = ""  # a table of facts beside the recordings
+    inverted: str | None = None  # is found in those facts if acceleration has the opposite of the usual sign
     unusable: tuple[str, str] | None = None  # the mark of an export that holds no signal, and what to say
 
     def find(self, pattern: str | None, text: str) -> str | None:
@@ -51,20 +56,25 @@ _STAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 _GPS = r"(gps|location).*|latitude.*|longitude.*|altitude.*|speed.*"
 
 GENERIC = Logger(NONE)
+SENSOR_LOGGER = Logger(
+    "sensor-logger",
+    mark=rf"\btime{_SEP}seconds_elapsed\b|\bseconds_elapsed{_SEP}time\b",
+    time="time",
+    time_unit="ns",
+    side_files=r"(metadata|studymetadata|annotation|tags|\w*location|battery\w*|network|wifi|bluetooth.*"
+    r"|pedometer|activity|brightness|light|microphone|camera|heartrate|watch(baro|magnet|compass).*"
+    r"|\w+uncalibrated)\.csv",
+    units=("m/s2", "rad/s"),
+    lacks_gravity=True,
+    metadata="Metadata.csv",
+    inverted=r"platform=ios standardisation=(?!true|1)",
+)
 LOGGERS = (
-    Logger(
-        "sensor-logger",
-        mark=rf"\btime{_SEP}seconds_elapsed\b|\bseconds_elapsed{_SEP}time\b",
-        time="time",
-        time_unit="ns",
-        side_files=r"(metadata|studymetadata|annotation|tags|\w*location|battery\w*|network|wifi|bluetooth.*"
-        r"|pedometer|activity|brightness|light|microphone|camera|heartrate|watch(baro|magnet|compass).*"
-        r"|\w+uncalibrated)\.csv",
-    ),
+    SENSOR_LOGGER,
     Logger(
         "phyphox",
         mark=rf"^time \(s\){_SEP}[\w ]*x \(",
-        side_files=r"meta/.*|(location|light|proximity)\.csv",
+        side_files=r"meta/.*|metadata .*|(location|light|proximity)(\.csv)?",
     ),
     Logger("physics-toolbox", mark=rf"^time{_SEP}(gFx|wx|Bx|ax \(m)", time_unit="s", ignored=_GPS),
     Logger(
@@ -81,7 +91,7 @@ LOGGERS = (
     ),
     Logger(
         "actigraph",
-        mark=r"Data File Created By ActiGraph",
+        mark=r"Data (Table )?File Created By ActiGraph",
         preamble=r"\W*(-----|Serial Number|Start |Epoch Period|Download |Current )",
         headerless=(_XYZ, ("timestamp", *_XYZ)),
         rate=r" at (\d+) Hz",
@@ -89,7 +99,7 @@ LOGGERS = (
         day_first=r"date format d",
         month_first=r"date format M",
         unusable=(
-            r"^\W*Epoch Period \(hh:mm:ss\) (?!00:00:00)",
+            r"^\W*Epoch Period \(hh:mm:ss\) (?!00:00:00)|Data Table File",
             "holds counts for each epoch, not the signal. Export the raw data from ActiLife.",
         ),
     ),
@@ -123,6 +133,7 @@ LOGGERS = (
         rate=r"^\W*OutputRate\W+(\d+) ?Hz",
         time="SampleTimeFine",
         time_unit="us",
+        units=("m/s2", "deg/s"),
         unit=r"^\W*DeviceTag\W+(\w[\w -]*)",
     ),
     Logger(
@@ -145,6 +156,14 @@ LOGGERS = (
         "witmotion",
         mark=r"(AccX|Acceleration X)\(g\).*(AsX|Angular velocity X)\(",
         ignored=rf"{_GPS}|(trajectory|lon|lat|height|gps).*",
+    ),
+    Logger(
+        "opensignals",
+        mark=r"OpenSignals Text File Format",
+        preamble=r"\W*#",
+        columns=r"\bcolumn: \[(.*?)\]",
+        start=(r"\bdate: ([\d-]+)", r"\btime: ([\d:.]+)"),
+        ignored=r"nSeq|[IO]\d|D[IO]",
     ),
     Logger("edge-impulse", mark=r"\Atimestamp,accX,.*\n0,", time_unit="ms"),
 )

@@ -1,11 +1,18 @@
 """What the user should know of a file: rows that were left out or mended."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+
+from common.errors import FedsenseError
 
 NAMED_ROWS = 5
 # A live stream tells of this many faults of a kind, and from then on of one in this many.
 TOLD_AT_ONCE = 100
+
+
+class EmptyTableError(FedsenseError):
+    """A file holds no signal. Beside others that do, it is left out."""
 
 
 @dataclass
@@ -36,12 +43,24 @@ class Log:
         if self._tell and (known.times <= TOLD_AT_ONCE or known.times % TOLD_AT_ONCE == 0):
             self._tell(_worded(found))
 
+    def remark(self, kind: str, text: str) -> None:
+        """Record a fault that has no row."""
+        self._kinds.setdefault(kind, _Kind(f"{self.name}: {text}")).count += 1
+
     def damage(self, kind: str, rows: Sequence[int], text: str, column: str | None = None) -> None:
         """Record rows that cannot be read."""
         if len(rows):
             self.damaged_rows += len(rows)
             self.first_damage = self.first_damage or f"{self._place(rows[0], column)}: {text}"
             self.note(kind, rows, f"{text} The row is left out.", column)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of rows with each kind of fault."""
+        counts: Counter[str] = Counter()
+        for name, kind in self._kinds.items():
+            counts[name.partition(" ")[0]] += kind.count
+        return dict(counts)
 
     def warnings(self) -> list[str]:
         """Return a sentence for each kind of fault."""
@@ -54,4 +73,6 @@ class Log:
 def _worded(kind: _Kind) -> str:
     others = ", ".join(f"row {row}" for row in kind.rows[1:])
     rest = f" and {kind.count - len(kind.rows):,} more" if kind.count > len(kind.rows) else ""
+    if not kind.rows and kind.count > 1:
+        return f"{kind.text} Likewise {kind.count - 1:,} more."
     return kind.text + (f" Likewise {others}{rest}." if others else "")

@@ -1,4 +1,4 @@
-"""Noticing recordings of one device that cover the same time, and so may be its sensors."""
+"""Noticing recordings of one device that cover the same time, and so may be its sensors, or copies."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from common.arrays import Array
+from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import FIRST_ROW, LABEL, RECORDING, START_TIME, RecordingFacts, Remark
-from fedsense.recordings.layout.files import RecordingFile
 
 SLACK = 1e6  # microseconds
 OWN_START = 60e6  # a clock below this was started with its recording, and says nothing of when that was
@@ -20,8 +20,10 @@ def overlaps(
     stretches: Array,
     row_count: int,
     rate: float,
-) -> tuple[list[Remark], list[Remark]]:
-    """Return warnings of recordings that cover the same time, and forms for those that only count alike."""
+) -> tuple[dict[int, int], list[Remark]]:
+    """Return, for a recording, an earlier one that covers its time; and forms for those that only count
+    alike.
+    """
     numbers = stretches[:, RECORDING]
     starts = np.array([each.clock.position for each in facts])[numbers] + stretches[:, START_TIME]
     ends = starts + np.diff(stretches[:, FIRST_ROW], append=row_count) * 1e6 / rate
@@ -52,14 +54,5 @@ def overlaps(
             if UNIT_NUMBER.search(names[0]) or len({re.sub(r"\d+", "", name) for name in names}) > 1:
                 pairs.setdefault(max(number, other), min(number, other))
         previous[key] = number
-    warnings = [
-        (
-            facts[later].name,
-            f"{facts[later].name} covers the same time as {facts[earlier].name}, and is read after it, not "
-            "beside "
-            "it. If they are sensors of one recording, mark what differs with {sensor} in file-pattern.",
-        )
-        for later, earlier in sorted(pairs.items())
-    ]
     form = "each a recording by itself, though their clocks all count from about 0"
-    return warnings, [(facts[number].name, form) for number in sorted(own_start) if len(own_start) > 1]
+    return pairs, [(facts[number].name, form) for number in sorted(own_start) if len(own_start) > 1]

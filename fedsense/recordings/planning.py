@@ -1,27 +1,37 @@
 """A first look at a device's files: which are recordings, of which sensors, and which hold labels."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from common.device_data import UNLABELLED
 from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Settings
-from fedsense.recordings.index import Findings
+from fedsense.recordings.agreement import Form
+from fedsense.recordings.axes import Meaning
+from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.index import ColumnAccount, FileAccount, Findings
+from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.labels.ranges import holds_ranges
-from fedsense.recordings.layout.files import RecordingFile
 from fedsense.recordings.layout.grouping import Recording, group_files, with_usual_sensor
 from fedsense.recordings.loggers import GENERIC, LOGGERS, Logger, fits
-from fedsense.recordings.notes import Log
+from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.signal.channels import (
     Sensor,
     default_channels,
     for_each_sensor,
     is_too_slow,
     leader,
+    locate,
+    units_after,
 )
 from fedsense.recordings.signal.sources import Source
-from fedsense.recordings.table.base import EmptyTableError
 from fedsense.recordings.table.opening import open_table
+from fedsense.recordings.units import completed
+
+SMALL_BYTES, KEPT_BYTES = 2**20, 2**26  # for one file, and for all of a device's
 
 
 @dataclass(frozen=True)
@@ -33,27 +43,36 @@ class Probe:
     is_interleaved: bool
     unit: str | None
     form: str
+    columns: list[ColumnAccount]
 
 
 @dataclass(frozen=True)
 class Planned:
-    """A recording, with the channels and the rate that it would have by itself."""
+    """A recording, and the form that it would have by itself."""
 
     recording: Recording
-    channels: tuple[str, ...]
-    rate: float
+    form: Form
 
 
 @dataclass
 class DeviceFiles:
     recordings: list[Planned] = field(default_factory=list)
     label_files: list[RecordingFile] = field(default_factory=list)
+    kept: dict[str, Source] = field(default_factory=dict)  # small files that have been read already
 
 
-def probe(file: RecordingFile, settings: Settings) -> Probe:
-    """Read a file until its sensors have shown their pace: to its end, if more may appear later."""
+def probe(file: RecordingFile, settings: Settings, kept: dict[str, Source] | None = None) -> Probe:
+    """Read a file until its sensors have shown their pace: to its end, if more may appear later.
+
+    With `kept`, it is read whole, labels and all, and entered there.
+    """
     with open_table(file, settings, Log(file.name)) as table:
-        source = Source(table, settings, with_usual_sensor(file).sensor)
+        book = None if kept is None else LabelBook(settings.label_map)
+        label = book.number(file.label) if book else UNLABELLED
+        source = Source(table, settings, with_usual_sensor(file).sensor, book, label)
+        if kept is not None:
+            source.keep()
+            kept[file.name] = source
         for _ in source.blocks():
             if source.tracks and not (source.is_interleaved or source.tracks[0].never_filled):
                 break
@@ -68,7 +87,25 @@ def probe(file: RecordingFile, settings: Settings) -> Probe:
             source.is_interleaved,
             table.stated(table.logger.unit),
             _form(source, empty),
+            _columns(source, empty),
         )
+
+
+def _columns(source: Source, empty: list[str]) -> list[ColumnAccount]:
+    columns = source.columns
+    roles: dict[int | None, Any] = dict.fromkeys(columns.channels, "channel") | dict.fromkeys(
+        (*columns.time, columns.counter), "clock"
+    )
+    roles |= {columns.label: "label", columns.sensor: "sensor"}
+    reasons = columns.ignored | {at: "it is empty" for at in columns.channels if columns.names[at] in empty}
+    return [
+        *(
+            ColumnAccount(name=name, role="ignored" if at in reasons else roles[at], why=reasons.get(at, ""))
+            for at, name in enumerate(columns.names)
+            if at in roles or at in reasons
+        ),
+        *(ColumnAccount(name=name, role="ignored", why="no motion sensor") for name in source.table.left_out),
+    ]
 
 
 def _form(source: Source, empty: list[str]) -> str:
@@ -83,36 +120,46 @@ def _form(source: Source, empty: list[str]) -> str:
         f"{sensor} {pace.rate:g} Hz" if source.is_interleaved else f"{pace.rate:g} Hz"
         for sensor, pace in paces
     )
+    counted = (
+        "the row count" if columns.counter is None else f"the counter '{columns.names[columns.counter]}'"
+    )
     parts = {
         "logger": table.logger.name if table.logger is not GENERIC else "",
-        "clock": f"'{timing.column}' in {unit}" if timing.column else "the row count",
+        "clock": f"'{timing.column}' in {unit}" if timing.column else counted,
         "bursts": "spread out evenly" if any(pace.burst for _, pace in paces) else "",
         "sensors": f"in '{columns.names[columns.sensor]}'" if columns.sensor is not None else "",
-        "rate": rates + (" as stated" if table.stated(table.logger.rate) else ""),
+        "rate": rates + (" as stated" if table.rate else ""),
         "channels": listing(
             (name for at in columns.channels if (name := columns.names[at]) not in empty), 12
         ),
         "labels": f"in '{columns.names[columns.label]}'" if columns.label is not None else "",
         "empty": listing(empty, 12),
-        "ignored": listing(columns.ignored, 12),
+        "ignored": listing([*(columns.names[at] for at in columns.ignored), *table.left_out], 12),
     }
     return "; ".join(f"{title} {text}" for title, text in parts.items() if text)
 
 
 def plan_device(files: Sequence[RecordingFile], settings: Settings, findings: Findings) -> DeviceFiles:
     """Return the recordings and the tables of labels. What is wrong with a file goes to `findings`."""
-    plan = DeviceFiles()
+    plan, room = DeviceFiles(), KEPT_BYTES
     probes: dict[RecordingFile, Probe | FedsenseError] = {}
     for file in files:
         if holds_ranges(file, settings):
             plan.label_files.append(file)
         elif file.role == "candidate":
-            findings.warnings.append(
-                (file.name, f"{file.name} is not read: it holds no ranges, and does not fit file-pattern.")
-            )
+            text = f"{file.name} is not read: it holds no ranges, and does not fit file-pattern."
+            findings.leave_out(file.name, text, findings.warnings)
         else:
             try:
-                probes[file] = probe(file, settings)
+                # Only a run's files have been measured.
+                is_small = (
+                    file.format == "text"
+                    and 0 < (size := file.size or 0) <= min(SMALL_BYTES, room)
+                    and not file.name.endswith(".gz")
+                    and not file.member
+                )
+                room -= size if is_small else 0
+                probes[file] = probe(file, settings, plan.kept if is_small else None)
             except FedsenseError as error:
                 probes[file] = error
     exports = {
@@ -126,19 +173,23 @@ def plan_device(files: Sequence[RecordingFile], settings: Settings, findings: Fi
     sound = {}
     for file, found in probes.items():
         if logger := _exporter(file, exports, settings):
-            findings.forms.append((file.name, f"a side file of {logger.name}, not read"))
+            findings.leave_out(file.name, f"a side file of {logger.name}, not read", findings.forms)
         elif isinstance(found, Probe):
             sound[file.name] = found
             findings.forms.append((file.name, found.form))
+            findings.files[file.name] = FileAccount(name=file.name, role="recording", columns=found.columns)
         elif isinstance(found, EmptyTableError) and len(probes) > 1:
-            findings.warnings.append((file.name, str(found)))
+            is_blank_sheet = file.format == "workbook" and file.member and str(found).endswith("is empty.")
+            findings.leave_out(file.name, str(found), None if is_blank_sheet else findings.warnings)
         else:
-            findings.problems.append((file.name, str(found)))
+            findings.leave_out(file.name, str(found), findings.problems)
     units = {name: found.unit for name, found in sound.items() if found.unit}
     columns = {name: [c for sensor in found.sensors for c in sensor.columns] for name, found in sound.items()}
-    for recording in group_files([file for file in probes if file.name in sound], units, columns):
+    recordings = group_files([file for file in probes if file.name in sound], units, columns)
+    known = _known_units([_sensors(recording, sound) for recording in recordings])
+    for recording in (replace(each, known_units=known) for each in recordings):
         try:
-            plan.recordings.append(_planned(recording, sound, settings, findings))
+            plan.recordings.append(_planned(recording, _sensors(recording, sound), settings, findings))
         except FedsenseError as error:
             findings.problems.append((recording.name, str(error)))
     return plan
@@ -158,22 +209,36 @@ def _exporter(file: RecordingFile, exports: set[tuple[str, Logger]], settings: S
     return None
 
 
-def _planned(
-    recording: Recording, probes: dict[str, Probe], settings: Settings, findings: Findings
-) -> Planned:
+def _known_units(recordings: list[list[Sensor]]) -> dict[Meaning, str]:
+    """Return the units that any of a device's files show. Degrees are the surer sign, so they come last."""
+    gauges = [g for sensors in recordings for g in completed([g for s in sensors for g in s.gauges], {})]
+    return {
+        g.meaning: g.unit for g in sorted(gauges, key=lambda g: g.unit == "deg/s") if g.meaning and g.unit
+    }
+
+
+def _sensors(recording: Recording, probes: dict[str, Probe]) -> list[Sensor]:
     sensors: dict[str, Sensor] = {}
     for file in recording.files:
         for sensor in probes[file.name].sensors:
             sensor = sensor if probes[file.name].is_interleaved else replace(sensor, name=file.sensor)
             sensors.setdefault(fold(sensor.name or ""), sensor)
-    found = list(sensors.values())
+    return list(sensors.values())
+
+
+def _planned(recording: Recording, found: list[Sensor], settings: Settings, findings: Findings) -> Planned:
     if not found:  # reading it will say which channel it lacks
-        return Planned(recording, settings.channels, settings.sample_rate or 1)
+        return Planned(recording, Form(settings.channels, settings.sample_rate or 1, ()))
     for slow in (sensor for sensor in found if is_too_slow(sensor, found) and not settings.channels):
         text = (
             f"{recording.name}: {slow.name}, at {slow.rate:g} Hz, is too slow, and is left out unless "
             "channels names it."
         )
         findings.warnings.append((recording.name, text))
+        for file in (file for file in recording.files if file.sensor == slow.name):
+            findings.leave_out(file.name, text)
     channels = for_each_sensor(settings.channels, found) or default_channels(found, recording.name)
-    return Planned(recording, channels, found[leader(found)].rate)
+    units: tuple[str, ...] = ()
+    with suppress(FedsenseError):  # likewise
+        units = units_after(locate(channels, found, (), recording.known_units, recording.name))
+    return Planned(recording, Form(channels, found[leader(found)].rate, units))

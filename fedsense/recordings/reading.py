@@ -3,11 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from common.errors import FedsenseError
+from common.names import fold
 from common.settings import Settings
+from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import Remark
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.labels import labelling
+from fedsense.recordings.labels.coverage import Coverage
 from fedsense.recordings.labels.matching import Share
 from fedsense.recordings.layout.grouping import Recording
 from fedsense.recordings.notes import Log
@@ -27,11 +32,13 @@ class RecordingReader:
         rate: float | None,
         book: LabelBook | None = None,
         shares: Sequence[Share] = (),
+        kept: dict[str, Source] | None = None,
     ) -> None:
-        self._settings, self._book = settings, book
+        self._settings, self._book, self._kept = settings, book, {} if kept is None else kept
         self.name, self._files = recording.name, recording.files
-        self.signal = EvenSignal(self.name, settings, rate)
-        self._logs = [Log(file.name) for file in self._files]
+        self.signal = EvenSignal(self.name, settings, rate, recording.known_units)
+        self._first, self._last = np.inf, -np.inf
+        self.logs = [Log(file.name) for file in self._files]
         self._of_rows = [share for share in shares if share.table.counts_rows]
         self._of_time = [share for share in shares if not share.table.counts_rows]
         self._labellers: list[tuple[labelling.Labeller, Sequence[Share]]] = []
@@ -47,13 +54,24 @@ class RecordingReader:
                 piece = replace(
                     piece, rows=replace(piece.rows, labels=by_time(piece.rows.times, piece.rows.labels))
                 )
+            self._first, self._last = (
+                min(self._first, piece.rows.times[0]),
+                max(self._last, piece.rows.times[-1]),
+            )
             yield piece
+
+    def account_for(self, coverage: Coverage) -> None:
+        """Enter what its ranges labelled, once all pieces have been read."""
+        signal, extent = self.signal, max(self._last - self._first, 0) / 1e6
+        for labeller, shares in self._labellers:
+            rate = signal.rows_a_step * signal.rate if shares[0].table.counts_rows else signal.rate
+            coverage.add(self.name, labeller, signal.clock, rate, extent)
 
     def warnings(self) -> list[Remark]:
         """Return what was left out or mended, once all pieces have been read."""
-        found = [(log.name, text) for log in self._logs for text in log.warnings()]
+        found = [(log.name, text) for log in self.logs for text in log.warnings()]
         for labeller, shares in self._labellers:
-            if not labeller.used:
+            if not labeller.hits.any():
                 table = shares[0].table.file.name
                 found.append((self.name, f"{self.name}: no range of {table} falls within it."))
         return found + [(self.name, text) for text in self.signal.warnings]
@@ -70,13 +88,25 @@ class RecordingReader:
         if book is not None and self._of_rows:
             by_row = labelling.by_row(self._of_rows, self.name, book)
             self._labellers.append((by_row, self._of_rows))
-        for file, log in zip(self._files, self._logs, strict=True):
+        for at, (file, log) in enumerate(zip(self._files, self.logs, strict=True)):
             try:
+                source = self._kept.pop(file.name, None)
+                if book and source and not by_row and self._fits(source, file):
+                    source.renumber(book)
+                    self.logs[at] = source.table.log
+                    yield source
+                    continue
                 label = (book or LabelBook()).number(file.label)
             except FedsenseError as error:
                 raise FedsenseError(f"{file.name}: {error}") from None
             with open_table(file, self._settings, log) as table:
                 yield Source(table, self._settings, file.sensor, book, label, by_row)
+
+    def _fits(self, source: Source, file: RecordingFile) -> bool:
+        """Return whether a file was read for the very columns that are wanted of it."""
+        wanted, names = set(map(fold, self._settings.channels)), source.columns.names
+        own = ({fold(names[at]), fold(f"{file.sensor}_{names[at]}")} for at in source.columns.channels)
+        return source.sensor == file.sensor and all(each & wanted for each in own)
 
     def _by_time(self, book: LabelBook) -> labelling.Labeller:
         signal = self.signal

@@ -1,5 +1,6 @@
 """Recordings as a source of devices."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +15,7 @@ from common.settings import FOLDS, Settings
 from common.store.cache import Cache
 from fedsense.recordings.brevity import refuse_if_all_short
 from fedsense.recordings.device import Recordings
-from fedsense.recordings.layout.files import RecordingFile, by_device
+from fedsense.recordings.files import RecordingFile, by_device
 from fedsense.recordings.layout.listing import Listing, existing, find_recordings
 from fedsense.recordings.layout.snapshot import Snapshot, listed_once
 
@@ -43,15 +44,24 @@ def taking_part(
     return kept, settings.model_copy(update={"holdout_devices": held})
 
 
+def _sound_files(settings: Settings, device: str | None) -> list[RecordingFile]:
+    listed = list_folder(settings, device)
+    if listed.problems:
+        raise FedsenseError(listed.problems[0])
+    for text in listed.remarks if device else ():  # a simulation's launcher says them
+        logging.getLogger("fedsense").warning(text)
+    return listed.files
+
+
 @contextmanager
 def _files(
     settings: Settings, snapshot: Snapshot | None, device: str | None = None
 ) -> Iterator[list[RecordingFile]]:
     if snapshot is None:
-        yield list_folder(settings, device).files
+        yield _sound_files(settings, device)
         return
     folder, cache = existing(settings.data_dir, "recordings"), Cache(settings.cache_dir)
-    with listed_once(snapshot, folder, cache, lambda: list_folder(settings, device).files) as files:
+    with listed_once(snapshot, folder, cache, lambda: _sound_files(settings, device)) as files:
         yield files
 
 

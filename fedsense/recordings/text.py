@@ -6,9 +6,8 @@ import io
 import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, cast
+from typing import cast
+from zipfile import BadZipFile
 
 from common.errors import FedsenseError
 from common.limits import MAX_FILE_BYTES, MAX_LINE_LENGTH
@@ -22,38 +21,10 @@ TOO_LONG = f"a line of over {MAX_LINE_LENGTH:,} characters, the limit."
 codecs.register_error("fedsense", lambda error: (NO_TEXT, cast(UnicodeDecodeError, error).end))
 
 
-class _Prefix(io.RawIOBase):
-    """A file's first bytes, whatever a logger has added since."""
-
-    def __init__(self, file: io.BufferedIOBase, size: int) -> None:
-        self._file, self._left = file, size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[: self._left])
-        self._left -= count
-        return count
-
-
 def check_size(size: int, name: str) -> None:
     """Refuse a file over the limit."""
     if size > MAX_FILE_BYTES:
         raise FedsenseError(f"{name} {TOO_LARGE}")
-
-
-@contextmanager
-def open_bytes(path: Path, name: str, size: int | None = None) -> Iterator[io.BufferedIOBase]:
-    """Open a file, or its first `size` bytes, unzipping it if its name ends in .gz."""
-    try:
-        check_size(path.stat().st_size if size is None else size, name)
-        file = path.open("rb")
-    except OSError as error:
-        raise FedsenseError(f"Cannot read {name}: {error.strerror}.") from None
-    with file:
-        source = file if size is None else io.BufferedReader(_Prefix(file, size))
-        yield gzip.GzipFile(fileobj=source, mode="rb") if path.suffix.lower() == ".gz" else source
 
 
 def not_text(name: str, encoding: str) -> FedsenseError:
@@ -77,8 +48,9 @@ def file_chunks(
                 left -= len(part)
         except EOFError:
             parts.append(NO_TEXT.encode())
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise FedsenseError(f"{name} is a damaged gzip file: {error}.") from None
+        except (gzip.BadGzipFile, BadZipFile, zlib.error) as error:
+            kind = "gzip file" if isinstance(source, gzip.GzipFile) else "file in its zip archive"
+            raise FedsenseError(f"{name} is a damaged {kind}: {error}.") from None
         total, is_over = total + size - left, left > 0
         check_size(total, name)
         yield b"".join(parts)
@@ -130,15 +102,3 @@ def line_blocks(texts: Iterable[str], name: str, *, is_stream: bool = False) -> 
             yield text
     if rest:
         yield rest
-
-
-def read_lines(path: Path, name: str, encoding: str, most: int, size: int | None = None) -> list[str]:
-    """Return the lines of a small file, such as one of labels, in which no row may be lost."""
-    text = ""
-    with open_bytes(path, name, size) as source:
-        for block in line_blocks(decoded(file_chunks(source, name), name, encoding), name):
-            if len(text := text + block) > most:
-                raise FedsenseError(f"{name} is over {most // 2**20} MiB, the limit for a file of labels.")
-    if NO_TEXT in text:
-        raise not_text(name, encoding)
-    return text.split("\n")

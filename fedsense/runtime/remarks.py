@@ -8,17 +8,9 @@ from common.names import fold, grouped, listing
 from common.settings import Settings
 
 
-def data_remarks(devices: Sequence[DeviceProfile | DeviceData], *, with_units: bool = True) -> list[str]:
-    """Return the devices' warnings about their files, and one if their units differ."""
-    texts = grouped((f"device {d.device}", f"Device {d.device}: {text}") for d in devices for text in d.notes)
-    by_unit: dict[str, list[str]] = {}
-    for each in devices:
-        if each.acceleration_unit:
-            by_unit.setdefault(each.acceleration_unit, []).append(each.device)
-    if with_units and len(by_unit) > 1:
-        groups = "; ".join(f"{listing(names)} in {unit}" for unit, names in by_unit.items())
-        texts.append(f"Warning: the devices seem to record acceleration in different units: {groups}.")
-    return texts
+def data_remarks(devices: Sequence[DeviceProfile | DeviceData]) -> list[str]:
+    """Return the devices' warnings about their files."""
+    return grouped((f"device {d.device}", f"Device {d.device}: {text}") for d in devices for text in d.notes)
 
 
 def remarks(profiles: Sequence[DeviceProfile], settings: Settings, excluded: Iterable[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The roll call: which node is which device, and who may take part."""
 
+import re
 import shlex
-import statistics
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -11,10 +11,12 @@ from flwr.serverapp import Grid
 
 from common.errors import FedsenseError
 from common.federation import DeviceProfile, Layout
-from common.names import fold, listing, natural_key
+from common.names import grouped, label_key, listing, natural_key
 from common.settings import Settings
 from common.specs import BadPayloadError
 from fedsense.data.layouts import commonest_layout, difference, shared_layout
+from fedsense.recordings.agreement import Form, agreed, sharing_advice
+from fedsense.recordings.units import differ
 from fedsense.runtime.events import Listener, explain, note, waiting_for
 from fedsense.runtime.exchange import Request, exchange
 from fedsense.runtime.remarks import remarks
@@ -49,14 +51,19 @@ class Roster:
         self._failures: dict[int, Refusal] = {}
         self._excluded: dict[int, str] = {}
         self._asks: Counter[int] = Counter()
+        self._converted: dict[str, str] = {}
+        self._advice = ""  # for devices whose channels differ
 
     @property
     def is_simulated(self) -> bool:
         """Whether the nodes are Flower's simulated ones."""
         return any(answer.simulated_nodes for answer in self._answers.values())
 
-    def open(self, run_config: RunConfig) -> tuple[Layout, int]:
-        """Hold the first roll call. Return the shared layout, and how many nodes are simulated."""
+    def open(self, run_config: RunConfig) -> tuple[Settings, Layout, int]:
+        """Hold the first roll call.
+
+        Return the agreed settings and layout, and how many nodes are simulated.
+        """
         settings = run_config.settings
         wanted = settings.num_clients or settings.min_clients or 1
         # A device that is excluded and gone is not waited for.
@@ -69,7 +76,7 @@ class Roster:
         if len(self._asks) < simulated:  # Flower was still registering them
             self._await_nodes(simulated, MIN_ROLL_CALL_SECONDS)
             self._ask(run_config, MIN_ROLL_CALL_SECONDS)
-        self._agree_on_rate(run_config)
+        settings = self._agree(run_config)
         if run_config.federation:
             self._refuse_other_data(settings)
         answers = sorted(self._answers.values(), key=lambda answer: natural_key(answer.device))
@@ -84,7 +91,9 @@ class Roster:
         excluded = [*self._excluded.values(), *filter(settings.excludes, self._disconnected())]
         for text in remarks(admitted, settings, settings.exclude_devices if simulated else excluded):
             note(self._listener, text)
-        return layout or shared_layout([profile.layout for profile in admitted]), simulated
+        for text in grouped((d, f"Device {d} is converted {how}.") for d, how in self._converted.items()):
+            note(self._listener, text)
+        return settings, layout or shared_layout([profile.layout for profile in admitted]), simulated
 
     def refresh(self, run_config: RunConfig) -> None:
         """Notice the nodes that have left, and hold a roll call for those that have appeared."""
@@ -94,10 +103,12 @@ class Roster:
             return
         self._admit(run_config.federation.layout)
         self._tell_of({name: why for name, why in self.refused.items() if refused.get(name) != why})
-        classes = set(map(fold, run_config.federation.layout.classes))
+        classes = set(map(label_key, run_config.federation.layout.classes))
         for device in self.profiles.keys() - known:
             strangers = [
-                name for name in self._answers[self.nodes[device]].layout.classes if fold(name) not in classes
+                name
+                for name in self._answers[self.nodes[device]].layout.classes
+                if label_key(name) not in classes
             ]
             ignored = (
                 f" Its labels {listing(strangers)} are new to the run, and are ignored." if strangers else ""
@@ -171,19 +182,32 @@ class Roster:
                 self._failures[node] = Refusal(str(error))
         return bool(gone or new)
 
-    def _agree_on_rate(self, run_config: RunConfig) -> None:
-        """Ask again, at the devices' median sample rate, those that used another."""
-        rates = {node: a.layout.sample_rate for node, a in self._answers.items()}
-        known = [rate for rate in rates.values() if rate]
-        if run_config.settings.sample_rate or not known:
-            return
-        settings = run_config.settings.replace(sample_rate=statistics.median_low(known))
-        if others := [node for node, rate in rates.items() if rate != settings.sample_rate]:
-            for node in others:
-                del self._answers[node]
+    def _agree(self, run_config: RunConfig) -> Settings:
+        """Return settings with the devices' usual rate, units and names. Ask again those that used others."""
+        settings, forms = run_config.settings, self._forms()
+        if run_config.federation or not forms or settings.dataset != "recordings":
+            return settings
+        self._advice = sharing_advice(list(forms.values()))
+        shared = agreed(settings, list(forms.values()))
+        # With the user's own channels, each has been read as they say.
+        forms = {
+            n: f._replace(channels=shared.channels) if settings.channels else f for n, f in forms.items()
+        }
+        for node in (others := [node for node, form in forms.items() if not form.fits(shared)]):
+            if differ(forms[node].units, shared.units):
+                pair = (forms[node].units, shared.units)
+                units = (", ".join(w for w in own if differ([w], other)) for own, other in (pair, pair[::-1]))
+                self._converted[self._answers[node].device] = "from {} to {}".format(*units)
+            del self._answers[node]
+        if others:
             self._ask(
-                RunConfig(run_config.run_id, settings), max(settings.round_timeout, MIN_ROLL_CALL_SECONDS)
+                RunConfig(run_config.run_id, shared), max(settings.round_timeout, MIN_ROLL_CALL_SECONDS)
             )
+        return shared
+
+    def _forms(self) -> dict[int, Form]:
+        answers = sorted(self._answers.items(), key=lambda item: natural_key(item[1].device))
+        return {node: Form(a.layout.channels, a.layout.sample_rate, a.units) for node, a in answers}
 
     def _has_other_data(self, profile: DeviceProfile) -> bool:
         return not profile.has_data_of(self.profiles.get(profile.device, profile))
@@ -234,6 +258,9 @@ class Roster:
             if nodes:
                 self.nodes[device] = nodes[0]
                 self.profiles[device] = self._kept(self._answers[nodes[0]])
+        for device, reason in refused.items():
+            if self._advice and re.search(r"its channels differ|has no channel", reason):
+                refused[device] = f"{reason.rstrip('.')}. {self._advice}"
         self.refused = dict(sorted(refused.items(), key=lambda item: natural_key(item[0])))
 
     def _kept(self, profile: DeviceProfile) -> DeviceProfile:

@@ -142,10 +142,12 @@ class Run:
             raise FedsenseError(f"The run already has {len(run.history)} rounds. Raise num-rounds.")
         run_id = run.run_id if run else uuid.uuid4().hex
         roster = Roster(self._grid, self._listener, run.profiles if run else {}, self._enrolled)
-        layout, simulated = roster.open(RunConfig(run_id, self._settings, run.federation if run else None))
+        agreed, layout, simulated = roster.open(
+            RunConfig(run_id, self._settings, run.federation if run else None)
+        )
         if not run and (idle := idle_keys_warning(self._settings, layout, is_simulated=bool(simulated))):
             self._listener({"event": "note", "text": f"Warning: {idle}", "is_about_keys": True})
-        settings = self._settings = settle(self._settings, layout, simulated)
+        settings = self._settings = settle(agreed, layout, simulated)
         if run is None:
             return roster, self._begin(run_id, roster, layout)
         for key in ("accelerator", "threads"):

@@ -61,20 +61,20 @@ def test_check_lists_every_problem_at_once(labelled):
     )
     edit(folder / "dee/walking.csv", lambda f: f[:50])
     output = command("check", folder, code=1)
-    assert "Problem: Device ann seems to record acceleration in m/s²" in output
+    assert "ann/day-1.csv: acc_x, acc_y, acc_z converted from m/s2 to g" in output
     assert "Problem: bob/day-1.csv: its channels differ from the others': it lacks acc_y" in output
     assert "Warning: dee/sitting.csv, row 702, column 'acc_z': 'oops' is not a number." in output
     assert "Problem: cy/day-1.csv, row 702, column 'acc_z': '?!' is not a number." in output
     assert "Warning: dee/walking.csv gives no window: it is shorter than a window" in output
 
 
-def test_a_run_warns_of_mixed_units(recordings):
+def test_a_run_converts_mixed_units(recordings):
     folder, events = Path(shutil.copytree(recordings, "data")), []
     edit(
         folder / "ann/day-1.csv", lambda f: f.assign(**{c: 9.81 * f[c] for c in ("acc_x", "acc_y", "acc_z")})
     )
     train(strategy="feduhd", dataset="recordings", data_dir=folder, events=events)
-    assert "different units: ann in m/s²; bob, cy in g" in events[0]["text"]
+    assert "Device ann is converted from m/s2 to g." in events[0]["text"]
 
 
 def test_file_and_stream_agree_with_the_training_time_evaluation(labelled, runs):

@@ -83,8 +83,7 @@ class PrivateSealer(Sealer):
             class_counts=(0,) * len(data.layout.classes),
             data_digest=SEALED_DATA,
             split_digest=self.token(data),
-            # A unit is the logger's, like the rate. But it is told from the samples, which noise must cover.
-            acceleration_unit=None if settings.dp_epsilon else data.acceleration_unit,
+            units=data.units,
             held_out=data.held_out,
             train_wearers=trained,
             test_wearers=tested,

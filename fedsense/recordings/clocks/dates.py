@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from datetime import tzinfo
+from datetime import date, tzinfo
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ TIME_OF_DAY = r"^(\d{1,2}:\d\d?:)"
 _DAY, _CLOCK = r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])", r"([01]\d|2[0-3])([0-5]\d)([0-5]\d)"
 # YYYYMMDDhhmmss, and its fraction with or without a mark.
 DIGITS_ONLY = rf"^{_DAY}[ _]?{_CLOCK}[.,_]?(\d{{3}}|\d{{6}}|(?<=[.,])\d+)?$"
+MINUTES_ONLY = r"^(\d+):([0-5]\d)[.,](\d+)$"  # as a spreadsheet shows a time with a fraction
 NOT_A_DATE = np.iinfo(np.int64).min  # as NumPy stores NaT
 
 Rule = tuple[str, str | Callable[[re.Match[str]], str]]
@@ -35,15 +36,21 @@ class DateReader:
     """Reads one column of dates. `samples` are its first cells, and `place` says where the first is."""
 
     def __init__(self, samples: Sequence[str], date_order: str | None, place: str) -> None:
-        order = r"\4-\3-\1" if _is_day_first(samples, date_order, place) else r"\4-\1-\3"
+        date_order = date_order or _date_order(samples, place)
+        order = r"\4-\1-\3" if date_order == "month-first" else r"\4-\3-\1"
+        year_first: list[Rule] = [(r"^(\d\d)[./-](\d\d?)[./-](\d\d?)(?!\d)", r"20\1-\2-\3")]
         self._rules: list[Rule] = [
+            *year_first[: date_order == "year-first"],
             *LOGGERS_RULES,
+            (MINUTES_ONLY, lambda m: f"{int(m[1]) // 60:02}:{int(m[1]) % 60:02}:{m[2]}.{m[3]}"),
             (r"^(\d{1,2}[./-]\d{1,2}[./-])(\d{2})\b", r"\g<1>20\2"),
             (DAY_AND_MONTH, order),
             (r"(:\d\d),(\d)", r"\1.\2"),
             (TIME_OF_DAY, r"1970-01-01 \1"),  # a time of day alone must not take today's date
         ]
-        self.is_time_of_day = 2 * sum(bool(re.match(TIME_OF_DAY, word)) for word in samples) > len(samples)
+        self.lacks_hours = 2 * sum(bool(re.match(MINUTES_ONLY, word)) for word in samples) > len(samples)
+        undated = sum(bool(re.match(TIME_OF_DAY, word)) for word in samples)
+        self.is_time_of_day = self.lacks_hours or 2 * undated > len(samples)
         # Each rule costs a pass over the column, so begin with those that the samples need.
         self._usual: list[Rule] = []
         for rule in self._rules:
@@ -96,14 +103,23 @@ def _respelled(words: pd.Series, rules: list[Rule]) -> pd.Series:
     return words
 
 
-def _is_day_first(samples: Sequence[str], date_order: str | None, place: str) -> bool:
+def _date_order(samples: Sequence[str], place: str) -> str:
     matches = [match for word in samples if (match := re.match(DAY_AND_MONTH, word))]
-    if date_order or 2 * len(matches) <= len(samples):
-        return date_order != "month-first"
+    if 2 * len(matches) <= len(samples):
+        return "day-first"
+    text, first, mark, second, last = matches[0].group(0, 1, 2, 3, 4)
+    if len(first) == len(last) == 2 and mark != "." and int(second) <= 12 and 0 < int(last) <= 31:
+        if int(first) > 31:
+            return "year-first"
+        # With slashes the year is usually last, unless that makes the recording older than the other reading.
+        if (10 if mark == "-" else int(last) + 1) <= int(first) <= date.today().year % 100:
+            raise FedsenseError(
+                f"{place}: '{text}' could have the year or the day first. Set date-order=year-first or "
+                "date-order=day-first."
+            )
     for match in matches:
-        first, second = int(match[1]), int(match[3])
-        if match[2] == "." or first > 12 or second > 12:
-            return second <= 12
+        if match[2] == "." or int(match[1]) > 12 or int(match[3]) > 12:
+            return "day-first" if int(match[3]) <= 12 else "month-first"
     raise FedsenseError(
         f"{place}: '{matches[0][0]}' could have the day or the month first. "
         "Set date-order=day-first or date-order=month-first."

@@ -30,6 +30,7 @@ class Pace:
     step: float
     rate: float  # that the sensor was probably set to
     burst: float = 0
+    is_lossy: bool = False  # its stamps lie on a grid, with many places empty
     is_noisy: bool = False  # its stamps scatter by more than a step
 
 
@@ -53,6 +54,8 @@ def pace_of(times: Array, values: Array | None = None, *, may_burst: bool = True
         return pace
     if not (steps > 0).any():
         return None
+    if grid := _grid_step(steps):
+        return Pace(grid, nominal_rate(grid, is_steady=True), is_lossy=True)
     middle = np.median(steps[steps > 0])
     last_long = np.maximum.accumulate(np.where(steps >= crowded_below(middle), np.arange(len(steps)), 0))
     is_stall = steps[last_long] > LONG_STEP * middle  # a pause, or a row that catches up after one
@@ -66,6 +69,20 @@ def pace_of(times: Array, values: Array | None = None, *, may_burst: bool = True
         return Pace(step, nominal_rate(step, is_steady=True), 1, is_noisy=True)
     is_steady = (abs(steps - step) <= step / 4).mean() >= 0.9
     return Pace(step, nominal_rate(step, is_steady=bool(is_steady)))
+
+
+def _grid_step(steps: Array) -> float | None:
+    """Return the step of which all are multiples, if rows were lost at random."""
+    steps = steps[steps > 0]
+    if len(steps) < 32 or steps.max() < 1.5 * steps.min():
+        return None
+    base = np.median(steps[steps < 1.5 * np.quantile(steps, 0.25)])
+    steps = steps[steps <= LONG_STEP * base]
+    places = np.rint(steps / base)
+    if (abs(steps / base - places) <= 0.25).mean() < 0.9 or places.min() < 1 or places.mean() < 1.025:
+        return None
+    # A coarse clock also gives single and double steps, but its stamps never stray far from an even pace.
+    return float(steps.sum() / places.sum()) if np.ptp((places - places.mean()).cumsum()) > 4 else None
 
 
 def nominal_rate(step: float, *, is_steady: bool = False) -> float:

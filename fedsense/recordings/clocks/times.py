@@ -12,14 +12,17 @@ from common.settings import Settings
 from fedsense.recordings.clock import MICROSECONDS, Clock, epoch_unit
 from fedsense.recordings.clocks.dates import DIGITS_ONLY, NOT_A_DATE, DateReader, nanoseconds
 from fedsense.recordings.clocks.pace import pace_of
-from fedsense.recordings.column_names import named_unit
+from fedsense.recordings.column_names import fraction_size, named_unit
 from fedsense.recordings.loggers import fits
 from fedsense.recordings.table.base import Table
 from fedsense.recordings.table.cells import as_numbers, as_words, not_a_number
 from fedsense.recordings.table.dialect import NUMBER
 
 DAY = 86_400e6
+PLAIN_NUMBER = re.compile(r"\d+\.?\d*")
 COUNTER_BITS = (16, 24, 31, 32)
+# The days from a spreadsheet's first day, and from MATLAB's, to 1970. Each is told from its range of dates.
+SERIAL_DAYS = (25_569, 719_529)
 MOTION_RATES = (0.2, 10_000)  # Hz
 
 
@@ -43,8 +46,13 @@ class TimeReader:
 
     def __init__(self, table: Table, columns: list[int], settings: Settings) -> None:
         self._table, self._columns, self._settings = table, columns, settings
-        self.name = table.names[columns[-1]]
-        words = self._words(table.head).dropna()
+        self._fraction = fraction_size(*(table.names[column] for column in columns)) if columns[1:] else None
+        self.name = table.names[columns[0 if self._fraction else -1]]
+        cells = table.head[columns[0]]
+        is_plain = len(columns) == 1 and all(
+            isinstance(c, str) and PLAIN_NUMBER.fullmatch(c) for c in cells.tolist()
+        )
+        words = cells if is_plain else self._words(table.head).dropna()
         place = f"{table.name}, row {words.index[0] if len(words) else table.head.index[0]}"
         if words.empty:
             raise FedsenseError(
@@ -54,7 +62,7 @@ class TimeReader:
         self.is_text = 2 * sum(bool(NUMBER.fullmatch(word)) for word in samples) <= len(samples) or (
             _are_dates_in_digits(samples)
         )
-        self.is_settled = True
+        self.is_settled, self._counts_days = True, False
         if self.is_text:
             self._dates = DateReader(samples, date_order(table, settings), place)
             dates = self._dates.read(words)
@@ -64,8 +72,21 @@ class TimeReader:
             self._first = int(dates[first])
             self.clock = Clock(_iso(self._first, self._dates.zone(samples[first])))
         else:
-            numbers = as_numbers(words, table.decimal)[0]
-            self._origin = float(numbers[~np.isnan(numbers)][0])
+            is_plain = is_plain and table.decimal == "."
+            numbers = (
+                pd.to_numeric(words.to_numpy()).astype(float)
+                if is_plain
+                else as_numbers(words, table.decimal)[0]
+            )
+            numbers = numbers[~np.isnan(numbers)]
+            self._origin, self._first_part = float(numbers[0]), 0.0
+            if self._fraction:
+                self._first_part = float(np.nan_to_num(self.read(table.head.loc[words.index[:1]])[0][0]))
+                self.clock, self._scale = Clock(round(self._origin + self._first_part, 6)), MICROSECONDS["s"]
+                return
+            if date := _serial_date(numbers):
+                self.clock, self._scale, self._counts_days = Clock(_iso(date, None)), DAY, True
+                return
             unit = table.time_unit or settings.time_unit or named_unit(self.name)
             self.clock, self.is_settled = Clock(self._origin, unit or "s"), unit is not None
             self._scale = MICROSECONDS[self.clock.unit]
@@ -76,6 +97,11 @@ class TimeReader:
         """Return the stamps as float64, with NaN where there is none, and mark the garbled ones."""
         if not self.is_text:
             numbers, is_garbled = as_numbers(frame[self._columns[0]], self._table.decimal)
+            if self._fraction:
+                parts, is_bad = as_numbers(frame[self._columns[1]], self._table.decimal)
+                return numbers - self._origin + (
+                    parts * self._fraction - self._first_part
+                ), is_garbled | is_bad
             return numbers - self._origin, is_garbled
         dates = self._read_dates(frame)
         is_unread = dates == NOT_A_DATE
@@ -92,13 +118,15 @@ class TimeReader:
 
     def microseconds(self, stamps: Array) -> Array:
         """Return stamps in whole microseconds, so that every spelling gives the same windows."""
+        if self._counts_days:  # whose last digits are rounding
+            return np.asarray(np.round(stamps * DAY, -2))
         return np.asarray(np.rint(stamps if self.is_text else stamps * self._scale))
 
     @property
     def wraps(self) -> list[float]:
         """The microseconds after which this clock could start again from 0."""
         if self.is_text:
-            return [DAY] if self._dates.is_time_of_day else []
+            return [DAY / 24 if self._dates.lacks_hours else DAY] if self._dates.is_time_of_day else []
         # A counter of milliseconds may have been saved as seconds.
         ticks = [size for size in MICROSECONDS.values() if 1 <= size <= max(self._scale, 1)]
         return sorted([DAY, *(2**bits * tick for bits in COUNTER_BITS for tick in ticks)])
@@ -169,7 +197,7 @@ class TimeReader:
                 )
 
     def _words(self, frame: pd.DataFrame) -> pd.Series:
-        first, *rest = (as_words(frame[column]) for column in self._columns)
+        first, *rest = (as_words(frame[column]) for column in self._columns[: 1 if self._fraction else 2])
         return first.str.cat(rest[0], sep=" ") if rest else first
 
     def _read_dates(self, frame: pd.DataFrame) -> Array:
@@ -183,6 +211,13 @@ class TimeReader:
 def _iso(date: int, zone: object) -> str:
     moment = pd.Timestamp(date, tz="UTC").floor("us")
     return moment.tz_convert(zone).isoformat()  # type: ignore[arg-type]
+
+
+def _serial_date(numbers: Array) -> int | None:
+    """Return the first of some stamps in nanoseconds since 1970, if they count days."""
+    step = (numbers[-1] - numbers[0]) / len(numbers)
+    seconds = (86_400 * (numbers[0] - offset) for offset in SERIAL_DAYS if 0 < step < 2e-5)
+    return next((round(1e4 * each) * 10**5 for each in seconds if epoch_unit(each) == "s"), None)
 
 
 def _are_dates_in_digits(samples: list[str]) -> bool:

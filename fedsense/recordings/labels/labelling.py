@@ -11,13 +11,15 @@ import pandas as pd
 from common.arrays import Array
 from common.device_data import UNLABELLED
 from common.errors import FedsenseError
-from common.names import fold, listing
+from common.names import listing
 from fedsense.recordings.clock import MICROSECONDS, Clock, epoch_unit
 from fedsense.recordings.clocks.dates import NOT_A_DATE, DateReader
 from fedsense.recordings.clocks.times import DAY
 from fedsense.recordings.label_book import LabelBook, label_name
+from fedsense.recordings.labels.diaries import is_overnight, time_words
 from fedsense.recordings.labels.matching import Share
-from fedsense.recordings.labels.ranges import Range, RangeTable
+from fedsense.recordings.labels.ranges import RangeTable
+from fedsense.recordings.labels.tools import Range
 from fedsense.recordings.table.dialect import NUMBER
 
 NO_ANSWER = re.compile(r"unknown|cluster-\d+")  # of `predict`
@@ -25,7 +27,7 @@ SHORTEST_ROWS = 8  # no window is shorter, so neither is every range
 
 
 @dataclass(frozen=True)
-class _Span:
+class Span:
     start: float
     end: float
     label: str | None
@@ -42,32 +44,37 @@ class _Span:
 
 
 class Labeller:
-    """Gives places within its ranges their labels, and leaves the others theirs."""
+    """Gives places within its ranges their labels, and leaves the others theirs.
 
-    def __init__(self, spans: list[_Span], book: LabelBook) -> None:
-        self.used = False
-        merged: list[_Span] = []  # `source` is the range that reaches furthest
-        for span in sorted(
+    `spans` are the ranges that have a label. `hits` counts the places within each of `merged`.
+    """
+
+    def __init__(self, spans: list[Span], book: LabelBook) -> None:
+        self.spans = sorted(
             (each for each in spans if each.label and each.end > each.start), key=lambda s: s.start
-        ):
+        )
+        self.merged: list[Span] = []  # `source` is the range that reaches furthest
+        merged = self.merged
+        for span in self.spans:
             if not merged or span.start >= merged[-1].end:
                 merged.append(span)
-            elif fold(span.label or "") != fold(merged[-1].label or ""):
+            elif _number(span, book) != _number(merged[-1], book):
                 raise FedsenseError(f"{merged[-1]} and {span} overlap, and disagree. Correct one of them.")
             elif span.end > merged[-1].end:
                 merged[-1] = replace(span, start=merged[-1].start)
         self._starts = np.array([-np.inf, *(span.start for span in merged)])
         self._ends = np.array([-np.inf, *(span.end for span in merged)])
         self._labels = np.array([UNLABELLED, *(_number(span, book) for span in merged)])
+        self.hits = np.zeros(len(merged), np.int64)
 
     def __call__(self, places: Array, labels: Array) -> Array:
         at = np.searchsorted(self._starts, places, side="right") - 1
         is_within = places < self._ends[at]
-        self.used |= bool(is_within.any())
+        self.hits += np.bincount(at[is_within], minlength=len(self._starts))[1:]
         return np.where(is_within, self._labels[at], labels)
 
 
-def _number(span: _Span, book: LabelBook) -> int:
+def _number(span: Span, book: LabelBook) -> int:
     try:
         return book.number(span.label)
     except FedsenseError as error:
@@ -78,7 +85,7 @@ def _error(table: RangeTable, source: Range, problem: str) -> FedsenseError:
     return FedsenseError(f"{table.file.name}, row {source.row}: {problem}")
 
 
-def _spans(table: RangeTable, starts: Array, ends: Array) -> list[_Span]:
+def _spans(table: RangeTable, starts: Array, ends: Array) -> list[Span]:
     for at in np.flatnonzero(ends < starts)[:1]:
         raise _error(table, table.ranges[at], "the range ends before it starts.")
     labels = [label_name(each.cells["label"]) for each in table.ranges]
@@ -91,7 +98,7 @@ def _spans(table: RangeTable, starts: Array, ends: Array) -> list[_Span]:
         starts, ends = starts.copy(), ends.copy()
         starts[1:][are_windows] = ends[:-1][are_windows] = middles[are_windows]
     return [
-        _Span(*each) for each in zip(starts, ends, labels, [table] * len(labels), table.ranges, strict=True)
+        Span(*each) for each in zip(starts, ends, labels, [table] * len(labels), table.ranges, strict=True)
     ]
 
 
@@ -157,10 +164,10 @@ def _from_numbers(table: RangeTable, clock: Clock, rate: float) -> tuple[Array, 
         # Text stands for a time of day here, and counts seconds from midnight.
         own_unit = "s" if isinstance(clock.origin, str) else clock.unit
         is_fleeting = (ends - starts).max() * MICROSECONDS[own_unit] * rate < SHORTEST_ROWS * 1e6
-        unit = table.unit or ("s" if table.is_audacity or is_fleeting else own_unit)
+        unit = table.unit or ("s" if table.is_elapsed or is_fleeting else own_unit)
         first, last = starts.min() * MICROSECONDS[unit], ends.max() * MICROSECONDS[unit]
         is_own = last > clock.position
-        if table.is_audacity or unit != own_unit:  # from the start, unless they plainly follow the origin
+        if table.is_elapsed or unit != own_unit:  # from the start, unless they plainly follow the origin
             is_own = is_own and first + 1e6 >= clock.position > last - first
     origin = clock.position if is_own else 0
     reading = (
@@ -175,7 +182,8 @@ def _from_numbers(table: RangeTable, clock: Clock, rate: float) -> tuple[Array, 
 
 def _from_dates(table: RangeTable, clock: Clock, date_order: str | None) -> tuple[Array, Array, str]:
     roles = [role for role in ("start", "end") if role in table.roles]
-    words = [each.cells[role] for role in roles for each in table.ranges]
+    has_day = clock.is_dated or isinstance(clock.origin, str)
+    words = [word for role in roles for word in time_words(table, role, has_day=has_day)]
     reader = DateReader(words, date_order, f"{table.file.name}, row {table.ranges[0].row}")
     dates = reader.read(pd.Series(words, dtype="string"))
     for at in np.flatnonzero(dates == NOT_A_DATE)[:1]:
@@ -196,14 +204,16 @@ def _from_dates(table: RangeTable, clock: Clock, date_order: str | None) -> tupl
     elif not is_zoned and not is_text and clock.is_dated:
         reading += " in UTC"
     times -= clock.position
-    if reader.is_time_of_day and (clock.is_dated or is_text):
-        times = (times + DAY / 4) % DAY - DAY / 4
+    starts, ends = times[: len(table.ranges)], times[len(table.ranges) :]
+    ends = ends if "end" in roles else starts + 1e6 * _numbers(table, "duration")
+    for at in np.flatnonzero(ends < starts):
+        ends[at] += DAY * is_overnight(table.ranges[at].cells["start"], table.ranges[at].cells.get("end", ""))
+    if reader.is_time_of_day and has_day:
+        days = (ends + DAY / 4) // DAY
+        starts, ends = starts - DAY * days, ends - DAY * days
         reading = f"dates, from {reading}" if clock.is_dated else reading
     elif not (reader.is_time_of_day or clock.is_dated):
         raise _error(
             table, table.ranges[0], "it gives dates, but the recording's clock has none. Use its own times."
         )
-    starts = times[: len(table.ranges)]
-    if "end" in roles:
-        return starts, times[len(starts) :], reading
-    return starts, starts + 1e6 * _numbers(table, "duration"), reading
+    return starts, ends, reading

@@ -1,12 +1,14 @@
 """Which ranges of which tables speak of a recording."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from common.names import fold, id_key, listing
 from fedsense.recordings.index import Remark
-from fedsense.recordings.labels.ranges import Range, RangeTable
+from fedsense.recordings.labels.ranges import RangeTable
+from fedsense.recordings.labels.tools import Range
 from fedsense.recordings.layout.grouping import Recording
 from fedsense.recordings.layout.label_files import reach_of
 
@@ -26,9 +28,19 @@ def _keys(recording: Recording) -> set[str]:
         path = PurePosixPath(file.name)
         names |= {file.name, path.name, file.stem, file.folder + file.stem, file.recording or ""}
         names.add(file.name.partition("/")[2])
+        if file.member:
+            names |= {file.path.name, file.path.stem}
         if len(recording.files) > 1:
             names |= {path.parent.name, PurePosixPath(recording.name).stem}
     return set(map(id_key, names)) - {""}
+
+
+def _is_dated(table: RangeTable) -> bool:
+    """Dates say which recording a range is of, whatever its table is called."""
+    return any(
+        re.search(r"\d{4}.*:", each.cells.get("date", "") + each.cells.get("start", ""))
+        for each in table.ranges[:1]
+    )
 
 
 def share_out(
@@ -49,7 +61,7 @@ def share_out(
         if "recording" not in table.roles and file.subject not in ("", id_key(file.device)):
             named = [at for at in near if file.subject in keys[at]]
             near = named or [at for at in near if not keys[at] & subjects]
-            if not named and file.role != "labels" and "device" not in table.roles:
+            if not named and file.role != "labels" and "device" not in table.roles and not _is_dated(table):
                 use = (
                     f"is taken for {listing((recordings[at].name for at in near), 3)}"
                     if near

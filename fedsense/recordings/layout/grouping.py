@@ -3,11 +3,12 @@
 import calendar
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from common.names import fold
+from fedsense.recordings.axes import Meaning
 from fedsense.recordings.column_names import name_words
-from fedsense.recordings.layout.files import RecordingFile
+from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.layout.patterns import WORDS
 from fedsense.recordings.layout.sensor_names import SENSOR_NAME
 
@@ -25,6 +26,9 @@ class Recording:
     """Files that are read as one signal. If there are several, each has its `sensor`."""
 
     files: tuple[RecordingFile, ...]
+    known_units: Mapping[Meaning, str] = field(
+        default_factory=dict, compare=False
+    )  # from the device's others
 
     @property
     def name(self) -> str:
@@ -41,9 +45,14 @@ class Recording:
         return "".join(each[0] if len(set(each)) == 1 else "*" for each in zip(*words, strict=True))
 
 
+def _start(file: RecordingFile) -> int:
+    """Return where a sensor's name may begin. What an export was called says nothing of those in it."""
+    return len(file.name) - len(file.member) if file.member and SENSOR_NAME.search(file.member) else 0
+
+
 def _usual_names(file: RecordingFile) -> list[re.Match[str]]:
     taken = {fold(word) for word in (file.device, file.label) if word}
-    return [match for match in SENSOR_NAME.finditer(file.name) if fold(match[0]) not in taken]
+    return [match for match in SENSOR_NAME.finditer(file.name, _start(file)) if fold(match[0]) not in taken]
 
 
 def _masked(file: RecordingFile, mask: str) -> str:
@@ -51,8 +60,14 @@ def _masked(file: RecordingFile, mask: str) -> str:
     for match in reversed(_usual_names(file)):
         name = name[: match.start()] + mask + name[match.end() :]
     if file.sensor:
-        name = re.sub(rf"(?<![^\W_]){re.escape(file.sensor)}(?![^\W_])", mask, name, flags=re.IGNORECASE)
+        pattern, start = rf"(?<![^\W_]){re.escape(file.sensor)}(?![^\W_])", _start(file)
+        name = name[:start] + re.sub(pattern, mask, name[start:], flags=re.IGNORECASE)
     return name
+
+
+def kin_of(file: RecordingFile) -> str:
+    """Return what the files of a recording's sensors have in common."""
+    return _masked(file, "\0")
 
 
 def _moment(name: str) -> int:
@@ -78,7 +93,8 @@ def group_files(
     groups: dict[object, list[RecordingFile]] = {}
     for given in files:
         file = with_usual_sensor(given)
-        kin = RATE.sub("", MOMENT.sub("", fold(_masked(file, "\0")))).removesuffix(".gz").rpartition(".")[0]
+        kin = RATE.sub("", MOMENT.sub("", fold(kin_of(file)))).removesuffix(".gz")
+        kin = re.sub(r"\.\w+$", "", kin)
         if given.sensor and given.recording:
             kin = f"\0{given.recording}"
         elif not file.sensor and file.name in units and MOMENT.search(file.name):

@@ -7,7 +7,7 @@ from pathlib import Path
 from common.errors import FedsenseError
 from common.names import fold, id_key
 from common.options import Overrides
-from fedsense.recordings.layout.files import RecordingFile
+from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.layout.patterns import fields_of
 
 
@@ -41,11 +41,18 @@ def subjects_of(files: list[RecordingFile]) -> set[str]:
 
 
 def label_tables(
-    folder: Path, own: list[RecordingFile], named: list[str], likely: list[str]
+    folder: Path,
+    own: list[RecordingFile],
+    named: list[str],
+    likely: list[str],
+    members: dict[str, str | None],
 ) -> list[RecordingFile]:
     """Return the tables that lie above or beside a device's files, or outside the folder."""
-    tables = [RecordingFile(folder / name, name, own[0].device, role="labels") for name in named]
-    tables += [RecordingFile(folder / name, name, own[0].device, role="candidate") for name in likely]
+    tables = [
+        RecordingFile.below(folder, name, members.get(name), device=own[0].device, role=role)
+        for role, names in (("labels", named), ("candidate", likely))
+        for name in names
+    ]
     return [table for table in tables if any(file.name.startswith(reach_of(table)) for file in own)]
 
 
@@ -53,4 +60,7 @@ def reach_of(table: RecordingFile) -> str:
     """Return the folder whose recordings a table of labels may speak of."""
     if Path(table.name).is_absolute():
         return ""
-    return re.sub(r"(^|/)(labels|annotations)/$", r"\1", table.folder, flags=re.IGNORECASE)
+    folder = (
+        re.sub(r"[^/]*/$", "", table.folder) if table.format == "workbook" and table.member else table.folder
+    )
+    return re.sub(r"(^|/)(labels|annotations)/$", r"\1", folder, flags=re.IGNORECASE)

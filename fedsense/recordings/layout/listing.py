@@ -1,29 +1,41 @@
 """Finding the recordings in a folder, and telling whose they are."""
 
 import json
-import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from common import limits
 from common.errors import FedsenseError
 from common.names import fold, grouped, id_key, listing, natural_key
 from common.settings import Settings
-from fedsense.recordings.layout.files import FRAME_INDEX, LABEL_WORDS, RecordingFile, by_device
+from fedsense.recordings.files import CONTAINER, FRAME_INDEX, LABEL_WORDS, RecordingFile, by_device, format_of
+from fedsense.recordings.formats.contents import text_chunks
+from fedsense.recordings.layout.copies import find_copies
 from fedsense.recordings.layout.label_files import label_tables, named_files, subjects_of
-from fedsense.recordings.layout.patterns import (
-    fields_of,
-    fits_any,
-    pattern_for_sensors,
-)
-from fedsense.recordings.layout.sensor_names import SENSOR_NAME
+from fedsense.recordings.layout.patterns import fields_of, fits_any
+from fedsense.recordings.layout.walking import walk
+from fedsense.recordings.layout.wearers import are_sensors, doubts, sensor_folders
+from fedsense.recordings.notes import EmptyTableError
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".parquet")
-NOT_RECORDINGS = (".", "~$", "__macosx", "readme", "license")
+READ = "CSV or other text, Parquet, xlsx, JSON, zip, .cwa, .gt3x or .bin"
 # Where a device's name would stand, these are none.
 NO_DEVICE = re.compile(r"meta|(.*[\W_])?(labels|annotations)", re.IGNORECASE)
+# A study keeps these beside its recordings, and nobody expects them to be read.
+NO_SIGNAL = re.compile(
+    r"\.(md|pdf|docx?|pptx?|rtf|html|png|jpe?g|gif|svg|heic|mp[34]|m4a|mov|avi|mkv|py|ipynb|m|r|sh|ya?ml|toml"
+    r"|ini|cfg|lock|bak|tmp|safetensors|onnx)$|thumbs\.db$",
+    re.IGNORECASE,
+)
+SMALL_JSON = 2**20
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A file that is not read, and the device in whose folder it lies, if any."""
+
+    name: str
+    device: str | None
+    why: str
 
 
 @dataclass
@@ -33,28 +45,13 @@ class Listing:
     files: list[RecordingFile]
     remarks: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)  # tables that do not fit the pattern
+    left_out: list[LeftOut] = field(default_factory=list)  # these too
+    problems: list[str] = field(default_factory=list)  # which stop a run
 
 
-def _walk(folder: Path) -> Iterator[str]:
-    if not folder.is_dir():
-        raise FedsenseError(f"data-dir {folder} is not a folder of recordings.")
-    count = 0
-    for root, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.lower().startswith(NOT_RECORDINGS)]
-        if (count := count + len(files) + len(folders)) > limits.MAX_FILES:
-            raise FedsenseError(f"{folder} holds over {limits.MAX_FILES:,} files, the limit.")
-        for name in files:
-            if not name.lower().startswith(NOT_RECORDINGS):
-                yield Path(root, name).relative_to(folder).as_posix()
-
-
-def is_table(name: str) -> bool:
-    return name.lower().removesuffix(".gz").endswith(SUFFIXES)
-
-
-def _file(folder: Path, name: str, device: str, fields: dict[str, str]) -> RecordingFile:
-    label, sensor, recording = map(fields.get, ("label", "sensor", "recording"))
-    return RecordingFile(folder / name, name, device, label, sensor, recording)
+def _file(folder: Path, name: str, device: str, fields: dict[str, str], member: str | None) -> RecordingFile:
+    own = {key: fields.get(key) for key in ("label", "sensor", "recording")}
+    return RecordingFile.below(folder, name, member, device=device, **own)
 
 
 def find_recordings(
@@ -63,87 +60,140 @@ def find_recordings(
     """List a folder. Without a pattern, each subfolder is a device, and a folder with none is one device.
 
     With `device`, the folder is that device's own. With `is_part`, it may lie anywhere below the folder that
-    the pattern was written for, or have another layout.
+    the pattern was written for, or have another layout, and copies are kept.
     """
-    names = sorted(_walk(folder), key=natural_key)
-    if FRAME_INDEX in names:
-        return _frames(folder, names, settings)
-    named = named_files(folder, names, settings.label_file, may_lack=bool(device or is_part))
-    names = [name for name in names if name not in named]
-    tables = list(filter(is_table, names))
-    pattern = _pattern(names, settings, device, is_part=is_part)
-    found = []
-    for name in names if pattern not in ("**", "{device}/**") or pattern == settings.file_pattern else tables:
-        if (fields := fields_of(pattern, name)) is not None:
-            owner = fields.get("device") or device or folder.name
-            is_device = not NO_DEVICE.fullmatch(fields.get("device", ""))
-            if is_device and (device is None or fold(owner) == fold(device)):
-                found.append(_file(folder, name, device or owner, fields))
+    members = walk(folder)
+    if FRAME_INDEX in members:
+        return _frames(folder, list(members), settings)
+    named = named_files(folder, list(members), settings.label_file, may_lack=bool(device or is_part))
+    names = [name for name in members if name not in named]
+    reasons = {name: why for name in names if (why := _unread(folder, name, members[name], settings))}
+    tables = [name for name in names if name not in reasons]
+    by_sensor = sensor_folders(tables)
+    pattern = _pattern(names, tables, by_sensor, settings, device, is_part=is_part)
+    found, owners = [], {}
+    for name in names:
+        if (fields := fields_of(pattern, name)) is None or NO_DEVICE.fullmatch(fields.get("device", "")):
+            continue
+        if pattern != settings.file_pattern and CONTAINER.search(fields.get("device", "")):
+            continue
+        owner = fields.get("device") or device or folder.name
+        if device is None or fold(owner) == fold(device):
+            owners[name] = device or owner
+            # A pattern that spells out an ending asks for it.
+            if name not in reasons or not (format_of(name) or pattern.endswith("*")):
+                fields |= {} if settings.file_pattern else _sensor_of(name, by_sensor)
+                found.append(_file(folder, name, owners[name], fields, members[name]))
     if not found:
         whose = f" of device {device}" if device else ""
-        held = f"that fit file-pattern '{pattern}'" if tables else f"({', '.join(SUFFIXES)})"
+        held = f"that fit file-pattern '{pattern}'" if tables else f"({READ})"
         raise FedsenseError(f"{folder} has no recordings{whose} {held}.{_holdings(tables or names)}")
     used, stems = {file.name for file in found}, {file.folder + file.stem for file in found}
     unused = [name for name in tables if name not in used]
     likely = [n for n in unused if LABEL_WORDS.search(n) or n.rpartition(".")[0] in stems]
     result = Listing([], passed_over=sorted(set(unused) - set(likely), key=natural_key))
-    devices = by_device(sorted(found, key=lambda file: natural_key(file.device)))
+    reasons = {name: why for name, why in reasons.items() if name not in used}
+    notable = [name for name in reasons if name in owners and not NO_SIGNAL.search(name)]
+    if device is None and not is_part:
+        result.remarks = doubts(found, pattern, is_given=bool(settings.file_pattern))
+    found.sort(key=lambda file: natural_key(file.device))
+    copies = {} if is_part else _copies(found, result)
+    reasons |= copies
+    notable += copies
+    result.remarks += grouped((name, f"{name} is left out: {reasons[name]}.") for name in notable)
+    found = [file for file in found if file.name not in copies]
+    reasons |= dict.fromkeys(result.passed_over, f"it does not fit file-pattern '{pattern}'")
+    result.left_out = [LeftOut(name, owners.get(name), why) for name, why in reasons.items()]
     subjects = subjects_of(found) if named or likely else set()
-    for files in devices.values():
+    for files in by_device(found).values():
         own = subjects_of(files) if subjects else subjects
-        beside = label_tables(folder, files, named, likely)
+        beside = label_tables(folder, files, named, likely, members)
         result.files += files + [
             table for table in beside if table.subject in own or table.subject not in subjects
         ]
-    if device is None:
-        result.remarks = _sensors_for_devices(found, pattern)
-        if pattern.startswith("{device}/"):
-            result.remarks += _idle_devices(names, {name.split("/")[0] for name in (*used, *likely)})
+    if device is None and pattern.startswith("{device}/"):
+        result.remarks += _idle_devices(names, {name.split("/")[0] for name in (*used, *likely)})
+        if strays := [
+            name for name in result.passed_over if format_of(name.split("/")[0]) not in (None, "text")
+        ]:
+            result.remarks.append(f"Not read, since they lie in no device's folder: {listing(strays)}.")
     return result
+
+
+def _unread(folder: Path, name: str, member: str | None, settings: Settings) -> str | None:
+    """Return why a file cannot be a recording, if that shows at a glance."""
+    file = RecordingFile.below(folder, name, member, device="")
+    if not (format_of(name) or file.format == "workbook"):
+        if name.lower().endswith(".agd"):
+            return "it holds counts for each epoch. Export the raw data from ActiLife"
+        return "it holds no signal" if NO_SIGNAL.search(name) else "its format is not read. Convert it to CSV"
+    try:
+        if file.format == "json" and file.path.stat().st_size < SMALL_JSON:
+            next(text_chunks(file, settings.encoding))
+    except EmptyTableError as error:
+        return "it" + str(error).removeprefix(name).rstrip(".")
+    except (FedsenseError, OSError):  # reading it will say so
+        pass
+    return None
+
+
+def _sensor_of(name: str, by_sensor: set[str]) -> dict[str, str]:
+    parts = name.split("/")
+    own = (part for at, part in enumerate(parts[:-1], 1) if "/".join(parts[:at]) + "/" in by_sensor)
+    return {"sensor": sensor} if by_sensor and (sensor := next(own, None)) else {}
+
+
+def _copies(files: list[RecordingFile], result: Listing) -> dict[str, str]:
+    """Return the copies to leave out. A device that has nothing else is the user's to decide on."""
+    recordings = [file for file in files if not LABEL_WORDS.search(file.stem)]
+    copies, problems = find_copies(recordings), []
+    for device, own in by_device(recordings).items():
+        if all(file in copies for file in own):
+            text = (
+                f"{own[0].name} is a copy of {copies[own[0]].name}, and device {device} has nothing of "
+                f"its own. "
+                "One recording cannot be two wearers'. Remove one of them."
+            )
+            problems.append((own[0].name, text))
+            copies = {copy: original for copy, original in copies.items() if copy.device != device}
+    result.problems += grouped(problems)
+    return {copy.name: f"it is a copy of {original.name}" for copy, original in copies.items()}
 
 
 def _frames(folder: Path, names: list[str], settings: Settings) -> Listing:
     index = json.loads((folder / FRAME_INDEX).read_bytes())
     files = [RecordingFile(folder / name, name, **fields) for name, fields in index.items()]
     named = named_files(folder, names, settings.label_file, may_lack=True)
-    devices = by_device(sorted(files, key=lambda file: natural_key(file.device)))
-    return Listing(
-        [file for own in devices.values() for file in (*own, *label_tables(folder, own, named, []))]
+    result = Listing([])
+    copies = _copies(files, result)
+    result.remarks = grouped((name, f"{name} is left out: {why}.") for name, why in copies.items())
+    kept = sorted(
+        (file for file in files if file.name not in copies), key=lambda file: natural_key(file.device)
     )
+    for own in by_device(kept).values():
+        result.files += [*own, *label_tables(folder, own, named, [], {})]
+    return result
 
 
-def _pattern(names: list[str], settings: Settings, device: str | None, *, is_part: bool) -> str:
+def _pattern(
+    names: list[str],
+    tables: list[str],
+    by_sensor: set[str],
+    settings: Settings,
+    device: str | None,
+    *,
+    is_part: bool,
+) -> str:
     pattern = settings.file_pattern
     if is_part:
         ends = [pattern.split("/", depth)[-1] for depth in range(pattern.count("/") + 1)] if pattern else []
         return next((end for end in ends if fits_any(end, names)), "**")
     if pattern:
         return pattern.removeprefix("{device}/") if device and not fits_any(pattern, names) else pattern
-    folders = {name.split("/")[0] for name in names if "/" in name and is_table(name)}
-    folders = set() if _are_sensors(folders) else {name for name in folders if not NO_DEVICE.fullmatch(name)}
+    folders = {name.split("/")[0] for name in tables if "/" in name}
+    folders = {name for name in folders if not (NO_DEVICE.fullmatch(name) or CONTAINER.search(name))}
+    folders = set() if are_sensors(folders, by_sensor) else folders
     return "{device}/**" if folders and not device else "**"
-
-
-def _are_sensors(folders: set[str]) -> bool:
-    return len(folders) > 1 and all(map(SENSOR_NAME.fullmatch, folders))
-
-
-def _sensors_for_devices(files: list[RecordingFile], pattern: str) -> list[str]:
-    """Warn where folders, or the devices that a pattern finds, are named after sensors."""
-    folders, devices = {file.name.split("/")[0] for file in files}, {file.device for file in files}
-    if pattern == "**" and _are_sensors(folders):
-        cause = f"The folders {listing(sorted(folders))} are sensors, so all files are taken as one device's."
-    elif len({SENSOR_NAME.sub("", device) for device in devices}) < len(devices):
-        cause = f"Some devices differ only in a sensor's name: {listing(sorted(devices), 4)}."
-    else:
-        return []
-    better = pattern_for_sensors([file.name for file in files])
-    advice = (
-        f"set file-pattern='{better}'"
-        if better
-        else "mark it with {device} in file-pattern, and the sensor with {sensor}"
-    )
-    return [f"{cause} If the paths hold the wearer, {advice}"]
 
 
 def single_file(path: Path, settings: Settings) -> list[RecordingFile]:
@@ -151,8 +201,8 @@ def single_file(path: Path, settings: Settings) -> list[RecordingFile]:
     folder, pattern = path.parent, settings.file_pattern or "**"
     ends = (fields_of(pattern, "/".join(path.parts[-depth:])) for depth in range(1, len(path.parts)))
     fields = next(filter(None, ends), {})
-    file = _file(folder, path.name, fields.get("device", folder.name), fields)
-    beside = sorted(other.name for other in folder.iterdir() if is_table(other.name) and other != path)
+    file = _file(folder, path.name, fields.get("device", folder.name), fields, None)
+    beside = sorted(other.name for other in folder.iterdir() if format_of(other.name) and other != path)
     named = named_files(folder, beside, settings.label_file)
     is_alone = all(map(LABEL_WORDS.search, beside))
     likely = [
@@ -160,18 +210,21 @@ def single_file(path: Path, settings: Settings) -> list[RecordingFile]:
         for n in beside
         if n not in named and (is_alone or RecordingFile(path, n, "").subject == id_key(file.stem))
     ]
-    return [file, *label_tables(folder, [file], named, likely)]
+    return [file, *label_tables(folder, [file], named, likely, {})]
 
 
 def _holdings(names: list[str]) -> str:
-    advice = " Unpack the archive." if any(name.lower().endswith(".zip") for name in names) else ""
-    return f" It holds: {listing(names, 3)}.{advice}" if names else ""
+    return f" It holds: {listing(names, 3)}." if names else ""
 
 
 def _idle_devices(names: list[str], busy: set[str]) -> list[str]:
     idle: dict[str, list[str]] = {}
     for name in names:
-        if "/" in name and (owner := name.split("/")[0]) not in busy and not NO_DEVICE.fullmatch(owner):
+        if (
+            "/" in name
+            and (owner := name.split("/")[0]) not in busy
+            and not (NO_DEVICE.fullmatch(owner) or CONTAINER.search(owner))
+        ):
             idle.setdefault(owner, []).append(name)
     return grouped(
         (device, f"Device {device} has nothing readable, and is left out.{_holdings(own)}")

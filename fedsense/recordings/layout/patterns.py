@@ -24,7 +24,9 @@ def _compiled(pattern: str, fields: tuple[str, ...], repeat: str) -> re.Pattern[
             seen.add(name)
         else:
             parts.append(wildcards.get(token) or ("[^/]+" if len(token) > 1 else re.escape(token)))
-    return re.compile("".join(parts) + r"(?:\.gz)?", re.IGNORECASE | re.DOTALL)
+    return re.compile(
+        "".join(parts) + r"(?:\.gz|(?:(?<=\.zip)|(?<=\.xlsx)|(?<=\.xls))/.+)?", re.IGNORECASE | re.DOTALL
+    )
 
 
 def fields_of(pattern: str, name: str, fields: tuple[str, ...] = FIELDS) -> dict[str, str] | None:

@@ -3,7 +3,7 @@
 import re
 
 _MOTION = (
-    r"acc(?:el(?:erometers?|eration|ero)?)?|gyr(?:o(?:scopes?|s)?)?|gravity|orientation|attitude|compass"
+    r"acc(?:l|el(?:erometers?|eration|ero)?)?|gyr(?:o(?:scopes?|s)?)?|gravity|orientation|attitude|compass"
     r"|mag(?:n(?:etometers?|eto|etic(?:[ _-]?field)?|et)?)?|rotation(?:[ _-]?(?:vector|rate))?"
     r"|quat(?:ernions?)?|euler(?:[ _-]?angles)?|angular[ _-]?velocity"
     r"|wristmotion|watchaccelerometer|headphone"

@@ -12,7 +12,7 @@ from filelock import FileLock
 from common.errors import FedsenseError
 from common.store import tensor_file
 from common.store.cache import Cache, Entry
-from fedsense.recordings.layout.files import RecordingFile, by_device
+from fedsense.recordings.files import RecordingFile, by_device
 from fedsense.recordings.text import BLOCK_BYTES, check_size
 
 KIND = "list of files"
@@ -60,7 +60,8 @@ def as_of_now(files: Sequence[RecordingFile], cache: Cache) -> list[RecordingFil
         sized.append(replace(file, size=status.st_size, stamp=_stamp(status)))
 
     def hash_files() -> Entry:
-        return {}, {"digests": [_digest(file) for file in sized]}
+        by_path = {path: _digest(file) for path, file in {file.path: file for file in sized}.items()}
+        return {}, {"digests": [by_path[file.path] for file in sized]}
 
     key = [(str(file.path.absolute()), file.stamp) for file in sized]
     digests = cache.fetch("digests", key, hash_files)[1]["digests"]
@@ -69,7 +70,7 @@ def as_of_now(files: Sequence[RecordingFile], cache: Cache) -> list[RecordingFil
 
 def changed(files: Sequence[RecordingFile]) -> RecordingFile | None:
     """Return a file that no longer begins with what it held when it was listed."""
-    for file in files:
+    for file in {file.path: file for file in files}.values():  # an archive stands for all its files
         if not file.path.is_file() or (_stamp(_status(file)) != file.stamp and _digest(file) != file.digest):
             return file
     return None
@@ -102,7 +103,7 @@ def _load(path: Path, folder: Path) -> tuple[list[RecordingFile], bool]:
     if not path.exists():
         return [], False
     document = tensor_file.load(path, KIND)[1]
-    return [RecordingFile(folder / file["name"], **file) for file in document["files"]], document["in-use"]
+    return [RecordingFile.below(folder, **file) for file in document["files"]], document["in-use"]
 
 
 def _save(path: Path, files: list[RecordingFile], *, is_in_use: bool) -> None:

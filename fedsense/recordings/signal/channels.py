@@ -1,15 +1,20 @@
 """Naming the channels of several sensors, and finding those that the user asks for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from common import limits
 from common.errors import FedsenseError, did_you_mean
 from common.names import fold, listing, natural_key
+from common.sensors import AS_RECORDED
+from fedsense.recordings import units
+from fedsense.recordings.axes import Meaning, meanings, terms_for
 from fedsense.recordings.column_names import name_words
 from fedsense.recordings.layout.sensor_names import measures_motion
 from fedsense.recordings.signal.resampling import MAX_UPSAMPLING
+from fedsense.recordings.units import Gauge
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Sensor:
     columns: tuple[str, ...]
     rate: float
     prefix: str = ""
+    gauges: tuple[Gauge, ...] = ()  # one for each column
 
 
 def leader(sensors: Sequence[Sensor]) -> int:
@@ -77,28 +83,105 @@ def for_each_sensor(channels: Sequence[str], sensors: Sequence[Sensor]) -> tuple
     return (*sorted(names, key=lambda name: natural_key(name)[0]), *others)
 
 
+class Part(NamedTuple):
+    """A sensor's column, times a factor. A channel is one such part, or the sum of two."""
+
+    sensor: int
+    column: int
+    factor: float
+    gauge: Gauge
+    change: str  # in words, or empty
+
+
+def _own_axis(gauge: Gauge) -> Meaning | None:
+    """A bare x is an accelerometer's only if it feels gravity."""
+    if gauge.meaning and (gauge.meaning.kind or gauge.has_gravity):
+        return gauge.meaning.with_gravity(gauge.has_gravity is not False)
+    return None
+
+
 def locate(
-    channels: Sequence[str], sensors: Sequence[Sensor], owner: str, columns: Sequence[str]
-) -> list[tuple[int, int]]:
-    """Return each channel's (sensor, column). `columns` are all that the files have, for the message."""
-    found = []
-    for name in channels:
-        places = places_of(name, sensors)
-        if len(places) > 1:
-            names = [f"{sensors[number].name}_{sensors[number].columns[place]}" for number, place in places]
-            raise FedsenseError(
-                f"{owner} has several sensors with a channel '{name}'. In channels, say which: "
-                f"{listing(names)}."
+    channels: Sequence[str],
+    sensors: Sequence[Sensor],
+    wanted_units: Sequence[str],
+    known: Mapping[Meaning, str],
+    owner: str,
+    columns: Sequence[str] = (),
+) -> list[list[Part]]:
+    """Return each channel's parts: by its name, or else by its meaning.
+
+    `known` has the units that the device's other files show, and `columns` all of the files', for a message.
+    """
+    places = [(number, at) for number, sensor in enumerate(sensors) for at in range(len(sensor.columns))]
+    gauges = units.completed([gauge for sensor in sensors for gauge in sensor.gauges], known)
+    axes, wants_gravity = [_own_axis(gauge) for gauge in gauges], units.NO_GRAVITY not in wanted_units
+    minds_gravity = units.WITH_GRAVITY in wanted_units or not wants_gravity
+    exact = [[places.index(place) for place in places_of(name, sensors)] for name in channels]
+    found, taken = [], {named[0] for named in exact if len(named) == 1}
+    for name, meaning, named in zip(channels, meanings(channels), exact, strict=True):
+        terms = [(named[0], 1)] if len(named) == 1 else []
+        is_plain = meaning and meaning.kind in ("acc", "") and not meaning.place
+        is_other = (
+            terms and is_plain and minds_gravity and gauges[named[0]].has_gravity is (not wants_gravity)
+        )
+        if meaning and (is_other or not terms):
+            terms = terms_for(meaning.with_gravity(wants_gravity), axes)
+            if len(terms) == 1 and terms[0][0] in taken and not is_other:
+                terms = []
+            taken.update(at for at, _ in terms if len(terms) == 1)
+        if not terms:
+            is_other = is_other or (
+                is_plain and any(gauge.has_gravity is (not wants_gravity) for gauge in gauges)
             )
-        if not places:
-            own = [f"{s.name}_{c}" for s in sensors for c in s.columns if len(sensors) > 1] or list(
-                filter(None, columns)
+            raise (
+                _other_gravity(owner, wants_gravity)
+                if is_other
+                else _no_channel(name, sensors, owner, columns)
             )
-            hint = did_you_mean(name, map(fold, own))
-            if any(fold(name).endswith(f"_{fold(column)}") for column in columns):
-                hint = " If each sensor has its own file, give their folder."
-            raise FedsenseError(
-                f"{owner} has no channel '{name}'.{hint} Its columns are: {listing(own, 16)}."
-            )
-        found.append(places[0])
+        parts = []
+        for at, sign in terms:
+            (number, column), (factor, target) = places[at], units.conversion(gauges[at].unit, wanted_units)
+            own_sign = 1 if AS_RECORDED in wanted_units else gauges[at].sign
+            changes = {
+                f"from {gauges[at].unit} to {target}": target,
+                "to the usual sign": own_sign < 0,
+                f"with gravity {'added' if wants_gravity else 'taken off'}": len(terms) > 1,
+            }
+            change = ", ".join(text for text, is_made in changes.items() if is_made)
+            parts.append(Part(number, column, factor * sign * own_sign, gauges[at], change))
+        found.append(parts)
     return found
+
+
+def units_after(parts: Sequence[Sequence[Part]]) -> tuple[str, ...]:
+    """Return the units that some channels have when no others are asked for."""
+    return units.units_of(
+        [each[0].gauge for each in parts if len(each) == 1]
+        + [
+            Gauge(Meaning("acc", "", "x"), each[0].gauge.unit, each[1].factor * each[0].factor > 0)
+            for each in parts
+            if len(each) > 1
+        ]
+    )
+
+
+def _other_gravity(owner: str, wants_gravity: bool) -> FedsenseError:
+    own, others = ("lacks", "has") if wants_gravity else ("includes", "lacks")
+    return FedsenseError(
+        f"{owner}: its acceleration {own} gravity, and the training data's {others} it. Record the Gravity "
+        "sensor too, and give the folder or the archive that holds both."
+    )
+
+
+def _no_channel(name: str, sensors: Sequence[Sensor], owner: str, columns: Sequence[str]) -> FedsenseError:
+    if len(places := places_of(name, sensors)) > 1:
+        names = [f"{sensors[number].name}_{sensors[number].columns[place]}" for number, place in places]
+        return FedsenseError(
+            f"{owner} has several sensors with a channel '{name}'. In channels, say which: {listing(names)}."
+        )
+    own = [f"{s.name}_{c}" for s in sensors for c in s.columns if len(sensors) > 1]
+    own = own or list(filter(None, columns))
+    hint = did_you_mean(name, map(fold, own))
+    if any(fold(name).endswith(f"_{fold(column)}") for column in columns):
+        hint = " If each sensor has its own file, give their folder."
+    return FedsenseError(f"{owner} has no channel '{name}'.{hint} Its columns are: {listing(own, 16)}.")

@@ -1,8 +1,8 @@
 """A recording's sources as one even signal of the wanted channels."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Settings
+from fedsense.recordings.axes import Meaning
 from fedsense.recordings.clock import Clock
 from fedsense.recordings.notes import Log
 from fedsense.recordings.rows import Rows
-from fedsense.recordings.signal.channels import Sensor, leader, locate, places_of
+from fedsense.recordings.signal.channels import Part, Sensor, leader, locate
 from fedsense.recordings.signal.joining import Follower, Joiner, Spool
 from fedsense.recordings.signal.resampling import MAX_UPSAMPLING, Piece, Resampler, Segmenter
 from fedsense.recordings.signal.sources import Source
@@ -46,8 +47,11 @@ class EvenSignal:
     `clock` and `rate` are known from the first piece on, and `warnings` after the last.
     """
 
-    def __init__(self, name: str, settings: Settings, rate: float | None) -> None:
-        self._name, self._settings = name, settings
+    def __init__(
+        self, name: str, settings: Settings, rate: float | None, known: Mapping[Meaning, str] | None = None
+    ) -> None:
+        self._name, self._settings, self._known = name, settings, known or {}
+        self.changes: dict[str, str] = {}  # how each channel was converted, if it was
         self.rate, self.clock = rate or 0.0, Clock()
         self.rows_a_step = 1.0  # of the table, for each row of the signal
         self._warnings: list[str] = []
@@ -69,10 +73,19 @@ class EvenSignal:
     @property
     def empty_cells(self) -> dict[str, int]:
         """The number of each channel's empty cells, where it has any."""
-        counts = [self._members[number].track.empty_cells[column] for number, column in self._places]
+        counts = [self._members[own[0].sensor].track.empty_cells[own[0].column] for own in self._parts]
         return {
             name: int(count) for name, count in zip(self._settings.channels, counts, strict=True) if count
         }
+
+    @property
+    def filled_seconds(self) -> float:
+        """How much of the signal stands for lost rows or empty cells, in the sensor that has most."""
+        return max(m.segmenter.missing / 1e6 + m.track.filled_rows / m.sensor.rate for m in self._members)
+
+    @property
+    def slowest_rate(self) -> float:
+        return min(member.sensor.rate for member in self._members)
 
     def from_one(self, source: Source) -> Iterator[Piece]:
         """Yield a table's signal; as its rows come, unless it is a file of several sensors."""
@@ -87,7 +100,8 @@ class EvenSignal:
             if not is_known:
                 early += ready
                 sensors = [source.sensor_of(track) for track in source.tracks]
-                is_known = all(places_of(name, sensors) for name in self._settings.channels)
+                with suppress(FedsenseError):  # a sensor that has not begun yet may have the rest
+                    is_known = bool(self._locate(sensors))
                 if (
                     not is_known
                     and sum(len(rows) for _, rows in early) < SURVEY_ROWS * source.is_interleaved + 1
@@ -127,15 +141,20 @@ class EvenSignal:
         self.rate = self.rate or 1e6 / track.pace.step
         return _Member(source.sensor_of(track), track, Segmenter(track.pace.step, track.max_gap, self.rate))
 
+    def _locate(self, sensors: list[Sensor]) -> list[list[Part]]:
+        settings = self._settings
+        return locate(settings.channels, sensors, settings.units, self._known, self._name, self._columns)
+
     def _choose(self, members: list[_Member]) -> None:
         """Keep the sensors that have wanted channels, the leading one first."""
-        channels = self._settings.channels
-        places = locate(channels, [member.sensor for member in members], self._name, self._columns)
-        used = sorted({number for number, _ in places})
+        parts = self._locate([member.sensor for member in members])
+        used = sorted({part.sensor for own in parts for part in own})
         used.insert(0, used.pop(leader([members[number].sensor for number in used])))
         self._members = [members[number] for number in used]
-        self._places = [(used.index(number), column) for number, column in places]
-        self._joiner = Joiner(self._places)
+        self._parts = [[part._replace(sensor=used.index(part.sensor)) for part in own] for own in parts]
+        pairs = zip(self._settings.channels, parts, strict=True)
+        self.changes = {name: own[0].change for name, own in pairs if own[0].change}
+        self._joiner = Joiner(self._parts)
         self._resampler = Resampler(self._name, self.rate)
         lead = self._members[0].track
         assert lead.pace is not None

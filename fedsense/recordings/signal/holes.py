@@ -11,7 +11,7 @@ class HoleFiller:
     """Interpolates each channel's holes of up to `max_gap` microseconds, within one stretch."""
 
     def __init__(self, max_gap: float, channels: int) -> None:
-        self._max_gap = max_gap
+        self._max_gap, self.filled_rows = max_gap, 0
         self._waiting = Rows.none(channels)  # rows whose holes the next block may close
         # Each channel's last reading before those rows.
         self._known_times, self._known_values = np.full(channels, -np.inf), np.zeros(channels)
@@ -42,4 +42,6 @@ class HoleFiller:
             self._known_times[has_reading] = rows.times[last][has_reading]
             self._known_values[has_reading] = rows.values[last, np.arange(len(last))][has_reading]
         self._waiting = rows[ready:]
-        return replace(rows, values=values)[:ready].without(np.isnan(values[:ready]).sum(axis=1) > 0)
+        is_open = np.isnan(values[:ready]).sum(axis=1) > 0
+        self.filled_rows += int((~is_known[:ready].all(axis=1) & ~is_open).sum())
+        return replace(rows, values=values)[:ready].without(is_open)

@@ -9,6 +9,7 @@ import numpy as np
 from common.arrays import Array
 from common.device_data import UNLABELLED
 from fedsense.recordings.rows import Rows
+from fedsense.recordings.signal.channels import Part
 from fedsense.recordings.signal.resampling import Piece, interpolated
 
 
@@ -36,10 +37,13 @@ class Follower:
 
 
 class Joiner:
-    """Puts the wanted columns side by side. `places` has each one's (sensor, column); sensor 0 leads."""
+    """Puts the wanted channels side by side, each from its parts. Sensor 0 leads."""
 
-    def __init__(self, places: Sequence[tuple[int, int]]) -> None:
-        self._places, self._is_broken = places, False
+    def __init__(self, channels: Sequence[Sequence[Part]]) -> None:
+        parts = [part for own in channels for part in own]
+        self._places, self._is_broken = [part[:2] for part in parts], False
+        self._factors = np.array([part.factor for part in parts], np.float32)
+        self._firsts = np.cumsum([0, *map(len, channels[:-1])])
         self.joined_rows = self.segments = 0
 
     def push(self, piece: Piece, followers: Sequence[Follower]) -> list[Piece]:
@@ -47,7 +51,12 @@ class Joiner:
         parts = self._parts(piece, followers)
         self.joined_rows += sum(len(part.rows) for part in parts)
         self.segments += sum(part.follows_gap for part in parts)
-        return parts
+        if len(self._firsts) == len(self._factors) and (self._factors == 1).all():
+            return parts
+        return [replace(part, rows=self._converted(part.rows)) for part in parts]
+
+    def _converted(self, rows: Rows) -> Rows:
+        return replace(rows, values=np.add.reduceat(rows.values * self._factors, self._firsts, axis=1))
 
     def _parts(self, piece: Piece, followers: Sequence[Follower]) -> list[Piece]:
         rows = piece.rows

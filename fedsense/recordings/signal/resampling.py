@@ -26,7 +26,8 @@ class Segmenter:
     """Cuts rows at their gaps, and filters those of a sensor much faster than `rate`."""
 
     def __init__(self, step: float, max_gap: float, rate: float) -> None:
-        self._max_gap, self._last = max_gap, -np.inf
+        self._step, self._max_gap, self._last = step, max_gap, -np.inf
+        self.missing = 0.0  # microseconds of rows that are lacking between the gaps
         self._low_pass: Array | None = None
         if 1e6 / step > FILTER_FROM * rate:
             from scipy.signal import butter
@@ -35,6 +36,8 @@ class Segmenter:
 
     def push(self, rows: Rows) -> list[Piece]:
         steps, self._last = np.diff(rows.times, prepend=self._last), rows.times[-1]
+        holes = steps[(steps > 1.75 * self._step) & (steps <= self._max_gap)]
+        self.missing += float((holes - self._step).sum())
         parts = rows.split(np.flatnonzero((steps > self._max_gap) | (steps < 0)))
         return [self._piece(part, number > 0) for number, part in enumerate(parts) if len(part)]
 

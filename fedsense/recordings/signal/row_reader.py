@@ -11,6 +11,7 @@ from common.device_data import UNLABELLED
 from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Settings
+from fedsense.recordings.clocks.counters import RowCounter
 from fedsense.recordings.clocks.times import TimeReader, stated_clock
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.rows import Rows
@@ -42,8 +43,9 @@ class RowReader:
         self._table, self._columns, self._log = table, columns, table.log
         self._book, self._label, self._by_row = book, label, by_row
         self._time = TimeReader(table, columns.time, settings) if columns.time else None
-        stated = table.stated(table.logger.rate)
-        self._rate = (float(stated.replace(",", ".")) if stated else None) or None
+        self._rate, self._counter = table.rate, None
+        if columns.counter is not None:
+            self._counter = RowCounter(as_numbers(table.head[columns.counter], table.decimal)[0])
         if not self._time:
             self._rate, self._clock = self._rate or settings.sample_rate, stated_clock(table, settings)
             if not self._rate:
@@ -54,14 +56,14 @@ class RowReader:
         has_stamp = table.head[columns.time[-1]].notna() if columns.time else None
         self._fills_stamps = has_stamp is not None and has_stamp.mean() <= 0.6
         self._last_stamp = np.nan
-        self._samples = self._sound = 0
+        self._samples = self._sound = self._lost = self._last_place = 0
         self._sensors: dict[str, str] = {}
 
     @property
     def timing(self) -> Timing:
         """Known once the first rows have been read."""
         if time := self._time:
-            name = self._columns.names[self._columns.time[-1]]
+            name = self._columns.names[self._table.names.index(time.name)]
             return Timing(time.clock, name, self._rate, time.wraps, self._fills_stamps)
         return Timing(self._clock, None, self._rate, [])
 
@@ -144,10 +146,24 @@ class RowReader:
             )
             is_sound &= ~is_unstamped
         else:
-            stamps = places - 1.0
+            stamps = self._counted(frame, places, is_sound)
         labels = self._labels(frame, is_sound)
         rows = Rows(stamps, values, self._by_row(places, labels) if self._by_row else labels, numbers)
         return self._by_sensor(frame, rows, is_sound)
+
+    def _counted(self, frame: pd.DataFrame, places: Array, is_sound: Array) -> Array:
+        """Return each row's place on the sensor's grid, which has room for those that a counter misses."""
+        if self._counter is None or not (at := np.flatnonzero(is_sound)).size:
+            return np.asarray(places - 1.0 + self._lost)
+        lost = self._counter.lost_before(as_numbers(frame[self._columns.counter], self._table.decimal)[0][at])
+        # A damaged row has its place already.
+        lost = np.maximum(lost - (np.diff(places[at], prepend=self._last_place) - 1), 0)
+        text = "the counter skips, so rows were lost. Short runs are filled; long ones are gaps."
+        self._log.note("lost", frame.index[at[lost > 0]], text)
+        stamps = places - 1.0 + self._lost
+        stamps[at] += lost.cumsum()
+        self._lost, self._last_place = self._lost + int(lost.sum()), places[at[-1]]
+        return np.asarray(stamps)
 
     def _filled(self, stamps: Array, is_sound: Array) -> Array:
         """Give a packet's first stamp to its other rows."""

@@ -1,9 +1,13 @@
 """An open table as the sound rows of each of its sensors."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from common.device_data import UNLABELLED
 from common.settings import Settings
+from fedsense.recordings.axes import meanings
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.rows import Rows
 from fedsense.recordings.signal.channels import Sensor
@@ -11,8 +15,10 @@ from fedsense.recordings.signal.row_reader import RowLabeller, RowReader
 from fedsense.recordings.signal.track import Track
 from fedsense.recordings.table.base import Table
 from fedsense.recordings.table.columns import assign_columns
+from fedsense.recordings.units import gauges_of
 
 MIN_SENSOR_ROWS = 3  # a name that fewer rows have is a garbled one
+Ready = list[tuple[Track, Rows]]
 
 
 class Source:
@@ -27,7 +33,8 @@ class Source:
         label: int = UNLABELLED,
         by_row: RowLabeller | None = None,
     ) -> None:
-        self.table, self._settings, self._sensor = table, settings, sensor
+        self.table, self._settings, self.sensor, self._book = table, settings, sensor, book
+        self._kept: list[Ready] | None = None
         self.columns = assign_columns(table, settings, sensor)
         self.is_interleaved = self.columns.sensor is not None
         # A table with none of the wanted channels need not be readable.
@@ -35,6 +42,7 @@ class Source:
             RowReader(table, self.columns, settings, book, label, by_row) if self.columns.channels else None
         )
         self._tracks: dict[str | None, Track] = {}
+        self._sensors: dict[Track, Sensor] = {}
         self._first_rows: dict[str | None, list[int]] = {}
 
     @property
@@ -44,11 +52,40 @@ class Source:
 
     def sensor_of(self, track: Track) -> Sensor:
         assert track.pace is not None
-        prefix = self.table.stated(self.table.logger.prefix) or ""
-        return Sensor(track.sensor, tuple(track.channels), track.pace.rate, prefix)
+        if track not in self._sensors:
+            table, names = self.table, tuple(track.channels)
+            stated = dict(zip(self.columns.names, table.units, strict=False))
+            gauges = gauges_of(
+                meanings(names, track.sensor),
+                [(name, stated.get(name, "")) for name in names],
+                track.first_values,
+                track.pace.rate,
+                table.logger.units,
+                lacks_gravity=table.logger.lacks_gravity,
+                is_inverted=table.is_inverted,
+            )
+            prefix = table.stated(table.logger.prefix) or ""
+            self._sensors[track] = Sensor(track.sensor, names, track.pace.rate, prefix, gauges)
+        return self._sensors[track]
 
-    def blocks(self) -> Iterator[list[tuple[Track, Rows]]]:
+    def keep(self) -> None:
+        """Read all rows now, so that a small file need not be opened twice."""
+        self._kept = list(self.blocks())
+
+    def renumber(self, book: LabelBook) -> None:
+        """Give the kept rows' labels their numbers in another book."""
+        assert self._book is not None and self._kept is not None
+        numbers = np.array([*book.adopt(self._book), UNLABELLED])
+        self._kept = [
+            [(track, replace(rows, labels=numbers[rows.labels])) for track, rows in ready]
+            for ready in self._kept
+        ]
+
+    def blocks(self) -> Iterator[Ready]:
         """Yield what each block of the table makes ready, which may be nothing."""
+        if self._kept is not None:
+            yield from self._kept
+            return
         if self._reader is None:
             return
         for block in self._reader.blocks():
@@ -77,7 +114,7 @@ class Source:
         if sensor not in self._tracks:
             names = [self.columns.names[column] for column in self.columns.channels]
             self._tracks[sensor] = Track(
-                sensor or self._sensor,
+                sensor or self.sensor,
                 names,
                 self._reader.timing,
                 self.table.log,

@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from common.arrays import Array
 from common.errors import FedsenseError
 from common.settings import Settings
-from fedsense.recordings.clock import Clock
+from fedsense.recordings.clock import Clock, epoch_unit
+from fedsense.recordings.clocks import backlog
 from fedsense.recordings.clocks.bursts import Spreader
 from fedsense.recordings.clocks.ordering import Sorter, Stretches, Unwrapper
 from fedsense.recordings.clocks.pace import RATE_TOLERANCE, Pace, crowded_below, pace_of, typical_step
+from fedsense.recordings.column_names import is_axis
 from fedsense.recordings.notes import Log
 from fedsense.recordings.rows import Rows
 from fedsense.recordings.signal.faults import (
@@ -22,10 +25,13 @@ from fedsense.recordings.signal.faults import (
 )
 from fedsense.recordings.signal.holes import HoleFiller
 from fedsense.recordings.signal.resampling import MAX_UPSAMPLING
+from fedsense.recordings.table.columns import holds_counts
 
 MIN_GAP_STEPS = 2.5  # so that slow sensors are not all gaps
 SURVEY_ROWS = 2000
 MIN_LIVE_ROWS = 16
+MAX_RATE = 200_000
+FIRST_SECONDS = 600  # of which the values are kept, to show their unit
 BURSTY_SURVEY = 6e6  # microseconds of a live stream's bursts, from which its rate is told
 
 
@@ -60,7 +66,7 @@ class Track:
         self._log, self._settings, self._is_live = log, settings, is_live
         self._unwrapper = Unwrapper(timing.wraps, timing.clock.position)
         self._first = Rows.none(len(channels))
-        self._head_rows = self._live_rows = self._row_count = 0
+        self._head_rows = self._live_rows = self._row_count = self.filled_rows = 0
 
     def push(self, rows: Rows, *, is_last: bool = False, is_shared: bool = False) -> list[Rows]:
         """Return the rows that are ready. Each block is in order, but may begin before the last ended.
@@ -125,7 +131,11 @@ class Track:
         return is_fast_enough and not may_be_bursts
 
     def _begin(self, first: Rows) -> None:
+        if self.timing.column and (usual := backlog.usual_step(first.times)):
+            first = first.at(backlog.mend(first.times, -np.inf, usual, is_last=True)[0])
         self.pace, drops_doubles = self._survey(first)
+        self.first_values = first.values[: int(FIRST_SECONDS * self.pace.rate) + 1]
+        self._check_values(first.values, self.pace)
         count, step, log = len(self.channels), self.pace.step, self._log
         names = [f"{self.sensor}_{name}" if self.sensor else name for name in self.channels]
         self._doubles = Doubles(count, log) if drops_doubles else None
@@ -143,8 +153,33 @@ class Track:
         )
         self._begin_stretch()
 
+    def _check_values(self, values: Array, pace: Pace) -> None:
+        if pace.rate > MAX_RATE:
+            raise FedsenseError(
+                f"{self._log.name}, column '{self.timing.column}': the times give {pace.rate:,.0f} rows a "
+                "second, which no motion sensor does. Check time-unit."
+            )
+        # Epochs of 10 s look like milliseconds, but their first stamp is a date in seconds.
+        clock = self.timing.clock
+        is_dated = not isinstance(clock.origin, str) and clock.unit != "s" and epoch_unit(clock.origin) == "s"
+        is_slow = self.timing.column and (pace.rate <= 1 or is_dated) and len(values) > 8
+        axes = [
+            at
+            for at, name in enumerate(self.channels)
+            if is_slow and (is_axis(name) or "axis" in name.lower())
+        ]
+        if (
+            axes
+            and (values[:, axes] >= 0).all()
+            and not (values[:, axes] % 1).any()
+            and values[:, axes].max() > 2
+        ):
+            raise holds_counts(self._log.name)
+
     def _begin_stretch(self) -> None:
         assert self.pace is not None
+        is_steady = self.timing.column and not self.pace.burst
+        self._backlog = backlog.Backlog(self.pace.step, len(self.channels), self._log) if is_steady else None
         self._spreader = Spreader(self.pace, self._lead, len(self.channels), self._log)
         self._filler = HoleFiller(self.max_gap, len(self.channels))
 
@@ -173,7 +208,7 @@ class Track:
             is_near = abs(pace.rate * pace.step / 1e6 - 1) < 0.01
             return replace(pace, step=1e6 / pace.rate if is_near else pace.step), not is_still
         # The filter is designed from the head's step, which a stream knows as soon as a file does.
-        is_alike = head_step and abs(head_step / pace.step - 1) < 0.25
+        is_alike = head_step and not pace.is_lossy and abs(head_step / pace.step - 1) < 0.25
         return replace(pace, step=head_step if head_step and is_alike else pace.step), not is_still
 
     def _check(self, first: Rows, pace: Pace | None) -> None:
@@ -202,6 +237,9 @@ class Track:
             if number:
                 self._begin_stretch()
             ends = is_last or number < len(stretches) - 1
+            block = self._backlog.push(block, is_last=ends) if self._backlog else block
             block = self._spreader.push(block, is_last=ends) if self.timing.column else block
+            filled = self._filler.filled_rows
             blocks.append(self._filler.push(self._spikes.push(self._idle.push(block), is_last=ends)))
+            self.filled_rows += self._filler.filled_rows - filled
         return blocks

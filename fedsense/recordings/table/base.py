@@ -1,21 +1,16 @@
 """What every kind of table gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
-from common.errors import FedsenseError
 from fedsense.recordings.loggers import GENERIC, Logger
 from fedsense.recordings.notes import Log
 
 # A file's form is judged from this many lines with digits, so a live stream needs no more.
 HEAD_ROWS = 48
-
-
-class EmptyTableError(FedsenseError):
-    """A file has no rows of data."""
 
 
 class Block(NamedTuple):
@@ -37,6 +32,10 @@ class Table(ABC):
     logger: Logger = GENERIC
     first_lines = ""  # in which the logger's patterns are searched for
     time_unit: str | None = None  # if the format itself says what its clock counts
+    rate: float | None = None  # that the file states
+    units: Sequence[str] = ()  # what a row under the header says of each column
+    left_out: Sequence[str] = ()  # the sensors that the file has and the table lacks
+    is_inverted = False  # its acceleration has the opposite of the usual sign
     is_numbered = False  # nothing names the columns
     is_stream = False  # damage never ends it
     is_live = False  # its later rows may not have been measured yet

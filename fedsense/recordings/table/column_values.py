@@ -8,7 +8,7 @@ import numpy as np
 from common.arrays import Array
 from fedsense.recordings.table.dialect import MISSING, NUMBER
 
-LOOKS_LIKE_A_TIME = re.compile(r".*\d:\d\d?:\d\d?.*")
+LOOKS_LIKE_A_TIME = re.compile(r".*\d:\d\d?:\d\d?.*|\d+:[0-5]\d[.,]\d+")
 ENOUGH_ROWS = 16
 MAX_SENSORS = 16
 MOST = 0.9
@@ -66,7 +66,12 @@ class Cells:
         if len(changes) >= 4 and (steps[changes] == 1).all() and len(set(np.diff(changes))) == 1:
             return True
         step = np.median(steps)
-        return bool(step > 0 and (steps == step).mean() >= MOST)
+        # Rows may be lost, and the count may wrap as often as every 16. It never stands still.
+        is_lossy = (steps == step).mean() >= 0.5 and (steps > 0).mean() >= 0.8 and steps.all()
+        return bool(
+            step > 0
+            and ((steps == step).mean() >= MOST or (is_lossy and not (steps[steps > 0] % step).any()))
+        )
 
     @property
     def ticks(self) -> bool:

@@ -12,16 +12,19 @@ from common.errors import FedsenseError
 from common.limits import MAX_COLUMNS
 from common.settings import Settings
 from fedsense.recordings.loggers import logger_of
-from fedsense.recordings.notes import Log
-from fedsense.recordings.table.base import HEAD_ROWS, Block, EmptyTableError, Table
+from fedsense.recordings.notes import EmptyTableError, Log
+from fedsense.recordings.table.base import HEAD_ROWS, Block, Table
 from fedsense.recordings.table.dialect import NUMBER, TERMINATOR, WHITESPACE, Dialect, sniff, split_line
 from fedsense.recordings.table.lines import Fault, is_torn, misfits
+from fedsense.recordings.table.preamble import stated_rate
+from fedsense.recordings.table.serial_monitor import SerialForm
 from fedsense.recordings.text import LONG_LINE, NO_TEXT, TOO_LONG, decoded, line_blocks, not_text
 
 MAX_HEAD_LINES = 2000
 MARK_LENGTH = 2**14  # of the first lines, in which loggers are recognised
 FILLER = re.compile(r"[\s,;\"]*(sep=.[\s,;\"]*)?")  # what a spreadsheet adds
 MAX_BLOCK_CELLS = 2**21
+SMALL_TEXT = 2**17
 CELL = re.compile(r"[,;|\t]| +(?=[-\d])")
 # pandas takes the width from the first row, and would drop a longer row's end in silence. So the first row
 # is ours: this many cells wider, which leaves room for trailing separators.
@@ -72,14 +75,23 @@ class TextTable(Table):
         texts = decoded(chunks, self.name, settings.encoding)
         self._source = _Lines(line_blocks(texts, self.name, is_stream=is_stream))
         lines, above = self._table_lines(settings)
+        preamble = self._skipped + "".join(lines)
+        if serial := SerialForm.of(lines):
+            lines = [serial.rewritten(line, is_head=True) for line in lines]
+            self._source = _Lines(filter(None, map(serial.rewritten, self._source.rest())))
         self._dialect = dialect = self._sniff(lines)
-        self.decimal = dialect.decimal
-        self.names = dialect.names or list(settings.columns or self._usual_names(dialect.width))
+        self.decimal, self.units = dialect.decimal, dialect.units
+        named = settings.columns or (serial and serial.header)
+        self.names = dialect.names or list(named or self._usual_names(dialect.width))
+        preamble = "\n".join(preamble.split("\n")[: self._skipped.count("\n") + dialect.first_row])
+        stated = self.stated(self.logger.rate)
+        self.rate = (
+            float(stated.replace(",", ".")) if stated else stated_rate(preamble[:MARK_LENGTH])
+        ) or None
         self._first_row = above + dialect.first_row + 1
         self._head_text = "".join(lines[dialect.first_row :])
         self._last_number: int | None = None  # the last column that every row of numbers should reach
-        head, _ = self._parse(self._ended(self._head_text), self._first_row, list(range(len(self.names))))
-        self.head = head.dropna(how="all")
+        self.head = self._head(self._ended(self._head_text))
         if self.head.empty:
             self._report(self._parse(self._ended(self._head_text), 0, [])[1], self._first_row)
             raise FedsenseError(self.log.first_damage or f"{self.name} has no rows of numbers.")
@@ -89,10 +101,26 @@ class TextTable(Table):
             last = int(np.flatnonzero(has_numbers)[-1])
             self._last_number = last if (cells[:, last] == "").mean() <= RAGGED_SHARE else None
 
+    def _head(self, text: str) -> pd.DataFrame:
+        """Return the first rows as text. Splitting a few plain lines is far quicker than starting pandas."""
+        width, rows = (
+            len(self.names),
+            [split_line(line, self._dialect.separator) for line in text.split("\n")[:-1]],
+        )
+        if '"' in text or NO_TEXT in text or any(len(row) != width or not all(row) for row in rows):
+            return self._parse(text, self._first_row, list(range(width)))[0].dropna(how="all")
+        return pd.DataFrame(
+            np.array(rows, object).reshape(-1, width),
+            pd.RangeIndex(self._first_row, self._first_row + len(rows)),
+            dtype=object,
+        )
+
     def _table_lines(self, settings: Settings) -> tuple[list[str], int]:
         """Recognise the logger. Return the first lines below its preamble, and how many lie above them."""
         source = self._source
-        above = sum(1 for _ in itertools.islice(source, settings.skip_rows))
+        above, self._skipped = 0, ""
+        for above, line in enumerate(itertools.islice(source, settings.skip_rows), 1):
+            self._skipped += line if above < HEAD_ROWS else ""
         lines = _head_of(source)
         if any(
             len(line) > MAX_COLUMNS and len(CELL.findall(line)) > MAX_COLUMNS
@@ -115,6 +143,7 @@ class TextTable(Table):
                 if not (is_blank or count or (logger.preamble and re.match(logger.preamble, line, re.I))):
                     rest = itertools.chain([line], rest)
                     break
+                self._skipped += line
                 above, count = above + 1, max(count - (not is_blank), 0)
             lines = _head_of(rest)
         return lines, above
@@ -136,14 +165,27 @@ class TextTable(Table):
         return dialect
 
     def _usual_names(self, width: int) -> tuple[str, ...]:
-        known = next((names for names in self.logger.headerless if len(names) == width), None)
+        listed = tuple(map(str.strip, (self.stated(self.logger.columns) or "").split(",")))
+        known = next(
+            (names for names in (*self.logger.headerless, listed) if all(names) and len(names) == width), None
+        )
         self.is_numbered = known is None
         return known or tuple(f"column{number + 1}" for number in range(width))
 
     def blocks(self, text_columns: list[int]) -> Iterator[Block]:
         row, earlier = self._first_row, ""
         most_lines = MAX_BLOCK_CELLS // (len(self.names) + SPARE_CELLS)
-        for whole in itertools.chain([self._head_text], self._source.rest()):
+        rest = self._source.rest()
+        # A small file is parsed in one go, unless it has faults, whose share depends on the block.
+        if not self.is_stream and len(second := next(rest)) < SMALL_TEXT and second.endswith("\n"):
+            text, count = self._ended(self._head_text + second), self._head_text.count("\n")
+            frame = None if NO_TEXT in text else self._read(text, text_columns)
+            if frame is not None and not (self._last_number is not None and frame[self._last_number].hasnans):
+                frame.index += row
+                yield from (Block(frame.iloc[:count], {}), Block(frame.iloc[count:], {}))
+                row, earlier, self._head_text, second = row + len(frame), text[-4096:], "", ""
+        first = [self._head_text] if self.is_stream else [self._head_text, second]
+        for whole in itertools.chain(first, rest):
             for text, count in _at_most(whole, most_lines):
                 if text.strip():
                     frame, faults = self._parse(self._ended(text, earlier), row, text_columns)
@@ -203,7 +245,9 @@ class TextTable(Table):
         fits = isinstance(frame.index, pd.RangeIndex) and pd.isna(frame.iloc[:, width:].to_numpy()).all()
         if not fits or ('"' in text and len(frame) != text.count("\n")):
             return None
-        return frame.iloc[:, :width].set_axis(range(width), axis=1)
+        frame = frame.iloc[:, :width]
+        frame.columns = pd.RangeIndex(width)
+        return frame
 
     def _read_by_line(self, lines: list[str]) -> pd.DataFrame:
         """Slow, for what pandas refuses although each line is sound: a quote inside a cell, say."""

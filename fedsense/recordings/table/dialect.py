@@ -15,6 +15,11 @@ SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "?"})
 TERMINATOR = re.compile(r"[ \t]*;[ \t]*$", re.MULTILINE)
+UNIT = re.compile(
+    r"(m|km|deg\w*|rad\w*|°) ?/ ?\(?[sh]\S*|[mnuμ]?s|sec(onds?)?|m?g|m?dps|[muμ]?v|[hk]?pa|m?bar"
+    r"|°[cf]?|%|[uμ]t|lux"
+    r"|gauss|hz|bpm|deg(rees?)?( ?c\w*)?|rad|no.?units?|local_flux|ticks|yyyy.*|hh:mm.*"
+)
 TAIL_ROWS = 16
 DATA_RUN = 3
 
@@ -32,6 +37,7 @@ class Dialect:
     first_row: int
     width: int
     is_terminated: bool
+    units: list[str]
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -88,16 +94,18 @@ def sniff(lines: list[str], name: str) -> Dialect | None:
         for number, row in enumerate(rows[:start])
         if 2 * len(_words(row) & numeric) >= len(numeric) and not _numbers(row) & numeric
     ]
+    units: list[str] = []
     if headers:
         # A row of units under the header repeats itself, or is in brackets.
         named = [number for number in headers if not _is_units(rows[number])] or headers
         names, first_row = rows[named[-1]], headers[-1] + 1
         if named[-1] - 1 in named and _has_time(rows[named[-1] - 1]) > _has_time(names):
             names = rows[named[-1] - 1]  # and the words below it are units, or a sensor's complaint
+        units = rows[headers[-1]] if rows[headers[-1]] is not names else []
     else:
         names, first_row = [], next((number for number in filled if _numbers(rows[number])), 0)
     decimal = _decimal_mark(rows[first_row:], separator, name)
-    return Dialect(separator, decimal, names, first_row, width, is_terminated)
+    return Dialect(separator, decimal, names, first_row, width, is_terminated, units)
 
 
 def _has_time(names: list[str]) -> bool:
@@ -106,7 +114,8 @@ def _has_time(names: list[str]) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     cells = [fold(cell) for cell in row if cell]
-    return 3 * len(set(cells)) <= 2 * len(cells) or all(cell[0] in "[(" for cell in cells)
+    is_known = 2 * sum(bool(UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+    return is_known or 3 * len(set(cells)) <= 2 * len(cells) or all(cell[0] in "[(" for cell in cells)
 
 
 def _decimal_mark(rows: list[list[str]], separator: str, name: str) -> str:

@@ -1,28 +1,55 @@
 """Opening a file as the kind of table that it is."""
 
+import csv
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 
+from common.errors import FedsenseError
 from common.settings import Settings
+from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.formats.archives import archive_members, open_bytes
+from fedsense.recordings.formats.contents import read_lines, text_chunks
+from fedsense.recordings.formats.json_files import LEFT_OUT, stated_facts
 from fedsense.recordings.frame_files import read_frame
-from fedsense.recordings.layout.files import FRAME_SUFFIX, RecordingFile
-from fedsense.recordings.notes import Log
+from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.table.base import Table
 from fedsense.recordings.table.delimited import TextTable
-from fedsense.recordings.table.typed import FrameTable, ParquetTable
-from fedsense.recordings.text import file_chunks, open_bytes
+from fedsense.recordings.table.typed import BinaryTable, FrameTable, ParquetTable
 
 
 @contextmanager
 def open_table(file: RecordingFile, settings: Settings, log: Log) -> Iterator[Table]:
     """Open a file as it was when it was listed."""
-    if file.name.endswith(FRAME_SUFFIX):
+    if file.format == "frame":
         yield FrameTable(read_frame(file.path), log)
-        return
-    # Parquet keeps its index at the end, so it is rewritten and never appended to.
-    with open_bytes(file.path, file.name, None if file.is_parquet else file.size) as source:
-        yield (
-            ParquetTable(source, log)
-            if file.is_parquet
-            else TextTable(file_chunks(source, file.name), log, settings)
-        )
+    elif file.format == "binary":
+        yield BinaryTable(file, log)
+    elif file.format == "archive":  # one that could be listed would have been
+        if not file.member:
+            archive_members(file.path, file.name)
+        raise EmptyTableError(f"{file.name} is empty, or lies in another archive. If so, unpack that.")
+    elif file.format == "parquet":
+        with open_bytes(file) as source:
+            yield ParquetTable(source, log)
+    else:
+        with closing(text_chunks(file, settings.encoding)) as chunks:
+            table = TextTable(chunks, log, settings)
+            table.left_out = (table.stated(f"^{LEFT_OUT}(.*)") or "").split()
+            if (logger := table.logger).inverted:
+                facts = table.first_lines + _metadata(file, logger.metadata, settings.encoding)
+                table.is_inverted = bool(logger.find(logger.inverted, facts))
+            yield table
+
+
+def _metadata(file: RecordingFile, name: str, encoding: str) -> str:
+    """Return what the table of facts beside a file says, if there is one."""
+    if file.member:
+        beside = replace(file, name=name, member=file.member[: file.member.rfind("/") + 1] + name, size=None)
+    else:
+        beside = RecordingFile(file.path.with_name(name), name, file.device)
+    with suppress(FedsenseError, ValueError, csv.Error):
+        names, values = [line for line in read_lines(beside, encoding, 2**20) if line.strip(",; ")][:2]
+        rows = csv.reader([names, values], delimiter=max(",;\t", key=names.count))
+        return stated_facts(dict(zip(*rows, strict=False)))
+    return ""

@@ -1,6 +1,7 @@
-"""Tables whose columns have types: Parquet files and DataFrames."""
+"""Tables whose columns have types: Parquet files, sensors' binary files and DataFrames."""
 
 import io
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -8,8 +9,10 @@ import pandas as pd
 
 from common.arrays import blocks
 from common.errors import FedsenseError, require_extra
-from fedsense.recordings.notes import Log
-from fedsense.recordings.table.base import HEAD_ROWS, Block, EmptyTableError, Table
+from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.formats.binary import Samples, read_samples, unreadable
+from fedsense.recordings.notes import EmptyTableError, Log
+from fedsense.recordings.table.base import HEAD_ROWS, Block, Table
 
 BLOCK_ROWS = 2**15
 
@@ -59,6 +62,37 @@ class ParquetTable(Table):
         with self._reading():
             for batch in self._file.iter_batches(size):
                 yield batch.to_pandas(ignore_metadata=True)
+
+
+class BinaryTable(Table):
+    """A sensor's own file. Its columns have the names that Axivity's export as text gets."""
+
+    def __init__(self, file: RecordingFile, log: Log) -> None:
+        super().__init__(log)
+        self._parts = self._sound(read_samples(file))
+        if (first := next(self._parts, None)) is None:
+            raise unreadable(self.name, "it has no sound samples")
+        self._first, self.rate, self.left_out = first, first.rate, first.others
+        self.names = ["time", "x", "y", "z", "gx", "gy", "gz"][: 1 + first.values.shape[1]]
+        self.units = ["", *["g"] * 3, *["deg/s"] * 3]
+        self.head = _head(self, _numbered(self._frames([first])))
+
+    def _sound(self, parts: Iterable[Samples]) -> Iterator[Samples]:
+        for part in parts:
+            for text in part.damage:
+                self.log.remark("block", f"{text}. That block is left out.")
+            if len(part.values):
+                yield part
+
+    def _frames(self, parts: Iterable[Samples]) -> Iterator[pd.DataFrame]:
+        for part in parts:
+            for block in blocks(len(part.values), 4 * BLOCK_ROWS):
+                frame = pd.DataFrame(part.values[block])
+                frame.insert(0, "time", part.nanoseconds[block].view("datetime64[ns]"))
+                yield frame
+
+    def blocks(self, text_columns: list[int]) -> Iterator[Block]:
+        return _numbered(self._frames(itertools.chain([self._first], self._parts)))
 
 
 class FrameTable(Table):

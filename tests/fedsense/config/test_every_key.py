@@ -36,6 +36,7 @@ CHANGES = {
     "logger": "sensorlog", "skip-rows": 3, "channels": "acc_x,acc_y", "columns": "a,b,c,d,e",
     "time-column": "none", "label-column": "none", "sensor-column": "label", "label-file": "ranges.csv",
     "label-columns": "label,start,end", "time-unit": "ms", "date-order": "month-first", "encoding": "utf-16",
+    "label-map": "walking:running", "units": "mg",
     "max-gap": 2, "holdout-fraction": 0.4, "holdout-devices": "ann", "self-labelling": 0,
     "network": ["sensor-cnn", "sensor-views"], "local-epochs": 2, "batch-size": 5,
     "optimiser": ["adam", "sgd"], "learning-rate": 0.002, "momentum": [0.5, 0.7], "weight-decay": 0.05,

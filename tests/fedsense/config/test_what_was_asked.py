@@ -115,13 +115,13 @@ def test_the_names_of_a_format_2_folder_are_used_too(recordings):
 
 
 @pytest.mark.parametrize("private", [{"secure-sum": True}, {"dp-epsilon": 8, "dp-unit": "window"}])
-def test_a_private_run_still_warns_of_units_and_of_files(private):
+def test_a_private_run_still_converts_units_and_warns_of_files(private):
     folder, events = write_recordings(Path("data")), []
     edit(folder / "cy/day-1.csv", lambda rows: rows.assign(**rows.filter(like="acc") * 9.81))
     edit(folder / "bob/day-1.csv", lambda rows: pd.concat([rows[:100], rows[99:]]))
     train(POOLED, private, data_dir=folder, events=events)
     assert (
-        said_by(events).count("ann, bob in g; cy in m/s²")
+        said_by(events).count("Device cy is converted from m/s2 to g")
         == said_by(events).count("repeats an earlier row")
         == 1
     )

@@ -130,13 +130,15 @@ def test_a_stream_of_single_lines_is_parsed_once_a_window(models, recordings, mo
 
 
 @pytest.mark.parametrize("strategy", ["feduhd", "fedrepa"])
-@pytest.mark.parametrize(("factor", "unit"), [(9.81, "m/s²"), (1000, "mg")])
-def test_another_unit_is_warned_of_once(models, recordings, strategy, factor, unit):
+@pytest.mark.parametrize(("factor", "is_known"), [(9.81, True), (1000, True), (16384, False)])
+def test_another_unit_is_converted_or_warned_of_once(models, recordings, strategy, factor, is_known):
     frame = pd.read_csv(recordings / "bob/day-1.csv")
     assert answers(models[strategy], frame)[1] == ""
+    expected = [each.label for each in models[strategy].predict_recording(frame)]
     frame[AXES] *= factor
-    told = answers(models[strategy], frame[frame["label"] == "sitting"])[1]
-    assert told.count(f"seems to be in {unit}, and the model was trained on g") == 1
+    told = answers(models[strategy], frame)[1]
+    assert told.count("times as large as in the training data") == (not is_known)
+    assert not is_known or [each.label for each in models[strategy].predict_recording(frame)] == expected
 
 
 @pytest.mark.slow

@@ -1,6 +1,8 @@
 """Writing made-up recordings, and looking at what was read."""
 
 import io
+import itertools
+import json
 import warnings
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -11,6 +13,7 @@ from typer.testing import CliRunner
 import fedsense
 from fedsense.cli import app
 
+SEEDS = itertools.count(100)
 PACE, SWING = 1.9, 0.4
 START = datetime(2024, 3, 14, 9)
 EPOCH = 1_710_406_800  # the same, in UTC
@@ -102,3 +105,22 @@ class Trickle(io.RawIOBase):
 
     def read1(self, _):
         return self.source.read(self.size)
+
+
+def account(*assignments, code=0):
+    return json.loads(check("--json", *assignments, code=code))
+
+
+def labels(frame):
+    """Return each label's seconds."""
+    return (frame["label"].value_counts() / frame.attrs["sample_rate"]).round(1).to_dict()
+
+
+def shaken(seed, signal=motion):
+    """Return a signal that is no copy of any other."""
+    return lambda times: signal(times) + np.random.default_rng(seed).normal(0, 1e-4, (len(times), 3))
+
+
+def own(signal=motion, **options):
+    """Return plain lines that no other file has."""
+    return plain(signal=shaken(next(SEEDS), signal), **options)

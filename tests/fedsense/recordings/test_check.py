@@ -3,7 +3,7 @@
 import pytest
 
 import fedsense
-from tests.fedsense.recordings.files import check, lines, plain, write
+from tests.fedsense.recordings.files import check, lines, own, plain, shaken, write
 
 
 def test_it_says_what_it_understood():
@@ -16,7 +16,9 @@ def test_it_says_what_it_understood():
 
 def test_one_cause_in_many_files_is_one_line():
     for number in range(40):
-        write(f"p{number % 8}/walk {number}.csv", ["x,y,z", *lines("{xyz}", seconds=3)])
+        write(
+            f"p{number % 8}/walk {number}.csv", ["x,y,z", *lines("{xyz}", seconds=3, signal=shaken(number))]
+        )
     (line,) = check(code=1).splitlines()
     assert "has no time column. Set sample-rate" in line and "40 altogether" in line
     with pytest.raises(
@@ -39,11 +41,8 @@ def test_one_cause_in_many_files_is_one_line():
 
 def test_a_device_with_nothing_readable_is_named(capsys):
     write("p1/day.csv", plain())
-    write("p2/export.zip", b"PK")
-    text = (
-        "Warning: Device p2 has nothing readable, and is left out. It holds: p2/export.zip. Unpack the "
-        "archive."
-    )
+    write("p2/export.mat", b"MATLAB")
+    text = "Warning: Device p2 has nothing readable, and is left out. It holds: p2/export.mat."
     fedsense.run(dataset="recordings", data_dir="data", strategy="feduhd", num_rounds=1, progress=True)
     assert text in check() and text in capsys.readouterr().err
 
@@ -58,7 +57,7 @@ def test_flat_channels_are_named():
 
 def test_one_spike_is_no_other_unit():
     for device in "abc":
-        write(f"{device}/a.csv", plain())
+        write(f"{device}/a.csv", own())
     write("c/a.csv", [*plain()[:300], "5.98,4500,0.1,1.0", *plain()[301:]])
     output = check()
     assert (

@@ -11,6 +11,7 @@ from common.errors import FedsenseError
 from fedsense.client_app import app
 from fedsense.config.resolve import resolve_settings
 from fedsense.engines.local import LocalGrid
+from fedsense.fleet.synthetic import write_recording
 from fedsense.serve import serve
 from tests.helpers import ROOT, assert_same_model, model_arrays, snapshot, train
 
@@ -36,7 +37,8 @@ def keep_logging():
     """Add rows, of which the last is unfinished, and a file, and lose the parsed signal."""
     with Path("data/bob/day-1.csv").open("a") as file:
         file.write("\n" + "".join(f"{200 + n / 50},0.5,0.{n},1,dancing\n" for n in range(300)) + "206.0,0.")
-    shutil.copy("data/cy/day-1.csv", f"data/ann/day-{len(list(Path('data/ann').iterdir())) + 1}.csv")
+    day = len(list(Path("data/ann").iterdir())) + 1
+    write_recording(Path(f"data/ann/day-{day}.csv"), 10 + day)
     shutil.rmtree("cache", ignore_errors=True)
 
 

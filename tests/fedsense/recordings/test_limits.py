@@ -78,7 +78,7 @@ def test_a_line_break_in_a_folders_name_is_a_space_in_the_devices():
 
 def test_many_short_files_are_refused_after_a_few_and_one_long_one_among_them_is_found(monkeypatch):
     for number in range(60):
-        write(f"data/p{number % 3}/{number}.csv", np.arange(40 + number) / 50)
+        write(f"data/p{number % 3}/{number}.csv", number + np.arange(40 + number) / 50)
     parsed, parse = [], parsing.parse_device
     monkeypatch.setattr(
         parsing, "parse_device", lambda files, *rest: parsed.extend(files) or parse(files, *rest)
@@ -88,5 +88,5 @@ def test_many_short_files_are_refused_after_a_few_and_one_long_one_among_them_is
     assert len(parsed) <= 8
     assert train(strategy="feduhd", data_dir="data", window=32, num_rounds=1)["status"] == "finished"
     for device in range(3):
-        write(f"data/p{device}/99.csv", np.arange(400) / 50)
+        write(f"data/p{device}/99.csv", device + np.arange(400) / 50)
     assert train(strategy="feduhd", data_dir="data", num_rounds=1)["status"] == "finished"

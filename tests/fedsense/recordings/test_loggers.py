@@ -78,7 +78,7 @@ EXPORTS = {
             ],
             "AccelerometerUncalibrated.csv": [
                 "time,seconds_elapsed,x,y,z",
-                *lines("{ns},{t:.4f},{xyz}", 100),
+                *lines("{ns},{t:.4f},{xyz}", 100, offset=0.002),
             ],
             "Location.csv": ["time,seconds_elapsed,latitude,longitude", *lines("{ns},{t},51.5,0.1", 1)],
             "Metadata.csv": [
@@ -271,6 +271,20 @@ EXPORTS = {
         50,
         axes("Acc{X}(g)"),
         6,
+    ),
+    "opensignals": (
+        {
+            "a.txt": [
+                "# OpenSignals Text File Format. Version 1",
+                '# {"00:01": {"column": ["nSeq", "I1", "A1", "A2", "A3"], "time": "9:0:0.0", '
+                '"date": "2024-3-14", "sampling rate": 100}}',
+                "# EndOfHeader",
+                *(f"{n % 16}\t0\t{xyz}\t" for n, xyz in enumerate(lines("{xyz}", 100, separator="\t"))),
+            ]
+        },
+        100,
+        ["A1", "A2", "A3"],
+        3,
     ),
     "edge-impulse": (
         {

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedsense import FedsenseError
-from tests.fedsense.recordings.files import EPOCH, check, lines, plain, read, turning, write
+from tests.fedsense.recordings.files import EPOCH, check, lines, plain, read, shaken, turning, write
 
 HALVES = ["walking"] * 200 + ["sitting"] * 200 + [""] * 100
 CLOCKS = {
@@ -22,7 +22,9 @@ def labels(path="data", **settings):
 
 
 def recording(name="pi/monday.csv", clock="seconds", **options):
-    return write(name, ["time,x,y,z", *lines(CLOCKS[clock] + ",{xyz}", **options)])
+    return write(
+        name, ["time,x,y,z", *lines(CLOCKS[clock] + ",{xyz}", signal=shaken(list(name.encode())), **options)]
+    )
 
 
 @pytest.mark.parametrize("clock", CLOCKS)
@@ -84,7 +86,7 @@ def test_a_clock_that_starts_late_keeps_its_times_but_audacity_counts_from_the_s
 
 def test_one_table_of_rows_for_a_folder_of_sensors():
     for name in ("exp01_user01", "exp02_user01", "exp03_user02"):
-        write(f"acc_{name}.txt", lines("{xyz}", separator=" "))
+        write(f"acc_{name}.txt", lines("{xyz}", signal=shaken(int(name[3:5])), separator=" "))
         write(f"gyro_{name}.txt", lines("{xyz}", signal=turning, separator=" "))
     write("labels.txt", ["1 1 5 11 190", "2 1 1 211 390", "3 2 5 1 2", "4 2 5 1 2"])
     frame, told = read(

@@ -11,6 +11,7 @@ from tests.fedsense.recordings.files import (
     check,
     lines,
     motion,
+    own,
     plain,
     read,
     seconds,
@@ -72,9 +73,9 @@ def test_which_files_belong_together(names, pattern):
 
 def test_recordings_stay_apart_and_a_sensor_may_go_on_in_another_file():
     for day in (1, 2):
-        write(f"ann/{day}/acc_0.csv", plain(seconds=4))
-        write(f"ann/{day}/acc_1.csv", plain(seconds=6, offset=4))
-        write(f"ann/{day}/gyro_0.csv", gyro())
+        write(f"ann/{day}/acc_0.csv", own(seconds=4))
+        write(f"ann/{day}/acc_1.csv", own(seconds=6, offset=4))
+        write(f"ann/{day}/gyro_0.csv", own(turning))
     frame, _ = read(file_pattern="{device}/{recording}/{sensor}_*.csv")
     assert frame.groupby("recording").size().tolist() == [500, 500]
     assert_both(frame[500:])
@@ -91,7 +92,7 @@ def test_folders_of_sensors_are_no_devices():
 @pytest.mark.parametrize("pattern", [None, "*/data_{device}_*"])
 def test_the_pattern_that_is_advised_finds_the_wearers(pattern):
     for wearer in (1601, 1604):
-        write(f"accel/data_{wearer}_accel_watch.txt", plain())
+        write(f"accel/data_{wearer}_accel_watch.txt", own())
         write(f"gyro/data_{wearer}_gyro_watch.txt", gyro())
     advised = "{sensor}/data_{device}_{sensor}_watch.txt"
     assert f"set file-pattern='{advised}'" in read(file_pattern=pattern)[1]
@@ -142,7 +143,7 @@ def test_sensors_that_share_no_time_are_refused_with_advice_that_works():
 
 def test_a_recording_that_lacks_a_sensor_is_refused_with_advice_that_works():
     for name in ("acc_1.csv", "gyro_1.csv", "acc_2.csv"):
-        write(name, plain())
+        write(name, own())
     with pytest.raises(FedsenseError, match=r"acc_2\.csv.*lacks gyro_x.*set channels=acc_x,acc_y,acc_z$"):
         read()
     assert read(channels="acc_x,acc_y,acc_z")[0].shape == (1000, 7)
@@ -168,8 +169,8 @@ def test_a_far_slower_sensor_is_left_out_unless_it_is_asked_for():
     ],
 )
 def test_files_that_cover_the_same_time_are_never_stacked_silently(names, form, is_told):
-    for name in names:
-        write(name, ["time,x,y,z", *lines(form + ",{xyz}")])
+    for name, signal in zip(names, (motion, lambda t: motion(2 * t)), strict=True):
+        write(name, ["time,x,y,z", *lines(form + ",{xyz}", signal=signal)])
     frame, told = read()
     assert len(frame) == 1000 and (f"{names[1]} covers the same time as {names[0]}" in told) == is_told
     assert is_told or "each a recording by itself" in check()
@@ -177,7 +178,7 @@ def test_files_that_cover_the_same_time_are_never_stacked_silently(names, form, 
 
 def test_activities_with_sensors_names_are_not_joined():
     for name in ("rotation", "acceleration"):
-        write(f"{name}.csv", ["time,acc_x,acc_y,acc_z", *plain()[1:]])
+        write(f"{name}.csv", ["time,acc_x,acc_y,acc_z", *own()[1:]])
     assert read()[0].shape == (1000, 7)
 
 

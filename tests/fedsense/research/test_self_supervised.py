@@ -119,7 +119,7 @@ def test_learns_from_real_windows_and_does_not_collapse(strategy):
         num_clients=2,
         alpha=10,
     )
-    stored = StoredModel.load(Path(summary["output_dir"]))
+    stored = StoredModel.load(Path(summary["output_dir"], "model.safetensors"))
     embeddings = walk(feature_stages(stored), watch.load(Settings(), for_features=False).test.x)["features"]
     variances = np.linalg.eigvalsh(np.cov(embeddings.T))
     first, last = (record["loss"] for record in history(summary))

@@ -1,0 +1,1 @@
+"""From a file of any format to bytes, to text, or to a sensor's samples."""
