@@ -6,6 +6,7 @@ The benchmarks of wearers and suspects read the sets in FEDSENSE_DATA.
 import os
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pkgutil import resolve_name
 
 from benchmarks import device, feduhd, privacy, ray_scaling, recordings, server_memory, suspects, wearers
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "server-memory": server_memory.many_devices,
     "ray": ray_scaling.many_clients,
     "suspects": suspects.planted_faults,
+    "suspects-secure": partial(suspects.planted_faults, secure_sum=True),
     **wearers.BENCHMARKS,
     **privacy.BENCHMARKS,
 }

@@ -112,7 +112,7 @@ def _load(name: str, overrides: dict[str, object]) -> People:
     )
 
 
-def real_sets(*names: str) -> Iterator[People]:
+def real_sets(*names: str, is_whole: bool = False) -> Iterator[People]:
     """Yield each set that is at hand. With FEDSENSE_TUNING, only the first fold's training people."""
     for name in names or FOLDERS:
         folder = FOLDERS[name]
@@ -120,7 +120,7 @@ def real_sets(*names: str) -> Iterator[People]:
         if path and not path.exists():
             continue
         people = _load(name, {**read_study(STUDIES / f"{name}.yaml", {}).settings, "data-dir": path})
-        if os.environ.get("FEDSENSE_TUNING"):
+        if os.environ.get("FEDSENSE_TUNING") and not is_whole:
             kept = ~people.folds()[0]
             person = np.unique(people.person[kept], return_inverse=True)[1]
             people = replace(people, x=people.x[kept], y=people.y[kept], person=person)

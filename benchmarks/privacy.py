@@ -121,10 +121,10 @@ def thousand() -> Iterator[str]:
     (people,) = real_sets("watch")
     fleet, started = _as_fleet(people, np.zeros(len(people.y), bool), 1000), time.process_time()
 
-    def drop_a_third(self: Masker, *arguments: object, mask=Masker.mask) -> None:
+    def drop_a_third(self: Masker, *arguments: object, mask=Masker.mask, adds: bool) -> str:
         if int(self._name) < 333:
             raise FedsenseError("it has dropped.")
-        mask(self, *arguments)
+        return mask(self, *arguments, adds=adds)
 
     with (
         mock.patch.object(Masker, "mask", drop_a_third),

@@ -1,4 +1,4 @@
-"""Reading recordings: beside the release with format 1, a line at a time, and at the limits."""
+"""Reading recordings: large and small files, a line at a time, and at the limits."""
 
 import gzip
 import os
@@ -17,9 +17,8 @@ import numpy as np
 import fedsense
 from fedsense.fleet.synthetic import SAMPLE_RATE, write_recording
 
-RELEASE = "715c584"
 ROOT = Path(__file__).parent.parent
-REPEATS = 5
+REPEATS = 3
 LIVE_SECONDS = 30
 MEMORY_CAP = 2 * 2**30
 # The system's own figure for a child's memory is never below its parent's.
@@ -30,10 +29,10 @@ COMMAND = (
 BLOCK_ROWS = 10_000
 
 
-def write_rows_of_signal(path: Path, rows: int) -> None:
+def write_rows_of_signal(path: Path, rows: int, seed: int = 0) -> None:
     """Write a CSV with a time, six channels and a label."""
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=(BLOCK_ROWS, 6)) * np.linspace(0.1, 2, BLOCK_ROWS)[:, None]
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(count := min(rows, BLOCK_ROWS), 6)) * np.linspace(0.1, 2, count)[:, None]
     tails = [",".join(f"{value:.4f}" for value in row) for row in values]
     path.parent.mkdir(parents=True)
     with path.open("w") as file:
@@ -43,11 +42,11 @@ def write_rows_of_signal(path: Path, rows: int) -> None:
         )
 
 
-def _start(*arguments: object, code: Path = ROOT, is_capped: bool = False) -> subprocess.Popen[bytes]:
-    """Start the command, from the source in `code`."""
+def _start(*arguments: object, is_capped: bool = False) -> subprocess.Popen[bytes]:
+    """Start the command."""
     return subprocess.Popen(
         [sys.executable, "-c", COMMAND, *map(str, arguments)],
-        cwd=code,
+        cwd=ROOT,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -68,32 +67,18 @@ def _cost(process: subprocess.Popen[bytes], code: int = 0) -> tuple[float, float
     return usage.ru_utime + usage.ru_stime, int(kilobytes) * 1024 / 1e6
 
 
-def _check(
-    folder: Path, code: Path = ROOT, *, exit_code: int = 0, is_capped: bool = False
-) -> tuple[float, float]:
+def _check(folder: Path, *, exit_code: int = 0, is_capped: bool = False) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as cache:
-        return _cost(_start("check", folder, f"cache-dir={cache}", code=code, is_capped=is_capped), exit_code)
+        return _cost(_start("check", folder, f"cache-dir={cache}", is_capped=is_capped), exit_code)
 
 
 def reading() -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as release:
-        archive = subprocess.run(
-            ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True
-        ).stdout
-        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-        for rows, files in ((1_000_000, 1), (10_000_000, 1), (1000, 200)):
-            with tempfile.TemporaryDirectory() as scratch:
-                for number in range(files):
-                    write_rows_of_signal(Path(scratch, f"device/{number}/a.csv"), rows)
-                # They take turns, so that a drifting machine slows both alike.
-                pairs = [
-                    [_check(Path(scratch), code) for code in (ROOT, Path(release))] for _ in range(REPEATS)
-                ]
-            (seconds, megabytes), (then, memory) = np.median(pairs, axis=0)
-            yield (
-                f"{files} x {rows:,} rows: {seconds:.1f} CPU s and {megabytes:.0f} MB; "
-                f"{seconds / then:.2f} times the time of {RELEASE}, which needs {memory:.0f} MB"
-            )
+    for rows, files in ((1_000_000, 1), (10_000_000, 1), (500, 2000)):
+        with tempfile.TemporaryDirectory() as scratch:
+            for number in range(files):
+                write_rows_of_signal(Path(scratch, f"device/{number}/a.csv"), rows, number)
+            seconds, megabytes = np.median([_check(Path(scratch)) for _ in range(REPEATS)], axis=0)
+        yield f"{files:,} x {rows:,} rows: {seconds:.1f} CPU s and {megabytes:.0f} MB"
 
 
 def live() -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -51,9 +52,15 @@ def _faults(people: People) -> dict[str, tuple[str, Fault]]:
     }
 
 
-def _measure(people: People) -> Iterator[dict[str, float]]:
+def _measure(people: People, *, secure_sum: bool) -> Iterator[dict[str, float]]:
     def suspects(variant: People, used: Array, **settings: object) -> dict[str, str]:
-        quick = {"strategy": "kmeans", "num_rounds": 1, "num_clusters": 2, **settings}
+        quick = {
+            "strategy": "kmeans",
+            "num_rounds": 1,
+            "num_clusters": 2,
+            "secure_sum": secure_sum,
+            **settings,
+        }
         return variant.run(used, np.zeros_like(used), **quick)[0]["suspect_devices"]
 
     everyone, classes = np.ones(len(people.y), bool), len(people.layout.classes)
@@ -84,5 +91,5 @@ def _measure(people: People) -> Iterator[dict[str, float]]:
             }
 
 
-def planted_faults() -> Iterator[str]:
-    return table(_measure)
+def planted_faults(*, secure_sum: bool = False) -> Iterator[str]:
+    return table(partial(_measure, secure_sum=secure_sum))

@@ -4,6 +4,8 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 
+LEAST_WINDOWS = 4  # of a class in a model, over all devices and whatever `min-count` is
+
 
 def withhold_small(counts: Array, min_count: int) -> Array:
     """Return `counts` with those under `min_count` set to zero."""

@@ -7,12 +7,14 @@ INSPECT = "query.inspect"
 TRAIN = "train"
 FINISH = "query.calibrate"
 SCORE = "evaluate"
-QUERIES = (SCALE, INSPECT, FINISH)
+REPORT = "query.report"  # not a sum: what a device says of itself in a run with secure sums
+QUERIES = (SCALE, INSPECT, FINISH, REPORT)
 TITLES = {
     SCALE: "The scaling",
     INSPECT: "The inspection",
     TRAIN: "Round {}",
     FINISH: "Finishing the model after round {}",
+    REPORT: "The devices' reports",
     SCORE: "The evaluation after round {}",
 }
 

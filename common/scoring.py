@@ -17,6 +17,8 @@ KNOWN = "familiar"  # a table of the answers that are not `unknown`, if a score 
 class Score(Step):
     """Sends the arrays of `model`. Each of `tables` counts (class, output) pairs, and joins the state."""
 
+    sends = "For each activity, how often the model gave each answer on the samples that were held out"
+    is_optional = True
     diagnostics = ("loss",)
     bounds_each_window = True
     tables: tuple[str, ...] = (CONFUSION,)

@@ -129,12 +129,20 @@ class PrivacyOptions(Options):
     """Privacy"""
 
     secure_sum: bool = option(
-        False, "The server [sees only sums](privacy.md#secure-sums) of at least three devices"
+        False,
+        "The server [sees only sums](privacy.md#secure-sums) of at least three devices",
+        shown="`true` on a real fleet; `false` in a simulation",
     )
     dp_epsilon: Epsilon = option(
         None,
         "Add [noise](privacy.md#differential-privacy), so that the whole run spends at most this",
         shown="`off`",
+    )
+    classes: Names = option(
+        (),
+        "The classes. Any other label counts as none. Recordings [under "
+        "noise](privacy.md#differential-privacy) need them",
+        shown="all labels",
     )
     dp_delta: float = option(1e-5, "The delta that goes with it", ge=1e-30, le=0.01)
     dp_unit: Literal["window", "device"] | None = option(

@@ -28,7 +28,8 @@ class ArraySpec:
     The rest is for private runs. With `most`, a secure sum clips a value to that much for each sample, and
     needs only 32 bits. With noise, `norm` bounds the length of a window's part, or of a device's for each of
     its samples; or of the device's whole part, unless the array `is_per_sample`. Masked rows cannot be left
-    off, except those after the last that is in use in the sent array that it `ends_with`.
+    off, except those after the last that is in use in the sent array that it `ends_with`. A row of
+    integers that is `bounded_by` an array of counts never exceeds twice its count, and needs fewer bits.
     """
 
     shape: tuple[int, ...]
@@ -44,6 +45,7 @@ class ArraySpec:
     norm: float = 0
     is_per_sample: bool = True
     ends_with: str | None = None
+    bounded_by: str | None = None
 
     def weight_in(self, arrays: Arrays, count: int) -> Array:
         """Return what an upload's array has been multiplied by: one number, or one for each row."""

@@ -85,6 +85,10 @@ class Step(ABC):
 
     # What messages call it, if not by its phase.
     title = ""
+    # What an upload tells of a device's data, for a reader who is no engineer. The run's page lists it.
+    sends = ""
+    # Whether a run can do without it, when too few devices have anything for a secure sum to hide them.
+    is_optional = False
     # The keys of an upload's diagnostics.
     diagnostics: tuple[str, ...] = ()
     # Whether `update` needs each upload by itself, as a median does. The server must then hold them all.
@@ -112,6 +116,10 @@ class Step(ABC):
     def local(self, arrays: Arrays, task: Task) -> Upload:
         """On a device: answer."""
 
+    def is_a_contribution(self, upload: Upload) -> bool:
+        """On a device: return whether an upload adds anything in which another's could hide."""
+        return any(array.any() for array in upload.arrays.values())
+
     def receive(self, upload: Upload, sent: Arrays, device: str) -> Upload:
         """Return what is added of a checked upload: on the server, or on the device in a private run."""
         return upload
@@ -127,6 +135,7 @@ class Wrapper(Step):
     def __init__(self, inner: Step) -> None:
         self.inner = inner
         self.title, self.diagnostics, self.sees_devices = inner.title, inner.diagnostics, inner.sees_devices
+        self.sends = inner.sends
 
     def is_needed(self, state: State) -> bool:
         return self.inner.is_needed(state)

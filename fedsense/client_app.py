@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import cast
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -16,9 +17,8 @@ from common.specs import BadPayloadError
 from common.steps import Task
 from common.store.model_file import install_model
 from fedsense.aggregation.choice import sealer_for
-from fedsense.aggregation.private.enrolment import apply
 from fedsense.aggregation.private.policy import Policy
-from fedsense.aggregation.private.rules import check_settings
+from fedsense.aggregation.private.rules import check_classes, check_settings
 from fedsense.aggregation.sealer import Sealer
 from fedsense.methods.schedule import steps_of
 from fedsense.registry import bind_method, method_class
@@ -44,9 +44,12 @@ class Request:
     def policy(self) -> Policy:
         """The owner's policy, if it admits the run."""
         node = self.node
-        policy = Policy.load(node.policy_path) if node.policy_path else Policy()
+        policy = (
+            Policy.load(node.policy_path) if node.policy_path else Policy.parse({"require-secure-sum": False})
+        )
         policy.admit(node.settings)
-        check_settings(node.settings, method_class(node.settings.strategy))
+        check_settings(node.settings, method := method_class(node.settings.strategy))
+        check_classes(node.settings, method, is_real=not node.simulated_nodes)
         return policy
 
     def data(self, *, is_roll_call: bool = False) -> DeviceData:
@@ -97,12 +100,18 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
         except (FedsenseError, OSError) as error:
             reason = str(error)
         except Exception as error:
-            reason = out_of_memory(error) if is_out_of_memory(error) else f"{type(error).__name__}: {error}"
+            # Any text may quote the data, so a real device sends none that it has not worded itself.
+            text = str(error) if request and request.node.simulated_nodes else "its log has the details."
+            is_full = is_out_of_memory(error)
+            reason = out_of_memory(MemoryError(text)) if is_full else f"{type(error).__name__}: {text}"
             if not is_out_of_memory(error):
                 logger.exception("A fedsense handler failed")
         else:
             was_lost = request.state is not None and request.state.was_lost
-            content["device-metrics"] = DeviceMetrics(time.thread_time() - started, was_lost).to_record()
+            seconds = (time.thread_time() - started) * (
+                request.state is not None and request.sealer.tells_cpu_time
+            )
+            content["device-metrics"] = DeviceMetrics(seconds, was_lost).to_record()
             return Message(content, reply_to=message)
         return Message(Refusal(reason, request.node.name if request else None).to_error(), reply_to=message)
 
@@ -116,6 +125,7 @@ def roll_call(request: Request) -> RecordDict:
     data = request.data(is_roll_call=True)
     if not request.node.simulated_nodes:
         request.node.cache.prune()
+        request.sealer.enrol(cast(bytes, request.content.config_records["roster"]["file"]))
     return profile_content(request.sealer.profile(data))
 
 
@@ -141,13 +151,6 @@ def exchange_keys(request: Request) -> RecordDict:
     if request.node.simulated_nodes:
         request.data()  # which tells it its name
     return request.sealer.exchange_keys(request.content)
-
-
-@app.query("enrol")
-@handler
-def enrol(request: Request) -> RecordDict:
-    """Show this device's key to the authority, or keep its certificate."""
-    return apply(request.node.home, request.content)
 
 
 @app.query("install")

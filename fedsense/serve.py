@@ -1,13 +1,12 @@
 """The server's side of a run, the same under every engine."""
 
-from collections.abc import Mapping
-
 from flwr.serverapp import Grid
 
 from common.errors import ResumableError
 from common.settings import Settings
 from fedsense.report.run_page import write_report
 from fedsense.runtime.events import Listener, note
+from fedsense.runtime.roster import Enrolled
 from fedsense.runtime.run import Run
 from fedsense.runtime.threads import limit_threads
 from fedsense.store.run_folder import Summary
@@ -20,11 +19,11 @@ def serve(
     *,
     report: bool = True,
     inspects: bool = True,
-    enrolled: Mapping[bytes, str] | None = None,
+    enrolled: Enrolled | None = None,
 ) -> Summary:
     """Run to the end over `grid`, and return the summary. A run that stops gets a report too."""
     limit_threads(settings.threads)
-    run = Run(grid, settings, listener, enrolled or {}, inspects=inspects)
+    run = Run(grid, settings, listener, enrolled or Enrolled(), inspects=inspects)
     try:
         return run.execute() | {"output_dir": str(run.folder.path)}
     finally:

@@ -9,11 +9,12 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from common.errors import FedsenseError
+from fedsense.aggregation.private.membership import ROSTER_FILE
 from fedsense.config.resolve import resolve_settings
 from fedsense.flower_private import is_fleet, stop_blocking
 from fedsense.report.progress import describe
-from fedsense.runtime.enrolment import ENROL_KEY, collect
 from fedsense.runtime.events import EVENT_MARK, LAUNCHER_KEY, Event, note
+from fedsense.runtime.roster import Enrolled
 from fedsense.runtime.superlink_files import names_by_key, scrub_superlink_database
 from fedsense.serve import serve
 
@@ -29,7 +30,7 @@ def main(grid: Grid, context: Context) -> None:
     """Run with the settings of Flower's run config."""
     sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     overrides = dict(context.run_config)
-    is_launched, certificates = overrides.pop(LAUNCHER_KEY, False), overrides.pop(ENROL_KEY, None)
+    is_launched = overrides.pop(LAUNCHER_KEY, False)
 
     numbers = itertools.count(1)
 
@@ -49,16 +50,12 @@ def main(grid: Grid, context: Context) -> None:
         print(f"{line}\n", end="", flush=True)  # one write, so that no other thread's line lands inside it
 
     try:
-        enrolled = {}
+        enrolled = Enrolled()
         if is_fleet(grid):
             stop_blocking(grid)
-            enrolled = names_by_key(Path())  # a fleet's SuperExec runs in the server's folder
-        if certificates is None:
-            summary = serve(
-                grid, resolve_settings(overrides, on_fleet=is_fleet(grid)), tell, enrolled=enrolled
-            )
-        else:
-            summary = collect(grid, str(certificates))
+            roster = Path(ROSTER_FILE)  # a fleet's SuperExec runs in the server's folder
+            enrolled = Enrolled(names_by_key(Path()), roster.read_bytes() if roster.exists() else b"", True)
+        summary = serve(grid, resolve_settings(overrides, on_fleet=is_fleet(grid)), tell, enrolled=enrolled)
         tell({"event": "finished", "summary": summary})
     except (FedsenseError, OSError) as error:
         tell({"event": "failed", "text": str(error)})

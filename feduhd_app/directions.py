@@ -69,6 +69,7 @@ def leading_directions(within: Array, between: Array, changes: Array, count: int
 class FindDirections(Step):
     """The step before the first round's training."""
 
+    sends = "How its windows' features vary together, and from one moment to the next"
     count: int
     size: int
 
@@ -77,8 +78,10 @@ class FindDirections(Step):
 
     def up(self, count: int) -> Spec:
         # The shrinkage is far above the rounding of 16 bits, which halve the largest upload of a run.
-        half = ArraySpec((self.size * (self.size + 1) // 2,), "float16", -65_000, 65_000)
-        return dict.fromkeys(MATRICES, half if count < HALF_FLOAT_SAMPLES else ArraySpec(half.shape))
+        half = ArraySpec((self.size * (self.size + 1) // 2,), "float16", -65_000, 65_000, 2**-24)
+        return dict.fromkeys(
+            MATRICES, half if count < HALF_FLOAT_SAMPLES else ArraySpec(half.shape, step=half.step)
+        )
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train, apart = task.data.train, -(-task.settings.window // task.settings.hop)

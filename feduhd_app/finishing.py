@@ -16,6 +16,7 @@ from feduhd_app.options import FedUhdOptions
 class Census(Step):
     """Counts the training samples by cluster, by class, and by how familiar they are."""
 
+    sends = "How many of its windows, of each label, fall in each group of like movement, and how closely"
     title = "Naming the clusters"
 
     def __init__(self, options: FedUhdOptions, clusters: Spec, classes: int) -> None:

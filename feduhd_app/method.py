@@ -139,7 +139,14 @@ class FedUhdMethod(Method):
         shape = (self.output_count, self.options.dimension)
         return {
             "sums": ArraySpec(
-                shape, "int", -count, count, is_model=True, may_end_early=True, ends_with="clusters"
+                shape,
+                "int",
+                -count,
+                count,
+                is_model=True,
+                may_end_early=True,
+                ends_with="clusters",
+                bounded_by="sizes",
             ),
             "sizes": CountSpec((self.output_count,), high=count),
         }

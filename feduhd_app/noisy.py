@@ -36,6 +36,7 @@ LEVELS = 31
 class NoisyRound(Step):
     """The state keeps the sums within the span of the projection, which has most signal and little noise."""
 
+    sends = "For each group of like movement, the number of its windows and their coded total"
     method: "NoisyFedUhd"
     sent: Spec
     bounds_each_window = True  # `required_with_noise` sees to that
@@ -98,6 +99,7 @@ def _in_few_bits(centres: Array) -> Arrays:
 class Votes(Step):
     """Counts the training samples by cluster and class. The last row is those without a label."""
 
+    sends = "How many of its windows, of each label, fall in each group of like movement"
     method: "NoisyFedUhd"
     sent: Spec
     title = "Naming the clusters"

@@ -14,6 +14,7 @@ from common.sensors import AS_RECORDED
 
 # Format 2 gave this logger to the runs of format 1 that it resumed.
 RETIRED_READER = "format-1"
+UNDERSTATED = "This run began under fedsense 0.2, which understated epsilon. The true figure is higher."
 # Format 1 left it to the method to say what its model's arrays are: (features, head, whether a classifier).
 FORMS_OF_FORMAT_1 = {
     "feduhd": ("hypervectors", "cosines", False),
@@ -60,6 +61,12 @@ def _to_format_3(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
     elif is_of_format_1 and settings["partition"] == "subject":
         # Its test samples were dealt out at random, and now stay together by person. Training is the same.
         document["profiles"] = [each | {"split_digest": ANY_SPLIT} for each in document["profiles"]]
+    if settings.get("dp-epsilon", AUTO) != AUTO:
+        arrays = arrays | {"aggregator/rounds-done": np.array([len(document["history"])])}
+        settings["classes"] = ",".join(document["layout"]["classes"])
+        # It goes on with windows that are cut by the clock.
+        document["profiles"] = [each | {"split_digest": ANY_SPLIT} for each in document["profiles"]]
+        document["warnings"] = [*document.get("warnings", []), UNDERSTATED]
     count = document.pop("sample-count", 0)
     return arrays | ({"aggregator/sample-count": np.array([count])} if count else {})
 

@@ -162,6 +162,10 @@ class Aggregator(ABC):
         self._metrics.absent |= self.absent
         return self._total(all_count)
 
+    def abandon(self) -> None:
+        """Give up on the open sum."""
+        self._is_open = False
+
     def state(self) -> Arrays:
         """Return what a checkpoint must hold."""
         if not self._is_open:

@@ -10,7 +10,7 @@ from common.steps import Step
 from fedsense.aggregation.aggregator import Aggregator
 from fedsense.aggregation.plain import PlainAggregator, PlainSealer
 from fedsense.aggregation.private.aggregator import PrivateAggregator
-from fedsense.aggregation.private.budget import Budget, Spent
+from fedsense.aggregation.private.budget import Budget
 from fedsense.aggregation.private.identity import Home
 from fedsense.aggregation.private.policy import Policy
 from fedsense.aggregation.private.rules import check_step
@@ -28,9 +28,8 @@ def aggregator_for(method: Method, steps: Iterable[Step], state: Arrays, account
         return PlainAggregator(state)
     for step in steps:
         check_step(step, settings)
-    noted = Spent(*state["spent"].tolist()) if "spent" in state else Spent()
     budget = (
-        Budget(settings, accounts, noted, is_classifier=method.supervised) if settings.dp_epsilon else None
+        Budget(settings, accounts, state, is_classifier=method.supervised) if settings.dp_epsilon else None
     )
     return PrivateAggregator(state, settings, budget)
 

@@ -18,6 +18,8 @@ from fedsense.aggregation.payloads import read_arrays, read_upload, upload_conte
 from fedsense.aggregation.sealer import Sealer
 from fedsense.aggregation.summing import FixedPointSum
 
+HAS_WARNINGS = "It has warnings about its files. Run `fedsense check` there to see them."
+
 
 class PlainProgress(Progress):
     # Each sender's count and diagnostics.
@@ -97,6 +99,8 @@ class PlainSealer(Sealer):
         sizes = np.array([len(data.train), len(data.test)])
         train_count, test_count = withhold_small(sizes, self.min_count).tolist()
         by_class = count_classes(data.train.y, len(data.layout.classes))
+        # A warning may quote a cell, so a real device's stay in its log.
+        notes = data.notes if self.simulated_nodes else (HAS_WARNINGS,) * bool(data.notes)
         return DeviceProfile(
             device=data.device,
             layout=data.layout,
@@ -105,7 +109,7 @@ class PlainSealer(Sealer):
             class_counts=withhold_small(by_class, self.min_count).tolist(),
             data_digest=data.data_digest,
             split_digest=data.split_digest,
-            notes=tuple(text[:MAX_NOTE_LENGTH] for text in data.notes[:MAX_NOTES]),
+            notes=tuple(text[:MAX_NOTE_LENGTH] for text in notes[:MAX_NOTES]),
             units=data.units,
             held_out=data.held_out,
             train_wearers=data.train.wearers if train_count else (),

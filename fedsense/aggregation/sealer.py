@@ -1,6 +1,7 @@
 """A device's side of a sum: all that it tells the server of its data goes through its sealer."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from flwr.app import RecordDict
 
@@ -13,6 +14,11 @@ from common.steps import Step, Task
 
 class Sealer(ABC):
     """The twin of the run's aggregator."""
+
+    tells_cpu_time: ClassVar[bool] = True
+
+    def enrol(self, roster: bytes) -> None:  # noqa: B027
+        """Take the signed roster that comes with a roll call."""
 
     @abstractmethod
     def profile(self, data: DeviceData) -> DeviceProfile:

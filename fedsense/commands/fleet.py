@@ -41,16 +41,27 @@ def init(
     plan = make_plan(server, name, "grpc" if chosen == "grpc" else "https", control_port)
     write_fleet(output_dir, plan, devices)
     print(f"Wrote {output_dir}. Paths below are inside it.\n\n{instructions(plan)}", end="")
+    _say_if_too_few(len(devices))
+
+
+def _say_if_too_few(devices: int) -> None:
+    if devices < 3:
+        print(
+            "\nWith fewer than three devices, nothing can be hidden from the server, and the devices "
+            "refuse to train. Add more. Or write require-secure-sum = false in each policy.toml, and "
+            "run with secure-sum=false."
+        )
 
 
 @app.command()
 def add(folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")], devices: Devices) -> None:
-    """Write keys and folders for more devices."""
+    """Write keys and folders for more devices, and enrol them."""
     from fedsense.fleet.folder import add_devices
 
-    add_devices(folder, devices)
+    members = add_devices(folder, devices)
     print(f"Wrote their folders in {folder / 'devices'}, and their public keys in {folder / 'server/keys'}.")
-    print("Copy those keys to the server's folder, and run `fedsense fleet register` there.")
+    print("Copy those keys and server/roster.json to the server, and run `fedsense fleet register` there.")
+    _say_if_too_few(len(members))
 
 
 def _warn_if_open(server_folder: Path) -> None:
@@ -80,13 +91,13 @@ def register(server_folder: Annotated[Path, typer.Argument(metavar="SERVER_FOLDE
 def enrol(
     folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER", help="With ca.key and server/.")],
 ) -> None:
-    """Certify the key that each device makes for itself, so that it can take part in secure sums."""
+    """Sign the roster of the devices in server/keys, for secure sums. `init` and `add` do it themselves."""
     from fedsense.fleet.enrol import enrol_devices
 
-    states, refusals = enrol_devices(folder)
-    print("\n".join([*(f"{device}: {state}" for device, state in states.items()), *refusals]))
-    if set(states.values()) != {"enrolled"}:
-        raise typer.Exit(1)
+    members = enrol_devices(folder)
+    print("\n".join(f"{device}: enrolled" for device in members))
+    print(f"If the server runs from a copy of {folder / 'server'}, copy roster.json there.", file=sys.stderr)
+    _say_if_too_few(len(members))
 
 
 @app.command()
@@ -135,16 +146,18 @@ def demo(
 
     from fedsense.config.resolve import parse_settings
     from fedsense.engines.superlink import run_through
-    from fedsense.fleet.enrol import enrol_devices
     from fedsense.fleet.loopback import LoopbackFleet
     from fedsense.fleet.synthetic import write_recording
     from fedsense.report.progress import closing_summary, progress_bar
 
-    overrides = DEMO_SETTINGS | read_overrides(None, assignments)
+    overrides = DEMO_SETTINGS | {"secure-sum": devices >= 3} | read_overrides(None, assignments)
     is_secure = parse_settings(overrides).secure_sum
     names = [f"device-{number}" for number in range(1, devices + 1)]
     with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch, progress_bar("Rounds") as bar:
         fleet = LoopbackFleet(Path(scratch, "fleet"), names)
+        if not is_secure:
+            bar.say("This demo runs without secure sums, so its server sees each device's numbers.")
+            fleet.allow_plain_sums()
         bar.say(
             f"Starting a SuperLink and {devices} SuperNodes on loopback: "
             f"{fleet.plan.transport}, TLS, node keys."
@@ -153,8 +166,5 @@ def demo(
             for wearer, name in enumerate(names):
                 write_recording(fleet.device_folder(name) / "data/day-1.csv", wearer)
                 fleet.start_device(name)
-            if is_secure:
-                fleet.await_devices(*names)
-                enrol_devices(fleet.folder)
             summary = run_through(fleet.control, overrides, bar.listen)
     print(closing_summary(summary))

@@ -27,6 +27,8 @@ def inherited_settings(asked: Settings, overrides: Overrides) -> dict[str, objec
     usual = {key: stored[key] for key in ("strategy", "preset", "stride", "secure-sum", "min-count")}
     if asked.dp_epsilon or "dp-epsilon" not in chosen:  # protection ends only when it is turned off by name
         usual |= {key: stored[key] for key in NOISE_KEYS}
+        if previous.settings.dp_epsilon or asked.dp_epsilon:
+            usual["classes"] = ",".join(previous.federation.layout.classes)
     if (
         chosen.get("dataset", stored["dataset"]) == stored["dataset"]
     ):  # more of the same, so read in the same way

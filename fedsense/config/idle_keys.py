@@ -56,7 +56,7 @@ def _by_data(settings: Settings, layout: Layout, method: type[Method], *, is_sim
     if not settings.partition.endswith("dirichlet"):
         yield f"partition={settings.partition}", ("alpha",)
     # Of windows that are already cut, these two still say how far they overlap.
-    needs_overlap = settings.dp_unit == "window" or (settings.flat().get("directions") and layout.extractor)
+    needs_overlap = settings.flat().get("directions") and layout.extractor
     if settings.dataset not in CUT_HERE and not (needs_overlap and layout.kind != "images"):
         yield dataset, ("window", "stride")
     elif settings.dataset not in CUT_HERE and not settings.stride:
@@ -67,6 +67,8 @@ def _by_data(settings: Settings, layout: Layout, method: type[Method], *, is_sim
         yield "A run that clusters no images", ENCODER_KEYS
     if layout.kind != "windows":
         yield f"Data of {layout.kind}", ("triads",)
+    if settings.dp_unit == "window" and settings.dataset == "recordings":
+        yield "dp-unit=window", ("stride",)
     if settings.dp_epsilon:
         yield "A run with dp-epsilon", ("evaluate-every",)
     elif settings.num_rounds <= method.scored_rounds:

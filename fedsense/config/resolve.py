@@ -9,7 +9,7 @@ from common.errors import FedsenseError, did_you_mean
 from common.federation import Layout
 from common.options import AUTO, Options, Overrides, Scalar, given
 from common.settings import Settings
-from fedsense.aggregation.private.rules import check_settings
+from fedsense.aggregation.private.rules import check_classes, check_settings
 from fedsense.config.continuing import inherited_settings
 from fedsense.config.keys import all_options, own_options
 from fedsense.data.npz import holds_only_arrays
@@ -61,7 +61,7 @@ def with_defaults(overrides: Overrides, *, on_fleet: bool = False) -> Settings:
     asked, chosen = parse_settings(overrides), given(overrides)
     inherited = inherited_settings(asked, overrides) if asked.init_model else {}
     dataset = chosen.get("dataset") or _dataset(asked, inherited.get("dataset"), on_fleet=on_fleet)
-    chosen = inherited | chosen | {"dataset": dataset}
+    chosen = inherited | ({"secure-sum": True} if on_fleet else {}) | chosen | {"dataset": dataset}
     asked = parse_settings(chosen)
     if asked.dataset == "watch" and asked.data_dir:
         raise FedsenseError(
@@ -71,6 +71,7 @@ def with_defaults(overrides: Overrides, *, on_fleet: bool = False) -> Settings:
     method = method_class(asked.strategy)
     settings = _completed(parse_settings({**usual_values(asked), **chosen, **method.fixed}))
     check_settings(settings, method)
+    check_classes(settings, method, is_real=on_fleet)
     return settings
 
 

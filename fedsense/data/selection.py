@@ -1,4 +1,4 @@
-"""Which of a device's samples take part at all, under `min-count` and `dp-unit=window`."""
+"""Which of a device's samples take part at all, under `classes`, `min-count` and `dp-unit=window`."""
 
 from dataclasses import dataclass, replace
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from common.arrays import Array, digest
 from common.device_data import DeviceData, Samples, Split
+from common.names import distinct_labels
 from common.settings import Settings
 
 
@@ -27,28 +28,40 @@ class Subset:
         return self.samples[self.index[index]]
 
 
-def _kept(labels: Array, apart: int, least: int) -> Array:
-    index = np.arange(0, len(labels), apart)
+def _kept(side: Split, apart: int, step: float, least: int) -> Array:
+    """Thin by each window's own start. Samples that have none are each a unit, and all stay."""
+    labels, index = side.y, np.arange(len(side))
+    if apart > 1 and side.times:
+        index = index[np.rint(side.times.starts / step) % apart == 0]
     return np.asarray(index[np.bincount(labels[index] + 1)[labels[index] + 1] >= least])
 
 
-def selected(data: DeviceData, settings: Settings) -> DeviceData:
+def selected(data: DeviceData, settings: Settings, *, is_real: bool = False) -> DeviceData:
     """Return the data without windows that overlap, if one is the unit of privacy, and without rare classes.
 
     A rare class goes whole, name and all. Left in, it would show as the rest of the device's total.
     """
-    is_thinned = settings.dp_unit == "window" and data.layout.kind != "images"
+    is_own = settings.dataset == "recordings" or is_real
+    if settings.classes or (settings.dp_epsilon and is_own):
+        data = replace(
+            data.with_classes(distinct_labels(settings.classes)), selection=digest(settings.classes)
+        )
+    # Recordings come cut into slots already.
+    is_thinned = settings.dp_unit == "window" and settings.dataset != "recordings"
     apart = -(-settings.window // settings.hop) if is_thinned else 1
     if apart == settings.min_count == 1:
         return data
-    kept = [_kept(side.y, apart, settings.min_count) for side in (data.train, data.test)]
+    kept = [
+        _kept(side, apart, 1e6 * settings.hop / (data.layout.sample_rate or 1), settings.min_count)
+        for side in (data.train, data.test)
+    ]
     train, test = (
         Split(Subset(s.x, i), s.y[i], s.wearers, s.times and s.times.take(i))
         for s, i in zip((data.train, data.test), kept, strict=True)
     )
     # In a simulation that deals out one data set, its list of classes is nobody's own.
     gone = np.setdiff1d(np.append(data.train.y, data.test.y), np.append(train.y, test.y))
-    data = replace(data, train=train, test=test, selection=digest(*kept))
-    if settings.dataset != "recordings" or settings.min_count == 1:
+    data = replace(data, train=train, test=test, selection=digest(data.selection, *kept))
+    if settings.dataset != "recordings" or settings.min_count == 1 or settings.classes:
         return data
     return data.with_classes(tuple(name for at, name in enumerate(data.layout.classes) if at not in gone))

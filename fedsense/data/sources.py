@@ -201,10 +201,13 @@ def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_feat
         ),
         settings,
         for_features,
+        is_real=True,
     )
 
 
-def _prepared(loader: DeviceLoader, settings: Settings, for_features: bool) -> DeviceData:
-    data = selected(loader(), settings)
+def _prepared(
+    loader: DeviceLoader, settings: Settings, for_features: bool, *, is_real: bool = False
+) -> DeviceData:
+    data = selected(loader(), settings, is_real=is_real)
     data = with_upright_windows(data, settings) if settings.orientation == "any" else data
     return with_window_features(data) if for_features else data

@@ -1,54 +1,53 @@
-"""The launcher's side of `fedsense fleet enrol`. ca.key is read here, and goes nowhere."""
+"""Signing the roster, by which devices know each other. ca.key is read here, and goes nowhere."""
 
-import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_ssh_public_key
 
 from common.errors import FedsenseError
 from common.names import natural_key
-from fedsense.aggregation.private.enrolment import Application, Certificates, certify
-from fedsense.aggregation.private.identity import in_der, read_authority
-from fedsense.engines.control import Control
-from fedsense.engines.flower_run import FlowerRun
-from fedsense.fleet.register import own_control
-from fedsense.runtime.enrolment import ENROL_KEY
+from common.store.atomic import write_atomically
+from fedsense.aggregation.private.membership import ROSTER_FILE, SignedRoster, in_der, read_authority
 
 
-def _authority(folder: Path) -> ec.EllipticCurvePrivateKey:
+def authority_of(folder: Path) -> ec.EllipticCurvePrivateKey:
+    """Return the key of a fleet's authority."""
     try:
         key = load_pem_private_key((folder / "ca.key").read_bytes(), None)
     except (OSError, ValueError):
         raise FedsenseError(
-            f"Enrolling needs the fleet's ca.key, and {folder} has none that can be read."
+            f"This needs the fleet's ca.key, and {folder} has none that can be read."
         ) from None
-    if not isinstance(key, ec.EllipticCurvePrivateKey) or in_der(key.public_key()) != read_authority(
+    is_own = isinstance(key, ec.EllipticCurvePrivateKey) and in_der(key.public_key()) == read_authority(
         folder / "server/ca.crt"
-    ):
+    )
+    if not (is_own and isinstance(key, ec.EllipticCurvePrivateKey)):
         raise FedsenseError(f"{folder / 'ca.key'} is another fleet's.")
     return key
 
 
-def _hand_out(control: Control, certificates: Certificates) -> tuple[list[Application], list[str]]:
-    with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch:
-        run = FlowerRun(control, Path(scratch), lambda _: None)
-        found = run.follow({ENROL_KEY: certificates.model_dump_json()}, is_fleet=True)
-    return [Application.model_validate_json(each) for each in found["applications"]], found["refusals"]
+def _node_key(path: Path) -> bytes:
+    try:
+        key = load_ssh_public_key(path.read_bytes())
+    except (OSError, ValueError):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise FedsenseError(f"{path} is not a device's public key.")
+    return in_der(key)
 
 
-def enrol_devices(folder: Path) -> tuple[dict[str, str], list[str]]:
-    """Enrol the fleet's devices that are online. Return each one's state, and any refusals."""
-    authority, keys = _authority(folder), folder / "server/keys"
-    with own_control(folder / "server") as control:
-        applications, refusals = _hand_out(control, Certificates())
-        certificates = certify([each for each in applications if not each.is_enrolled], authority, keys)
-        if certificates.by_device:
-            applications, refusals = _hand_out(control, certificates)
-    states = {path.stem: "not enrolled: it did not answer" for path in keys.glob("*.pub")}
-    for each in applications:
-        if each.device in states:
-            states[each.device] = (
-                "enrolled" if each.is_enrolled else "not enrolled: its node key or ca.crt is another's"
-            )
-    return {device: states[device] for device in sorted(states, key=natural_key)}, refusals
+def enrol_devices(folder: Path, added: Iterable[str] | None = None) -> list[str]:
+    """Sign the next roster, and return its devices: the last one's and those `added`, or all."""
+    authority, path, keys = authority_of(folder), folder / "server" / ROSTER_FILE, folder / "server/keys"
+    last = SignedRoster.checked(path.read_bytes(), in_der(authority.public_key())) if path.exists() else None
+    members = dict(last.keys) if last and added is not None else {}
+    names = added if last and added is not None else (key.stem for key in keys.glob("*.pub"))
+    members |= {name: _node_key(keys / f"{name}.pub") for name in names}
+    members = {name: members[name] for name in sorted(members, key=natural_key)}
+    if not last or members != last.keys:
+        roster = SignedRoster(number=last.number + 1 if last else 1, keys=members).signed(authority)
+        write_atomically(path, roster.model_dump_json())
+        path.chmod(0o644)
+    return list(members)

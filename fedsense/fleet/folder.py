@@ -8,6 +8,7 @@ import tomli_w
 from common.errors import FedsenseError
 from fedsense.aggregation.private.policy import TEMPLATE as POLICY
 from fedsense.fleet import keys, scripts
+from fedsense.fleet.enrol import authority_of, enrol_devices
 from fedsense.fleet.plan import FIRST_NODE_PORT, FleetPlan, check_names
 from fedsense.fleet.proxy import nginx_config
 from fedsense.fleet.units import systemd_unit
@@ -62,9 +63,10 @@ def write_fleet(folder: Path, plan: FleetPlan, devices: list[str]) -> None:
     add_devices(folder, devices)
 
 
-def add_devices(folder: Path, devices: list[str]) -> None:
-    """Write a folder for each new device, and leave its public key with the server."""
+def add_devices(folder: Path, devices: list[str]) -> list[str]:
+    """Write a folder for each new device, and enrol it. Return all the fleet's devices."""
     plan = FleetPlan.load(folder / "server")
+    authority_of(folder)  # before anything is written
     existing = [key.stem for key in (folder / "server/keys").glob("*.pub")]
     check_names(existing + devices, "device")
     for device in devices:
@@ -84,3 +86,4 @@ def add_devices(folder: Path, devices: list[str]) -> None:
         _create(folder / "devices" / device, own)
         (folder / "devices" / device / "data").mkdir()
         _create(folder / "server/keys", {f"{device}.pub": public})
+    return enrol_devices(folder, devices)

@@ -45,6 +45,11 @@ class LoopbackFleet:
         """Return a device's folder. Its recordings go in `data`."""
         return self.folder / "devices" / device
 
+    def allow_plain_sums(self) -> None:
+        """Let every device take part in runs without secure sums."""
+        for policy in self.folder.glob("devices/*/policy.toml"):
+            policy.write_text("require-secure-sum = false\n")
+
     def start(self, script: Path, **environment: str) -> subprocess.Popen[bytes]:
         """Run a start script, logging beside it."""
         running = with_watchdog(

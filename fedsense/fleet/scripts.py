@@ -96,7 +96,7 @@ On the server, see who is online, and train:
   fedsense run --superlink {plan.name} strategy=feduhd
 
 Each device then has model.safetensors in its folder. Its policy.toml says what it requires of a run.
-For secure-sum=true, run `fedsense fleet enrol .` once. Only that needs ca.key: keep it off the server.
+Runs use secure sums. Only adding a device needs ca.key: keep it off the server.
 
 The .service files start all this at boot, as the user 'fedsense', and write to {STATE_DIR}. Copy them to
 /etc/systemd/system. They expect {INSTALL_DIR}/venv, {INSTALL_DIR}/server and {INSTALL_DIR}/device, which

@@ -52,6 +52,7 @@ class Head(LogitScore):
 class Descent(Step):
     """One step with Nesterov's momentum. The model is the mean of the later half of the steps."""
 
+    sends = "How the model should change to fit its windows better"
     head: Head
     rounds: int
     by_device: bool

@@ -64,6 +64,7 @@ def _pooled(values: Array, pool_of: Array) -> Array:
 
 
 class _Scaling(Step):
+    sends = "The average size and spread of each sensor's readings"
     bounds_each_window = True
 
     def __init__(self, pooling: SensorPools) -> None:

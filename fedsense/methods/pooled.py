@@ -16,6 +16,7 @@ from common.steps import State, Step
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import fixed_features, ridge
 from fedsense.methods.heads.ridge_head import EARLIER, FixedFeatures, RidgeScore, head_steps
+from fedsense.methods.heads.summary import sums_like
 
 
 class PooledMethod(Method):
@@ -55,11 +56,15 @@ class PooledMethod(Method):
         """Begin with the earlier sums, so that what its devices knew stays when they have gone."""
         if previous.head != "ridge":
             return super().continued(previous)
-        earlier, size = ridge.sums_in(previous.arrays), FixedFeatures(self).size
+        earlier, size = sums_like(previous.arrays), FixedFeatures(self).size
         rows = class_numbers(previous.federation.layout.classes, self.layout.classes)
         counts, sums = np.zeros(self.output_count), np.zeros((self.output_count, size))
         # A network's features come first, so the fixed ones' moments are the last of the upper half.
-        counts[rows], sums[rows] = earlier["counts"], earlier["sums"][:, -size:]
+        is_kept = rows >= 0
+        counts[rows[is_kept]], sums[rows[is_kept]] = (
+            earlier["counts"][is_kept],
+            earlier["sums"][is_kept, -size:],
+        )
         moments = earlier["moments"][-size * (size + 1) // 2 :]
         return {f"{EARLIER}counts": counts, f"{EARLIER}sums": sums, f"{EARLIER}moments": moments}
 

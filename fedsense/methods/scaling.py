@@ -65,6 +65,8 @@ def channel_mean_squares(federation: Federation, settings: Settings) -> Array | 
 class Scaling(Step):
     """The step before round 1. It leaves `mean` and `scale` in the state."""
 
+    sends = "The average size and spread of each sensor's readings"
+
     def __init__(self, layout: Layout, settings: Settings) -> None:
         self._layout, self._settings = layout, settings
 

@@ -1,9 +1,10 @@
 """Which steps each phase of a round has. Server and device both look a step up here."""
 
 from common.method import Method
-from common.phases import INSPECT, SCALE, SCORE, TRAIN
+from common.phases import INSPECT, REPORT, SCALE, SCORE, TRAIN
 from common.scoring import LogitScore
 from common.steps import Step
+from fedsense.methods.diagnosis.reports import Histograms, OwnAccuracy, Verdict
 from fedsense.methods.diagnosis.steps import Comparison, Inspection, Survey
 from fedsense.methods.heads.calibration import Calibration, NoisyCalibration
 from fedsense.methods.noisy_scaling import noisy_scaling
@@ -17,7 +18,10 @@ def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) ->
             return noisy_scaling(method.layout, method.settings, method.triads)
         return [Scaling(method.layout, method.settings)]
     if phase == INSPECT:
-        return [Survey(inspection := Inspection(method)), Comparison(inspection)]
+        comparison = Histograms if method.settings.secure_sum else Comparison
+        return [Survey(inspection := Inspection(method)), comparison(inspection)]
+    if phase == REPORT:
+        return [OwnAccuracy(method.scoring()) if is_last else Verdict(Inspection(method))]
     if phase == TRAIN:
         return method.steps(server_round)
     if phase == SCORE:

@@ -26,6 +26,9 @@ class Training(Step):
     diagnostics: tuple[str, ...] = ("loss",)
     sees_devices: bool = False
 
+    def __post_init__(self) -> None:
+        self.sends = f"What a round of training made of its data ({', '.join(self.returned(1))})"
+
     def down(self) -> Spec:
         return self.sent
 

@@ -15,6 +15,8 @@ from common.names import fold
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import ridge
 from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, Familiarity, familiarity_sums
+from fedsense.methods.heads.summary import sums_like
+from fedsense.methods.sharing import shareable
 from fedsense.model.assembly import feature_stages, seeing_stages
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.stages import walk
@@ -30,13 +32,13 @@ NEIGHBOURS, NEIGHBOURS_SAY, PASSES = 6, 0.7, 10
 
 
 def require_adaptable(stored: StoredModel) -> None:
-    """Refuse a model that lacks the sums of a ridge head, and say how to get one."""
+    """Refuse a model that lacks a ridge head, and say how to get one."""
     if not stored.arrays and stored.features != "none":
         raise FedsenseError(
             "An ONNX file cannot be adapted. Adapt the model that it came from, and export that."
         )
     if stored.settings.dp_epsilon:
-        raise FedsenseError("A model that was trained with dp-epsilon lacks the sums that adapting needs.")
+        raise FedsenseError("A model that was trained with dp-epsilon lacks the summary that adapting needs.")
     if stored.head != "ridge" or f"{FAMILIAR}counts" not in stored.arrays:
         kind = "was trained without" if stored.is_classifier else "has clusters, not"
         raise FedsenseError(
@@ -72,10 +74,15 @@ def adapted(
         numbers[chosen][is_used],
     )
 
-    sums, added = ridge.sums_in(stored.arrays), len(names) - len(stored.names)
+    sums, added = sums_like(stored.arrays), len(names) - len(stored.names)
     sums |= {"counts": np.pad(sums["counts"], (0, added)), "sums": np.pad(sums["sums"], ((0, added), (0, 0)))}
+    # The summary's mean is rounded, which would shift each class a little.
+    offsets = (
+        stored.arrays[f"{ridge.HEAD}biases"]
+        - ridge.Ridge.of(sums).head()[f"{ridge.HEAD}biases"][: len(stored.names)]
+    )
     total, is_labelled = float(sums["counts"].sum()), numbers >= 0
-    shared, discounts = sums, np.zeros(len(names), np.float32)
+    shared, discounts = sums, -np.pad(offsets, (0, added))
     if is_labelled.any():
         sums = ridge.added(sums, _labelled_sums(features[is_labelled], numbers[is_labelled], sums), total)
         discounts += _discounts(features[is_labelled], numbers[is_labelled], shared, sums)
@@ -96,7 +103,7 @@ def adapted(
     arrays[f"{ridge.HEAD}biases"] -= discounts
     lineage = stored.lineage + Lineage(devices=wearers, wearers=wearers, is_complete=bool(wearers))
     federation = replace(stored.federation, layout=layout)
-    return replace(stored, federation=federation, arrays=arrays, names=names, lineage=lineage)
+    return shareable(replace(stored, federation=federation, arrays=arrays, names=names, lineage=lineage))
 
 
 def _numbered(

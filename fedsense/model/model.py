@@ -15,6 +15,7 @@ from common.limits import MAX_VALUE
 from common.models.heads import Answers
 from common.store.atomic import write_atomically
 from common.store.model_file import StoredModel
+from fedsense.methods.sharing import shareable
 from fedsense.model.assembly import stages_of
 from fedsense.model.onnx_file import load_onnx
 from fedsense.model.prediction import UNKNOWN_LABEL
@@ -98,7 +99,7 @@ class Model:
         """Write a model file for `load_model`, replacing any at that path."""
         if not self._stored.arrays:
             raise FedsenseError("A model from an ONNX file cannot be saved again. Copy that file.")
-        write_atomically(Path(path).expanduser(), self._stored.pack())
+        write_atomically(Path(path).expanduser(), shareable(self._stored).pack())
 
     def predict_recording(
         self, source: "RecordingSource", *, merge: bool = False, smooth: float = 0, **settings: Any

@@ -43,6 +43,7 @@ def reading_settings(stored: StoredModel, overrides: Overrides) -> Settings:
         "window": layout.shape[1],
         "sample-rate": layout.sample_rate,
         "units": model_units(stored),
+        **dict.fromkeys(("dp-epsilon", "dp-unit")),  # slots are for training alone
     }
     settings = Settings.parse({**stored.settings.flat(), **own, **given(overrides)})
     if len(settings.channels) != len(layout.channels):

@@ -87,3 +87,15 @@ def repeated_rows(index: SignalIndex, signal: Samples, later: int, earlier: int)
                 spreads.append(abs(mine - mine.mean(axis=0)).sum())
                 found.append((first, first + count))
     return np.array(found if sum(differences) < 0.05 * sum(spreads) else [], np.int64).reshape(-1, 2)
+
+
+def repeated_slots(index: SignalIndex, window: int) -> Array:
+    """Return the rows of each window whose dated slot an earlier recording has filled already."""
+    clocks = [facts.clock for facts in index.findings.recordings]
+    whole = index.stretches[
+        (index.lengths >= window)
+        & np.array([c.is_dated for c in clocks], bool)[index.stretches[:, RECORDING]]
+    ]
+    places = np.array([clock.position for clock in clocks])[whole[:, RECORDING]] + whole[:, START_TIME]
+    firsts = np.unique(np.rint(places * index.rate / window / 1e6), return_index=True)[1]
+    return np.asarray(np.delete(whole[:, FIRST_ROW], firsts)[:, None] + [0, window])

@@ -18,7 +18,7 @@ from common.store.atomic import replacing
 from common.store.cache import Cache, Entry, mark_used
 from common.store.row_file import RowFile
 from fedsense.recordings.files import RecordingFile
-from fedsense.recordings.holdout import VALIDATION_SHARE, hold_out_in_time
+from fedsense.recordings.holdout import VALIDATION_SHARE, hold_out_by_place, hold_out_in_time
 from fedsense.recordings.index import LABEL, Remark, SignalIndex
 from fedsense.recordings.layout.snapshot import as_of_now, changed
 
@@ -42,6 +42,8 @@ READING_KEYS = (
     "units",
 )
 
+SLOTS_TOGETHER = 3  # are held out or trained on alike, since neighbours resemble each other
+
 
 class UnreadableError(FedsenseError):
     """Some of a device's files cannot be read. `index` has the rest, and every problem."""
@@ -54,7 +56,12 @@ class UnreadableError(FedsenseError):
 def _cache_key(files: Sequence[RecordingFile], settings: Settings) -> object:
     flat = settings.flat()
     fields = [(f.digest, f.name, f.device, f.label, f.sensor, f.recording, f.role) for f in files]
-    return fields, [flat[name] for name in READING_KEYS]
+    return (
+        fields,
+        [flat[name] for name in READING_KEYS],
+        bool(settings.dp_epsilon),
+        settings.dp_unit == "window" and settings.window,
+    )
 
 
 def cached_signal(files: Sequence[RecordingFile], settings: Settings) -> tuple[SignalIndex, RowFile]:
@@ -132,22 +139,36 @@ class Recordings:
         )
         groups = owners[self._numbers] * (limits.MAX_CLASSES + 1) + self.labels
         is_labelled = self.labels >= 0
+
+        def split(pool: Array, share: float, salt: float) -> tuple[Array, Array]:
+            if settings.dp_unit != "window":
+                return hold_out_in_time(starts[pool], groups[pool], settings.window, share)
+            held = hold_out_by_place(self._places()[pool] // (1 if salt else SLOTS_TOGETHER), share, salt)
+            return ~held, held
+
         if settings.holdout_devices:
             test = np.isin(devices, [fold(name) for name in settings.holdout_devices])[owners[self._numbers]]
             train = ~test
         else:
             # Unlabelled windows cannot be scored, so holding them out would only waste them.
             train, test = ~is_labelled, np.zeros(len(starts), bool)
-            split = hold_out_in_time(
-                starts[is_labelled], groups[is_labelled], settings.window, settings.holdout_fraction
-            )
-            train[is_labelled], test[is_labelled] = split
+            train[is_labelled], test[is_labelled] = split(is_labelled, settings.holdout_fraction, 0)
         if settings.evaluate_on == "validation":
             pool, test = train & is_labelled, np.zeros(len(starts), bool)
-            train[pool], test[pool] = hold_out_in_time(
-                starts[pool], groups[pool], settings.window, VALIDATION_SHARE
-            )
+            train[pool], test[pool] = split(pool, VALIDATION_SHARE, 0.5)
         return train, test & is_labelled
+
+    def _places(self) -> Array:
+        """Return each window's slot.
+
+        Where rows are only counted, a lost one would shift that, so a digest.
+        """
+        length, clocks = self._settings.window * 1e6 / self.index.rate, [facts.clock for facts in self.facts]
+        origins = np.array([clock.position for clock in clocks])[self._numbers]
+        places = np.rint((origins + self.windows.times.starts) / length).astype(np.int64)
+        for at in np.flatnonzero(np.array([f.counts_rows for f in self.facts], bool)[self._numbers]):
+            places[at] = int(digest(self.windows[at : at + 1])[:8], 16)
+        return np.asarray(places)
 
     def unused(self) -> list[Remark]:
         """Say which recordings gave no window, and why."""
@@ -180,7 +201,7 @@ class Recordings:
     def as_device(self, device: str) -> DeviceData:
         """Return the windows as one device's data."""
         index, settings = self.index, self._settings
-        if not len(self.windows):
+        if not (len(self.windows) or settings.dp_epsilon):  # with noise, even that is a secret
             raise FedsenseError(f"{' '.join(grouped(self.unused())[:3])} Record for longer, or lower window.")
         notes = grouped([*index.findings.warnings, *self.unused()])
         if flat := self.flat_channels():

@@ -5,6 +5,7 @@ import numpy as np
 from common.arrays import Array
 
 VALIDATION_SHARE = 0.25
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def last_of_each_class(labels: Array, share: float) -> Array:
@@ -14,6 +15,11 @@ def last_of_each_class(labels: Array, share: float) -> Array:
         members = np.flatnonzero(labels == label)
         held[members[len(members) - int(share * len(members) + 1e-9) :]] = True
     return held
+
+
+def hold_out_by_place(places: Array, share: float, salt: float = 0) -> Array:
+    """Mark about a share of some whole numbers, evenly spread, each by its own value alone."""
+    return np.asarray((places % 2**20 * GOLDEN_RATIO + salt) % 1 < share)
 
 
 def hold_out_in_time(starts: Array, labels: Array, window: int, share: float) -> tuple[Array, Array]:

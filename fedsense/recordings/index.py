@@ -66,6 +66,7 @@ class RecordingFacts(BaseModel):
     own_rate: float | None = None
     rows: int = 0
     gaps: int = 0
+    counts_rows: bool = False  # for it has no times
     seconds: Seconds = Seconds()
     conversions: dict[str, str] = {}  # by channel
     empty_cells: dict[str, int] = {}

@@ -11,7 +11,7 @@ from common.names import channel_difference, fold, listing
 from common.settings import Settings
 from common.store.row_file import RowFile
 from fedsense.recordings.agreement import Form, agreed, commonest, sharing_advice
-from fedsense.recordings.audit import frozen_rows, label_codes, repeated_rows
+from fedsense.recordings.audit import frozen_rows, label_codes, repeated_rows, repeated_slots
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import (
     FIRST_ROW,
@@ -49,12 +49,14 @@ def parse_device(files: Sequence[RecordingFile], settings: Settings, output: Bin
     One recording's problem does not hide another's: all are in the index's findings.
     """
     index, signal = _parsed(files, settings, output)
-    if not settings.channels and (codes := label_codes(index, signal)):
+    if not (settings.channels or settings.dp_epsilon) and (codes := label_codes(index, signal)):
         earlier, rest = index.findings, tuple(name for name in index.channels if name not in codes)
         output.seek(0)
         output.truncate()
         index, signal = _parsed(files, settings.replace(channels=rest), output)
         _account_for_codes(earlier, codes, index.findings)
+    if settings.dp_unit == "window":
+        return index.without(repeated_slots(index, settings.window))
     findings, left_out = index.findings, [frozen_rows(index, signal)]
     for first, end in left_out[0].tolist():
         _leave_out(

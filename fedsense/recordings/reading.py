@@ -77,7 +77,9 @@ class RecordingReader:
         return found + [(self.name, text) for text in self.signal.warnings]
 
     def _signal(self) -> Iterator[Piece]:
-        if len(self._files) > 1:
+        if self._settings.dp_unit == "window":
+            yield from self.signal.by_slots(self._sources())
+        elif len(self._files) > 1:
             yield from self.signal.from_many(self._sources())
         else:
             for source in self._sources():

@@ -68,7 +68,7 @@ class SignalWriter:
                 upsampled=(whole - filled) * (1 - own_share),
                 gap=gap,
             )
-            facts.conversions = signal.changes
+            facts.conversions, facts.counts_rows = signal.changes, signal.counts_rows
             facts.rising = names[rises].tolist() if facts.rows > MIN_RISING_ROWS else []
             facts.flat = names[is_flat].tolist()
             facts.magnitudes = dict(zip(self._sensors, (magnitudes / facts.rows).tolist(), strict=True))

@@ -6,6 +6,7 @@ from markupsafe import Markup
 
 from common.store.atomic import write_atomically
 from fedsense.report import html
+from fedsense.report.privacy_section import privacy_sections
 from fedsense.report.run_plots import curves
 from fedsense.report.wording import counted, device_scores, headline_figures, opening, weak_devices
 from fedsense.store.checkpoint import RoundRecord
@@ -124,23 +125,10 @@ def _devices(summary: Summary) -> Markup:
     )
 
 
-def _privacy(summary: Summary) -> Markup:
-    unit = summary["privacy"]["unit"]
-    points = [
-        "Each device's accuracy, label mix and warnings stayed on that device, and no device was inspected "
-        "for faults. Run `fedsense evaluate` and `fedsense check` there.",
-        "Not hidden: each device's name, channels, rate and class names, and without noise its unit of "
-        "acceleration; whether and when it answered, its CPU time and its errors; these settings; and any "
-        "init-model.",
-        {
-            None: "There is no noise. The sums and the model can still reveal much, above all of what only "
-            "one device has.",
-            "window": "The noise hides any one window. It does not hide a wearer's habits, which many "
-            "windows show.",
-            "device": "The noise hides all of any one device's data.",
-        }[unit],
-    ]
-    return html.section("Privacy", "", html.bullets(points))
+def _reported(summary: Summary) -> list[Markup]:
+    rows = [[device, html.percent(own)] for device, own in summary.get("device_accuracy", {}).items()]
+    note = "As each device scored itself, to the nearest 5 points. Its label mix stayed on that device."
+    return [html.section("Devices", note, *_folded(["Device", "Accuracy"], rows))] * bool(rows)
 
 
 def _absences(history: Sequence[RoundRecord]) -> list[Markup]:
@@ -174,9 +162,10 @@ def write_report(folder: RunFolder) -> None:
     elif "confusion" in summary or "clusters" in summary or names:
         parts.append(_clusters(summary, names))
     if "Privacy" in figures:
-        parts += [_privacy(summary), *_absences(history)]
+        parts += [*_reported(summary), *_absences(history)]
     elif "devices" in summary:
         parts += [_devices(summary), *_absences(history)]
+    parts += privacy_sections(summary)
     if summary.get("is_continued"):
         note = "The model has learnt from these devices, in this run or in those that it continues."
         parts.append(html.section("Contributors", note, html.paragraph(", ".join(summary["contributors"]))))

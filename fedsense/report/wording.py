@@ -45,7 +45,11 @@ def headline(summary: Summary) -> float | None:
 def device_scores(summary: Summary) -> dict[str, float]:
     """Return the accuracies of the devices that hold out enough to be judged by."""
     sizes = summary.get("device_evaluated", {})
-    return {d: own for d, own in summary.get("device_accuracy", {}).items() if sizes[d] >= LEAST_JUDGED}
+    return {
+        d: own
+        for d, own in summary.get("device_accuracy", {}).items()
+        if sizes.get(d, LEAST_JUDGED) >= LEAST_JUDGED
+    }
 
 
 def weak_devices(summary: Summary) -> list[str]:
@@ -59,6 +63,10 @@ def weak_devices(summary: Summary) -> list[str]:
 def _accuracy(summary: Summary) -> str:
     if summary["status"] != "finished":
         return "not final"
+    if summary["accuracy"] is None and (own := summary.get("device_accuracy")):
+        return "as the devices scored themselves: " + listing(
+            f"{d} about {each:.0%}" for d, each in own.items()
+        )
     if summary["accuracy"] is None:
         return "not measured: no held-out labels"
     if cause := summary.get("too_little"):
@@ -84,8 +92,11 @@ def _scores(summary: Summary) -> dict[str, str]:
         figures["Last rounds"] = f"{summary['accuracy']:.1%} ({summary['protocol']})"
     if len(scores := device_scores(summary)) > 1:
         worst = min(scores, key=scores.__getitem__)
+        size = summary.get("device_evaluated", {}).get(worst)
         figures["Worst device"] = (
-            f"{worst}: {scores[worst]:.1%} ({counted(summary['device_evaluated'][worst], 'sample')})"
+            f"{worst}: {scores[worst]:.1%} ({counted(size, 'sample')})"
+            if size
+            else f"{worst}: about {scores[worst]:.0%}"
         )
         if few := len(summary["device_accuracy"]) - len(scores):
             figures["Worst device"] += f", leaving out {few:,} with under {LEAST_JUDGED} samples"
@@ -184,6 +195,8 @@ def _after_naming(named_model: Path, names: Sequence[str | None]) -> str:
 
 
 def _verdict(summary: Summary) -> str:
+    if summary["accuracy"] is None and summary.get("device_accuracy"):
+        return "Too few devices had held-out labels for a secure sum, so each scored itself."
     if summary["accuracy"] is None:
         return "It was not scored, since no held-out sample has a label."
     if cause := summary.get("too_little"):

@@ -1,5 +1,6 @@
 """Who a node is and where its files are: a simulated device, or a real one with its own config."""
 
+import logging
 import threading
 from functools import lru_cache
 from pathlib import Path
@@ -8,17 +9,19 @@ from flwr.app import Context
 
 from common.arrays import digest
 from common.device_data import DeviceData, DeviceLoader
-from common.errors import FedsenseError
+from common.errors import FedsenseError, ResumableError
 from common.settings import Settings
 from common.store.cache import Cache
 from common.store.model_file import MODEL_FILE
 from fedsense.aggregation.private.identity import Home
 from fedsense.data.sources import real_device, simulated_devices
 from fedsense.recordings.layout.snapshot import Snapshot
+from fedsense.runtime.causes import cause_of
 from fedsense.store.device_state import PRIVATE, file_list_path
 from fedsense.store.run_folder import RunFolder
 
 _SIMULATION_LOCK = threading.Lock()
+logger = logging.getLogger("fedsense")
 
 
 @lru_cache(maxsize=1)
@@ -88,7 +91,16 @@ class Node:
             if not (self.name and settings.data_dir):
                 raise FedsenseError("""start it with --node-config "device-id='NAME' data-dir='FOLDER'".""")
             self._require_included()
-            return real_device(settings, self.name, snapshot, for_features=for_features)
+            try:
+                data = real_device(settings, self.name, snapshot, for_features=for_features)
+            except (FedsenseError, OSError) as error:
+                if isinstance(error, ResumableError):
+                    raise
+                logger.error(error)
+                raise cause_of(error) from None
+            for text in data.notes if is_roll_call else ():
+                logger.warning(text)
+            return data
         if settings.num_clients not in (None, nodes):
             raise FedsenseError(
                 f"num-clients is {settings.num_clients}, but Flower started {nodes} nodes. "

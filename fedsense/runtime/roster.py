@@ -5,8 +5,9 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from flwr.app import RecordDict
+from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
 from common.errors import FedsenseError
@@ -29,20 +30,27 @@ MAX_ASKS = 3
 OFFLINE = "it is not connected"
 
 
-class Roster:
-    """Tracks the nodes of a grid. `profiles` holds every device that has ever been admitted.
+@dataclass(frozen=True)
+class Enrolled:
+    """What a real fleet's server knows of its devices. `names`, by key, name one that has not answered."""
 
-    A fleet's `enrolled` devices, by their public keys, give a name to one that has not said its own.
-    """
+    names: Mapping[bytes, str] = field(default_factory=dict)
+    signed_roster: bytes = b""
+    is_real: bool = False
+
+
+class Roster:
+    """Tracks the nodes of a grid. `profiles` holds every device that has ever been admitted."""
 
     def __init__(
         self,
         grid: Grid,
         listener: Listener,
         profiles: dict[str, DeviceProfile],
-        enrolled: Mapping[bytes, str],
+        enrolled: Enrolled,
     ) -> None:
-        self._grid, self._listener, self._enrolled = grid, listener, enrolled
+        self._grid, self._listener, self._enrolled = grid, listener, enrolled.names
+        self._signed_roster = ConfigRecord({"file": enrolled.signed_roster})
         self._names: dict[int, str] = {}  # of the enrolled nodes that have been connected
         self.profiles = profiles
         self.nodes: dict[str, int] = {}  # the admitted devices that are connected now
@@ -160,7 +168,11 @@ class Roster:
         settled = self._answers.keys() | self._excluded.keys()
         new = [node for node in connected - settled if self._asks[node] < MAX_ASKS]
         self._asks.update(new)
-        request = RecordDict({"run-config": run_config.to_record()}) if new else RecordDict()
+        request = (
+            RecordDict({"run-config": run_config.to_record(), "roster": self._signed_roster})
+            if new
+            else RecordDict()
+        )
 
         def name_silent(nodes: list[int]) -> None:
             if self._enrolled:

@@ -6,17 +6,21 @@ from dataclasses import replace
 from flwr.serverapp import Grid
 
 from common.arrays import Arrays
+from common.device_data import class_numbers
 from common.errors import FedsenseError, ResumableError
 from common.federation import Federation
 from common.method import Method
-from common.names import natural_key
-from common.phases import FINISH, INSPECT, SCALE, SCORE, TRAIN, title_of
+from common.names import listing, natural_key
+from common.phases import FINISH, INSPECT, REPORT, SCALE, SCORE, TRAIN, title_of
+from common.scoring import CONFUSION
 from common.specs import BadPayloadError, as_declared, checked
 from common.steps import State, Step, Total
 from fedsense.aggregation.aggregator import Aggregator, Metrics, Sum, TooFewDevicesError
+from fedsense.aggregation.plain import PlainAggregator
 from fedsense.aggregation.private.neighbours import LEAST_UPLOADS
+from fedsense.methods.diagnosis.reports import ACCURACY_STEPS
 from fedsense.methods.diagnosis.steps import Inspection
-from fedsense.methods.diagnosis.verdicts import suspects
+from fedsense.methods.diagnosis.verdicts import named_suspects, suspects
 from fedsense.methods.schedule import steps_of
 from fedsense.registry import over_link
 from fedsense.runtime.dispatch import Dispatcher
@@ -27,6 +31,10 @@ from fedsense.runtime.scorecard import Scored, scorecard
 from fedsense.runtime.wire import DeviceMetrics, Refusal, StepConfig
 from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
 
+IN_THE_CLEAR = (
+    "To let the server see each one's numbers, set secure-sum=false, and on a real fleet "
+    "require-secure-sum = false in each policy.toml."
+)
 NOTHING_TO_TRAIN = "No device has samples to train on. Hold out less, or lower min-count."
 
 
@@ -64,9 +72,33 @@ class Rounds:
     def inspect(self) -> dict[str, str | None]:
         """Return a verdict for each device that answers: its likely fault, or None."""
         metrics = Metrics(uploads=(measured := dict[str, Arrays]()))
-        _, heard = self._take(INSPECT, StepConfig(0), {}, self._holders(INSPECT), 0, metrics)
-        found = suspects(Inspection(self._method), {device: measured[device] for device in heard})
+        state, heard = self._take(INSPECT, StepConfig(0), {}, self._holders(INSPECT), 0, metrics)
+        if self._aggregator.sees_devices:
+            found = suspects(Inspection(self._method), {device: measured[device] for device in heard})
+        else:
+            found = named_suspects(self._reports(StepConfig(0), state)) if "judged" in state else {}
         return {device: found.get(device) for device in heard}
+
+    def _reports(self, config: StepConfig, state: State) -> dict[str, Arrays]:
+        """Return what each device says of itself, beside the secure sums. Its policy may keep it quiet."""
+        (step,) = steps_of(self._method, REPORT, config.server_round, is_last=config.is_last)
+        counts, metrics = dict.fromkeys(self._roster.nodes, 1), Metrics(uploads=(told := dict[str, Arrays]()))
+        wanted = Sum(step, self._sent(step, state), REPORT, config.server_round, 0, 1, counts, 0)
+        self._add_up(PlainAggregator({}), wanted, config, metrics)
+        return {device: told[device] for device in counts if device in told}
+
+    def _own_accuracies(self, config: StepConfig, state: State) -> dict[str, float]:
+        method = self._method
+        names, outputs = method.output_names(state), method.scoring().up(1)[CONFUSION].shape[1]
+        if not any(names):
+            return {}
+        class_of = class_numbers(
+            (*(name or "" for name in names), *[""] * outputs)[:outputs], method.layout.classes
+        )
+        told = self._reports(config, state | {"class-of": class_of})
+        return {
+            d: int(own["accuracy"][0]) / ACCURACY_STEPS for d, own in told.items() if own["accuracy"][0] >= 0
+        }
 
     def train(self, server_round: int) -> RoundRecord:
         """Take the round's steps with a sample of the devices, and return its record."""
@@ -105,9 +137,12 @@ class Rounds:
         record = finishing.costs() | {"absent": finishing.absent | scoring.absent}
         tables = {device: tables[device] for device in known if device in tables}
         found = scorecard(method, self._run, scored, tables, is_last=config.is_last)
-        return (
+        found = (
             replace(found, record=record | found.record | scoring.figures) if found else Scored(state, record)
         )
+        if config.is_last and not (self._aggregator.sees_devices or self._aggregator.has_budget):
+            found.by_device["device_accuracy"] = self._own_accuracies(config, state)
+        return found
 
     def _take(
         self, phase: str, config: StepConfig, state: State, devices: list[str], needed: int, metrics: Metrics
@@ -123,21 +158,38 @@ class Rounds:
             wanted = Sum(
                 step, self._sent(step, state), phase, server_round, index, len(steps), counts, needed
             )
-            total, devices = self._add_up(wanted, replace(config, index=index), metrics)
+            try:
+                total, devices = self._add_up(self._aggregator, wanted, replace(config, index=index), metrics)
+            except TooFewDevicesError as error:
+                self._aggregator.abandon()
+                if not step.is_optional:
+                    advice = f"{self._advice(len(devices))} {explain(metrics.absent)}"
+                    raise FedsenseError(f"{error} {advice}".strip()) from None
+                if phase == INSPECT:
+                    break
+                self._say(
+                    f"Warning: {error} So the run goes on without {(step.title or 'the score').lower()}."
+                )
+                continue
             if not total.count and phase == SCALE:
                 raise FedsenseError(NOTHING_TO_TRAIN)
             if total.count or phase != TRAIN:
                 state = step.update(state, total)
             metrics.figures |= total.measures
             for text in total.remarks:
-                if text not in self._said:
-                    self._said.add(text)
-                    note(self._listener, text)
+                self._say(text)
         return state, devices
 
-    def _add_up(self, wanted: Sum, config: StepConfig, metrics: Metrics) -> tuple[Total, list[str]]:
+    def _say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            note(self._listener, text)
+
+    def _add_up(
+        self, aggregator: Aggregator, wanted: Sum, config: StepConfig, metrics: Metrics
+    ) -> tuple[Total, list[str]]:
         """Return a step's sum, and who is in it."""
-        aggregator, title = self._aggregator, title_of(wanted.step, wanted.phase, wanted.server_round)
+        title = title_of(wanted.step, wanted.phase, wanted.server_round)
         timeout = max(self._settings.round_timeout, MIN_ROLL_CALL_SECONDS if wanted.phase == SCALE else 0)
         try:
             aggregator.open(wanted, metrics)
@@ -149,14 +201,16 @@ class Rounds:
                         self._note(device, DeviceMetrics.read(reply.content), metrics)
                         aggregator.add(device, reply.content)
             total, senders = aggregator.close(sum(self._trainers().values()))
-        except TooFewDevicesError as error:
-            raise FedsenseError(f"{error} {self._advice()} {explain(metrics.absent)}".strip()) from None
         except BadPayloadError as error:
             absent = explain(metrics.absent | aggregator.absent)
             raise ResumableError(f"{title} has no sound sum: {error}. {absent}".strip()) from None
         if len(senders) < wanted.needed:
             short = f"{title} has {len(senders)} sound replies and needs {wanted.needed}."
             raise ResumableError(f"{short} {explain(metrics.absent)}".strip())
+        if senders:
+            what = wanted.step.sends or f"The arrays {listing(wanted.step.up(1))}"
+            is_summed = not aggregator.sees_devices and self._settings.secure_sum
+            self._run.sent[what] = "masked" if is_summed else "by itself"
         return total, senders
 
     def _sent(self, step: Step, state: State) -> Arrays:
@@ -172,13 +226,15 @@ class Rounds:
         if reported.state_was_lost:
             note(self._listener, f"Device {device} has lost its stored state, and began afresh.")
 
-    def _advice(self) -> str:
+    def _advice(self, asked: int) -> str:
         """Say how to get enough devices into a secure sum."""
+        if asked >= LEAST_UPLOADS:
+            return f"Label data on more devices, or hold out fewer. {IN_THE_CLEAR}"
         if len(self._roster.nodes) >= LEAST_UPLOADS:  # a round's sample is never smaller than min-clients
             return f"Set min-clients={LEAST_UPLOADS}, and resume."
         if len(self._roster.profiles) >= LEAST_UPLOADS:
             return "Bring the others online, and resume."
-        return "Run with more devices, or set secure-sum=false to let the server see each one's numbers."
+        return f"Run with more devices. {IN_THE_CLEAR}"
 
     def _counted(self, phase: str, device: str) -> int:
         """Return how many of a device's samples a phase uses."""

@@ -3,7 +3,6 @@
 import time
 import traceback
 import uuid
-from collections.abc import Mapping
 from dataclasses import replace
 
 from flwr.serverapp import Grid
@@ -11,9 +10,10 @@ from flwr.serverapp import Grid
 from common.errors import FedsenseError, is_out_of_memory
 from common.federation import Federation, Layout
 from common.method import Method
+from common.min_count import LEAST_WINDOWS
+from common.names import listing
 from common.phases import FINISH, SCALE, SCORE, TRAIN
 from common.settings import Settings
-from common.store.atomic import write_atomically
 from fedsense.aggregation.aggregator import Aggregator
 from fedsense.aggregation.choice import aggregator_for
 from fedsense.config.continuing import continued_federation, loss_warning, lost_classes
@@ -22,19 +22,26 @@ from fedsense.config.resolve import settle
 from fedsense.data.sources import source_named
 from fedsense.methods.heads.calibration import calibration_of
 from fedsense.methods.schedule import steps_of
+from fedsense.methods.sharing import holdings, rare_classes, shareable
 from fedsense.registry import bind_method, method_class
 from fedsense.runtime.events import Event, Listener, explain, note
 from fedsense.runtime.installing import install
-from fedsense.runtime.roster import Roster
+from fedsense.runtime.roster import Enrolled, Roster
 from fedsense.runtime.rounds import Rounds
 from fedsense.runtime.scorecard import Scored
 from fedsense.runtime.stopping import explained, mark_stopped
 from fedsense.runtime.summary import final_summary, progress_summary
 from fedsense.runtime.wire import RunConfig
 from fedsense.store.checkpoint import Checkpoint
-from fedsense.store.run_folder import RunFolder, Summary, open_model
+from fedsense.store.run_folder import RunFolder, Summary, open_model, open_with_sums
 
 MAX_WARNINGS = 100
+RARE_CLASSES = "Warning: {} is left out of the model, which could give away a class of under {} windows."
+NO_ROSTER = (
+    "A real fleet uses secure sums, and this one has no signed roster yet. Run `fedsense fleet enrol "
+    "FLEET_FOLDER` once, where ca.key is. To let the server see each device's numbers instead, set "
+    "secure-sum=false."
+)
 ROUNDS_DIFFERENTLY = (
     "Warning: the run began with {key}={before}, and goes on with {now}, which may round differently. So it "
     "may not end with exactly the model that it would have had."
@@ -51,7 +58,7 @@ class Run:
         grid: Grid,
         settings: Settings,
         listener: Listener,
-        enrolled: Mapping[bytes, str],
+        enrolled: Enrolled,
         *,
         inspects: bool = True,
     ) -> None:
@@ -98,11 +105,14 @@ class Run:
             self._save(run)
             model = method.model(scored.state)
             model = replace(model, arrays=model.arrays | calibration_of(scored.state), lineage=run.lineage)
-            write_atomically(self.folder.model, model.pack())
+            if rare := rare_classes(model):
+                note(self._listener, RARE_CLASSES.format(listing(rare), LEAST_WINDOWS))
+            self.folder.write_model(shared := shareable(model), model)
             summary = final_summary(method, run, scored, len(model.names), self.folder)
+            summary["model_holds"] = holdings(shared)
             self.folder.write_summary(summary)  # even if sending the model is cut short
         if not roster.is_simulated:
-            earlier, file = summary.get("installed_on", []), self.folder.model.read_bytes()
+            earlier, file = summary.get("installed_on", []), shareable(open_model(self.folder.model)).pack()
             summary["installed_on"] = install(file, earlier, roster, rounds.dispatcher, self._listener)
             summary["warnings"] = self._warnings
             self.folder.write_summary(summary)
@@ -140,6 +150,8 @@ class Run:
             self._write_start(None)
         elif len(run.history) > self._settings.num_rounds:
             raise FedsenseError(f"The run already has {len(run.history)} rounds. Raise num-rounds.")
+        if self._enrolled.is_real and self._settings.secure_sum and not self._enrolled.signed_roster:
+            raise FedsenseError(NO_ROSTER)
         run_id = run.run_id if run else uuid.uuid4().hex
         roster = Roster(self._grid, self._listener, run.profiles if run else {}, self._enrolled)
         agreed, layout, simulated = roster.open(
@@ -164,7 +176,7 @@ class Run:
         run = Checkpoint(run_id, settings, unscaled, {}, roster.profiles, warnings=self._warnings)
         for text in source_named(settings.dataset).remarks(settings) if roster.is_simulated else []:
             self._keep(text)  # the launcher has said it already
-        if previous := settings.init_model and open_model(settings.init_model):
+        if previous := settings.init_model and open_with_sums(settings.init_model):
             keeps_classes = method_class(settings.strategy).keeps_classes
             run.inherited = previous.lineage
             run.federation = continued_federation(previous, layout, keeps_classes=keeps_classes)
@@ -192,8 +204,11 @@ class Run:
     def _inspect(self, rounds: Rounds, roster: Roster, run: Checkpoint) -> None:
         """Look for suspect devices, unless all that are here have been looked at."""
         profiles = (run.profiles[device] for device in roster.nodes if device not in run.verdicts)
-        is_possible = run.federation.layout.kind == "windows" and self._aggregator.sees_devices
-        if not (self._inspects and is_possible and any(p.train_count or p.test_count for p in profiles)):
+        is_possible = run.federation.layout.kind == "windows" and not self._aggregator.has_budget
+        counted = self._aggregator.counted
+        if not (
+            self._inspects and is_possible and any(counted(p.train_count + p.test_count) for p in profiles)
+        ):
             return
         verdicts = rounds.inspect()
         news = {device: cause for device, cause in verdicts.items() if cause and not run.verdicts.get(device)}

@@ -69,6 +69,8 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
             "split_digest": digest([profile.split_digest for profile in profiles]),
             "missed_rounds": missed,
             "warnings": state.warnings,
+            "sent": state.sent,
+            "is_simulated": any(p.simulated_nodes for p in profiles),
             "suspect_devices": {device: cause for device, cause in state.verdicts.items() if cause},
             "scored_on": "validation" if settings.evaluate_on == "validation" else held_out,
             "wearers_are_new": are_new,
@@ -117,6 +119,7 @@ def final_summary(
         }
         if not str(summary["partition"]).endswith("dirichlet"):
             summary.pop("own_mix_accuracy", None)
+    summary["device_accuracy"] = last.by_device.get("device_accuracy", {})
     if not method.supervised:
         summary |= {"cluster_count": outputs, "stability": state.history[-1].get("stability")}
     summary |= method.describe(last.state)

@@ -34,6 +34,8 @@ class Checkpoint:
     verdicts: dict[str, str | None] = field(default_factory=dict)
     # The aggregator's state, with that of any sum which is open.
     aggregator: Arrays = field(default_factory=dict)
+    # What the devices have sent, in each step's own words, and whether "masked" or "by itself".
+    sent: dict[str, str] = field(default_factory=dict)
     # That of `init-model`.
     inherited: Lineage = field(default_factory=Lineage)
 
@@ -73,6 +75,7 @@ class Checkpoint:
             "history": self.history,
             "warnings": self.warnings,
             "verdicts": self.verdicts,
+            "sent": self.sent,
             "inherited": self.inherited.model_dump(mode="json"),
         }
         tensor_file.save(path, "checkpoint", arrays, document)
@@ -92,6 +95,7 @@ class Checkpoint:
             history=document["history"],
             warnings=document.get("warnings", []),
             verdicts=document.get("verdicts", {}),
+            sent=document.get("sent", {}),
             aggregator=with_prefix(arrays, AGGREGATOR),
             inherited=Lineage.model_validate(document["inherited"]),
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
@@ -18,7 +19,7 @@ from common.store.model_file import MODEL_FILE, StoredModel, model_file
 from fedsense.store.checkpoint import Checkpoint, RoundRecord
 
 Summary = dict[str, Any]
-LOCK_FILE = ".lock"
+LOCK_FILE, SHARED_DIGEST = ".lock", "shared-digest"
 
 
 class RunFolder:
@@ -30,6 +31,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoint = path / "checkpoint.safetensors"
         self.model = path / MODEL_FILE
+        self.sums = path / "sums.safetensors"
         self.device_state = path / "device-state"
         self.names = path / "names.json"
         self.privacy = path / "privacy.json"
@@ -112,6 +114,13 @@ class RunFolder:
         """Return whether this folder's model has the same arrays."""
         return self.model.exists() and StoredModel.load(self.model).digest == model.digest
 
+    def write_model(self, shared: StoredModel, whole: StoredModel) -> None:
+        """Write the model to share and, for `init-model` alone, the one with the raw sums."""
+        if "head-moments" in whole.arrays:
+            marked = whole.arrays | {SHARED_DIGEST: np.frombuffer(shared.digest.encode(), np.uint8)}
+            write_atomically(self.sums, replace(whole, arrays=marked).pack())
+        write_atomically(self.model, shared.pack())
+
     def write_names(self, named: StoredModel, file: Path) -> None:
         """Note the names that this folder's clusters have been given, and the model file that has them."""
         place = file.absolute()
@@ -171,3 +180,13 @@ def open_model(path: Path) -> StoredModel:
     model, folder = StoredModel.load(file), RunFolder(file.parent)
     names = folder.read_names()[1] if path.is_dir() else ()
     return replace(model, names=names or model.names, lineage=folder.lineage_of(model))
+
+
+def open_with_sums(path: Path) -> StoredModel:
+    """Read a model as `open_model` does, but with its raw sums if they lie beside it."""
+    model, sums = open_model(path), RunFolder(model_file(path).parent).sums
+    whole = StoredModel.load(sums) if sums.exists() else model
+    is_its_own = (
+        SHARED_DIGEST in whole.arrays and whole.arrays[SHARED_DIGEST].tobytes() == model.digest.encode()
+    )
+    return whole if is_its_own else model

@@ -23,6 +23,8 @@ from fedsense.aggregation.private.messages import (
     SECURE,
     Answer,
     Ask,
+    Confirmation,
+    Confirming,
     Share,
     Unmasking,
     Uploading,
@@ -31,23 +33,24 @@ from fedsense.aggregation.private.neighbours import LEAST_UPLOADS, least_survivo
 from fedsense.aggregation.private.sealed import Codec, Terms
 from fedsense.aggregation.private.unmasking import KeyExchange
 
+ROOM_TO_GROW = 1.3  # for the largest cluster, from one round to the next
 MUCH_CLIPPING = 0.75  # of the length of the average device's upload
-Stage = Literal["advertise", "share", "upload", "unmask", "done"]
+Stage = Literal["advertise", "share", "upload", "confirm", "unmask", "done"]
 
 
 class PrivateProgress(Progress):
     stage: Stage = "advertise"
     keys: KeyExchange = Field(default_factory=KeyExchange)
-    # The next sum's keys are agreed in the messages of this one's last two stages, which halves the
-    # exchanges.
+    # The next sum's keys are agreed in the messages of this one's later stages, which saves two exchanges.
     next_keys: KeyExchange = Field(default_factory=KeyExchange)
     terms: Terms = Terms(1)
-    heard: set[str] = set()
+    heard: dict[str, str] = {}  # each sender's context
+    confirmations: dict[str, Confirmation] = {}
     released: dict[str, dict[str, Share]] = {}
 
 
 class PrivateAggregator(Aggregator):
-    """A masked sum takes four stages, of which the first two are usually done already.
+    """A masked sum takes five stages, of which the first two are usually done already.
 
     Noise alone takes one.
     """
@@ -59,7 +62,7 @@ class PrivateAggregator(Aggregator):
         super().__init__(state)
         self._settings, self._budget, self._is_masked = settings, budget, settings.secure_sum
         self._sample_count = int(state.get("sample-count", [0])[0])
-        self._progress = PrivateProgress()
+        self._progress, self._largest = PrivateProgress(), 0
         self.has_budget, self.needs_sample_count = budget is not None, budget is None
 
     def forecast(self, devices: int) -> str | None:
@@ -76,16 +79,16 @@ class PrivateAggregator(Aggregator):
 
     def _begin(self) -> None:
         keys, asked = self._progress.next_keys, self._sum.counts.keys()
-        self._progress = PrivateProgress()
+        self._progress = PrivateProgress(keys=KeyExchange(members=list(asked)))
         if not self._is_masked:
             self._begin_upload(list(asked), len(asked))
         elif len(asked) < LEAST_UPLOADS:
             raise TooFewDevicesError(
                 f"secure-sum needs at least {LEAST_UPLOADS} devices in each sum, and there are {len(asked)}."
             )
-        elif keys.adverts.keys() == keys.boxes.keys() == asked:
+        elif set(keys.members) == keys.boxes.keys() == asked:
             self._progress.keys = keys
-            self._begin_upload(list(keys.boxes), len(keys.adverts))
+            self._begin_upload(list(keys.boxes), len(keys.members))
         else:
             self._progress.awaited = dict.fromkeys(asked)
 
@@ -97,7 +100,8 @@ class PrivateAggregator(Aggregator):
         samples = 2 ** (2 * self._sample_count).bit_length() if self._sample_count else MAX_SAMPLES
         rho = self._budget.charge(self._sum) if self._budget else 0
         makers = noise_makers(members) if self._is_masked else 1
-        self._progress.terms = Terms(members, samples, self._settings.dp_unit, rho, makers)
+        self._progress.terms = Terms(members, samples, self._settings.dp_unit, rho, makers, self._largest)
+        self._progress.next_keys = KeyExchange(members=devices)
         self._codec = Codec(self._sum.step, self._progress.terms, self._sum.sent)
         self._vector = self._codec.zeros()
         self._enter("upload", devices)
@@ -120,19 +124,20 @@ class PrivateAggregator(Aggregator):
         progress = self._progress
         keys, later, terms = progress.keys, progress.next_keys, progress.terms
         if progress.stage == "advertise":
-            return Ask(advertise=keys.session)
+            return Ask(advertise=keys.advertising)
         if progress.stage == "share":
             return Ask(share=keys.sharing(device))
+        if progress.stage == "confirm":
+            dropped = [member for member in keys.members if member not in progress.heard]
+            return Ask(confirm=Confirming(session=keys.session, dropped=dropped))
         if progress.stage == "unmask":
-            unmask = Unmasking(
-                session=keys.session, dropped=[d for d in keys.adverts if d not in progress.heard]
-            )
+            unmask = Unmasking(session=keys.session, confirmations=progress.confirmations)
             return Ask(unmask=unmask, share=later.sharing(device) if device in later.adverts else None)
-        upload = Uploading(devices=terms.devices, samples=terms.samples, rho=terms.rho)
+        upload = Uploading(devices=terms.devices, samples=terms.samples, rho=terms.rho, largest=terms.largest)
         if not self._is_masked:
             return Ask(upload=upload)
         masked = upload.model_copy(update={"session": keys.session, "boxes": keys.boxes_for(device)})
-        return Ask(upload=masked, advertise=later.session)
+        return Ask(upload=masked, advertise=later.advertising)
 
     def _request(self, device: str) -> tuple[str, RecordDict]:
         record = self._ask(device).to_record()
@@ -146,14 +151,16 @@ class PrivateAggregator(Aggregator):
         if progress.stage == "upload":
             spec = {SEALED: ArraySpec((self._codec.byte_count,), "uint8", 0, 255)}
             self._codec.add_packed(self._vector, read_arrays(reply, spec)[SEALED])
-            progress.heard.add(device)
+            progress.heard[device] = answer.context
+        elif progress.stage == "confirm" and answer.confirmation:
+            progress.confirmations[device] = answer.confirmation
         elif progress.stage == "unmask":
             progress.released[device] = answer.shares
         keys = progress.keys if progress.stage in ("advertise", "share") else progress.next_keys
         if progress.stage in ("share", "unmask"):
             keys.boxes[device] = answer.boxes
         elif answer.advert:
-            keys.adverts[device] = answer.advert
+            keys.adverts[device], keys.neighbours[device] = answer.advert, set(answer.neighbours)
         self._metrics.bytes_up += len(str(reply.config_records[RECORD]["json"]))
 
     def _require(self, heard: int, least: int) -> None:
@@ -169,10 +176,19 @@ class PrivateAggregator(Aggregator):
             self._enter("share", list(keys.adverts))
         elif progress.stage == "share":
             self._require(len(keys.boxes), least_survivors(asked))
-            self._begin_upload(list(keys.boxes), len(keys.adverts))
+            self._begin_upload(list(keys.boxes), len(keys.members))
         elif progress.stage == "upload" and self._is_masked:
             self._require(len(progress.heard), least_survivors(progress.terms.devices))
-            self._enter("unmask", list(progress.heard))
+            self._enter("confirm", list(progress.heard))
+        elif progress.stage == "confirm":
+            self._require(len(progress.confirmations), least_survivors(progress.terms.devices))
+            if (adding := sum(each.adds for each in progress.confirmations.values())) < LEAST_UPLOADS:
+                kind = "held-out samples" if self._sum.phase == SCORE else "samples to learn from"
+                raise TooFewDevicesError(
+                    f"secure-sum needs at least {LEAST_UPLOADS} devices with {kind} in each sum, and there "
+                    f"are {adding}."
+                )
+            self._enter("unmask", list(progress.confirmations))
         else:
             self._require(len(progress.heard), 1)
             self._finish()
@@ -187,9 +203,15 @@ class PrivateAggregator(Aggregator):
         progress.absent = {
             device: why for device, why in progress.absent.items() if device not in progress.heard
         }
-        count = int(self._codec.values(self._vector)[sealed.COUNT][0]) if not terms.rho else 0
-        if terms.samples < count <= terms.devices * MAX_SAMPLES:
+        if terms.rho:
+            return
+        values, most = self._codec.values(self._vector), terms.devices * MAX_SAMPLES
+        count, largest = int(values[sealed.COUNT][0]), self._codec.largest_count(values)
+        if 0 < largest <= most:
+            self._largest = int(ROOM_TO_GROW * largest) + 8
+        if terms.samples < count <= most:
             self._sample_count = count  # devices have joined, or hold out far more than they train on
+        if terms.samples < count <= most or 0 < terms.largest < largest <= most:
             self._begin()
 
     def _total(self, all_count: int) -> tuple[Total, list[str]]:
@@ -197,6 +219,7 @@ class PrivateAggregator(Aggregator):
         values = self._codec.values(self._vector)
         total = self._codec.total(values, len(senders), self._sum.server_round)
         self._sample_count = self._sample_count or total.count
+        self._metrics.cpu_seconds += float(values.get(sealed.CPU, [0])[0])
         # Those that were not heard are taken to be like those that were.
         everyone = total.count * all_count // len(senders)
         return replace(total, all_count=everyone, remarks=self._remarks(values, total.devices)), senders
@@ -214,10 +237,5 @@ class PrivateAggregator(Aggregator):
             remarks.append(
                 f"Warning: some devices' values in {what} were too large for the secure sum, and were "
                 "clipped. Check their units, or lower learning-rate."
-            )
-        if 0 < values.get(sealed.HOLDERS, [0])[0] < LEAST_UPLOADS:
-            kind = "held-out" if self._sum.phase == SCORE else "training"
-            remarks.append(
-                f"Warning: only one or two devices had {kind} samples to add, so that sum hides little."
             )
         return remarks

@@ -5,6 +5,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from common.arrays import Arrays
 from common.errors import FedsenseError
 from common.phases import FINISH, SCALE, SCORE, TRAIN
 from common.settings import Settings
@@ -53,21 +56,25 @@ def privacy_summary(settings: Settings, path: Path) -> dict[str, object]:
 class Budget:
     """Each release gets its share of what is left, so a repeated one thins those that follow.
 
-    The file at `path` is written before each release, and so is never behind what a checkpoint has `noted`.
+    The file at `path` is written before each release, and so is never behind a checkpoint's `state`.
     """
 
-    def __init__(self, settings: Settings, path: Path, noted: Spent, *, is_classifier: bool) -> None:
+    def __init__(self, settings: Settings, path: Path, state: Arrays, *, is_classifier: bool) -> None:
         assert settings.dp_epsilon is not None
         self._settings, self._path, self.spent = settings, path, spent_in(path)
+        self._whole = rho_of(settings.dp_epsilon, settings.dp_delta)
+        # Clusters need names, which take a larger table than a classifier's temperature.
+        self._shares = {SCALE: 0.14, TRAIN: 0.8, FINISH: 0.04 if is_classifier else 0.14}
+        self._shares[SCORE] = 0.04 * (settings.dp_unit == "device")
+        noted = Spent(*state.get("spent", np.zeros(2)).tolist())
+        if "rounds-done" in state:  # an older checkpoint, which shows only the least that it can have spent
+            done = self._shares[SCALE] + self._shares[TRAIN] * state["rounds-done"][0] / settings.num_rounds
+            noted = Spent(0.999 * (1 - RESERVE) * self._whole * done / sum(self._shares.values()))
         if not (self.spent.training >= noted.training and self.spent.held_out >= noted.held_out):
             raise FedsenseError(
                 f"{path} is missing or shows less than the checkpoint does, so what the run has spent is "
                 "unknown. Restore it from a copy."
             )
-        self._whole = rho_of(settings.dp_epsilon, settings.dp_delta)
-        # Clusters need names, which take a larger table than a classifier's temperature.
-        self._shares = {SCALE: 0.14, TRAIN: 0.8, FINISH: 0.04 if is_classifier else 0.14}
-        self._shares[SCORE] = 0.04 * (settings.dp_unit == "device")
 
     def charge(self, release: Sum) -> float:
         """Return the rho for a release, once that is safely on disk."""
@@ -102,7 +109,9 @@ class Budget:
             / sum(self._shares.values())
             / settings.num_rounds
         )
-        noise = math.sqrt(devices / (noise_makers(devices) if settings.secure_sum else 1) / (2 * rho))
+        noise = (2 if settings.dp_unit == "device" else 1) * math.sqrt(
+            devices / (noise_makers(devices) if settings.secure_sum else 1) / (2 * rho)
+        )
         text = (
             f"With dp-epsilon={settings.dp_epsilon:g}, each value of a round's sum gets noise of about "
             f"{noise:.0f} times the length of all that one {settings.dp_unit} can add."

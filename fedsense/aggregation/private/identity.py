@@ -1,23 +1,29 @@
-"""A device's own signing key, and the authority's word that it is that device's."""
+"""How devices know each other: the roster gives a device's node key, which vouches for its signing key."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
-from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.hashes import SHA384
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_der_public_key
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from common.errors import FedsenseError
 from common.store.atomic import write_atomically
-from fedsense.aggregation.private.messages import Advert, derived
+from fedsense.aggregation.private.membership import (
+    ECDSA,
+    ROSTER_FILE,
+    SignedRoster,
+    in_der,
+    is_signed,
+    read_authority,
+)
+from fedsense.aggregation.private.messages import Signature, derived
 
-ECDSA = ec.ECDSA(SHA384())
-SECRET_FILE, CERTIFICATE_FILE = "secret", "certificate"
+SECRET_FILE = "secret"
 
 
 @dataclass(frozen=True)
@@ -35,96 +41,93 @@ def device_secret(folder: Path) -> bytes:
     """Return the secret that this device made for itself, and that never leaves it."""
     if not (path := folder / SECRET_FILE).exists():
         write_atomically(path, os.urandom(32))
-    return path.read_bytes()
+    if len(secret := path.read_bytes()) != 32:
+        raise FedsenseError("its secret is damaged. Restore its state folder from a copy.")
+    return secret
 
 
-def signing_key(secret: bytes) -> Ed25519PrivateKey:
-    return Ed25519PrivateKey.from_private_bytes(derived(secret, "identity"))
-
-
-def claim(device: str, identity: bytes) -> bytes:
-    """Return what a certificate signs. No X.509 certificate, which the same key signs too, begins so."""
+def _claim(device: str, identity: bytes) -> bytes:
     return b"fedsense device\0" + identity + device.encode()
 
 
-def in_der(key: ec.EllipticCurvePublicKey) -> bytes:
-    return key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-
-
 @lru_cache(maxsize=2**14)
-def is_signed(signer: bytes, signature: bytes, device: str, identity: bytes) -> bool:
-    """Return whether the key `signer`, in DER, vouches for a device's identity."""
-    key = load_der_public_key(signer)
-    assert isinstance(key, ec.EllipticCurvePublicKey)
+def _verifies(identity: bytes, signature: bytes, text: bytes) -> bool:
     try:
-        key.verify(signature, claim(device, identity), ECDSA)
+        Ed25519PublicKey.from_public_bytes(identity).verify(signature, text)
     except InvalidSignature:
         return False
     return True
 
 
-def read_authority(path: Path) -> bytes:
-    """Return the key of a fleet's ca.crt."""
-    try:
-        key = x509.load_pem_x509_certificate(path.read_bytes()).public_key()
-    except (OSError, ValueError):
-        raise FedsenseError(f"it cannot read the fleet's authority, {path}.") from None
-    if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise FedsenseError(f"{path} was not written by `fedsense fleet init`.")
-    return in_der(key)
-
-
 @dataclass(frozen=True)
 class Identity:
+    """`node_key_of` gives a member's public node key, and None for anybody else."""
+
     device: str
     key: Ed25519PrivateKey
     certificate: bytes
-    authority: bytes
+    node_key_of: Callable[[str], bytes | None]
 
     @classmethod
-    def enrolled(cls, device: str, folder: Path, authority: Path) -> "Identity":
-        """Return a real device's."""
-        key, path, trusted = (
-            signing_key(device_secret(folder)),
-            folder / CERTIFICATE_FILE,
-            read_authority(authority),
+    def of(
+        cls,
+        device: str,
+        secret: bytes,
+        node_key: ec.EllipticCurvePrivateKey,
+        node_key_of: Callable[[str], bytes | None],
+    ) -> "Identity":
+        key = Ed25519PrivateKey.from_private_bytes(derived(secret, "identity"))
+        return cls(
+            device,
+            key,
+            node_key.sign(_claim(device, key.public_key().public_bytes_raw()), ECDSA),
+            node_key_of,
         )
-        if not (
-            path.exists()
-            and is_signed(trusted, path.read_bytes(), device, key.public_key().public_bytes_raw())
-        ):
-            raise FedsenseError("it is not enrolled for secure sums. Run `fedsense fleet enrol`.")
-        return cls(device, key, path.read_bytes(), trusted)
 
-    def advert(self, session: str, box_key: bytes, mask_key: bytes) -> Advert:
-        signature = self.key.sign(_advertised(session, self.device, box_key, mask_key))
-        identity = self.key.public_key().public_bytes_raw()
-        return Advert(
-            box_key=box_key,
-            mask_key=mask_key,
-            identity=identity,
+    @classmethod
+    def enrolled(cls, home: Home) -> "Identity":
+        """Return a real device's."""
+        path, authority = home.folder / ROSTER_FILE, read_authority(home.authority)
+        keys = SignedRoster.checked(path.read_bytes(), authority).keys if path.exists() else {}
+        node_key = load_ssh_private_key(home.node_key.read_bytes(), None)
+        if not isinstance(node_key, ec.EllipticCurvePrivateKey) or keys.get(home.device) != in_der(
+            node_key.public_key()
+        ):
+            raise FedsenseError("it is not on the signed roster. Run `fedsense fleet enrol`.")
+        return cls.of(home.device, device_secret(home.folder), node_key, keys.get)
+
+    def sign(self, *parts: object) -> Signature:
+        """Sign some values, of which the first says what they are for."""
+        signature = self.key.sign(repr((self.device, parts)).encode())
+        return Signature(
+            identity=self.key.public_key().public_bytes_raw(),
             certificate=self.certificate,
             signature=signature,
         )
 
-    def trusts(self, session: str, peer: str, advert: Advert) -> bool:
-        """Return whether these are an enrolled peer's keys for this very step."""
-        try:
-            signed = _advertised(session, peer, advert.box_key, advert.mask_key)
-            Ed25519PublicKey.from_public_bytes(advert.identity).verify(advert.signature, signed)
-        except InvalidSignature:
-            return False
-        return is_signed(self.authority, advert.certificate, peer, advert.identity)
+    def trusts(self, peer: str, signed: Signature, *parts: object) -> bool:
+        """Return whether a member has signed these very values."""
+        node_key = self.node_key_of(peer)
+        is_member = node_key and is_signed(node_key, signed.certificate, _claim(peer, signed.identity))
+        return bool(is_member) and _verifies(signed.identity, signed.signature, repr((peer, parts)).encode())
 
 
-def _advertised(session: str, device: str, box_key: bytes, mask_key: bytes) -> bytes:
-    return b"fedsense keys\0" + box_key + mask_key + repr((session, device)).encode()
+@lru_cache(maxsize=2**14)
+def _simulated_keys(run_id: str, device: str) -> tuple[ec.EllipticCurvePrivateKey, bytes]:
+    key = ec.derive_private_key(
+        int.from_bytes(derived(f"{run_id} {device}".encode(), "node")[:31]), ec.SECP256R1()
+    )
+    return key, in_der(key.public_key())
+
+
+def _simulated_public_key(run_id: str, device: str) -> bytes:
+    return _simulated_keys(run_id, device)[1]
 
 
 @lru_cache(maxsize=2**14)
 def simulated_identity(run_id: str, device: str) -> Identity:
     """A simulation takes every step that a fleet does, but its keys follow from the run's id."""
-    authority = ec.derive_private_key(int.from_bytes(derived(run_id.encode(), "authority")), ec.SECP384R1())
-    key = signing_key(f"{run_id} {device}".encode())
-    certificate = authority.sign(claim(device, key.public_key().public_bytes_raw()), ECDSA)
-    return Identity(device, key, certificate, in_der(authority.public_key()))
+    node_key = _simulated_keys(run_id, device)[0]
+    return Identity.of(
+        device, f"{run_id} {device}".encode(), node_key, partial(_simulated_public_key, run_id)
+    )

@@ -16,12 +16,14 @@ from fedsense.aggregation.private.sealed import Vector
 
 SECURE = "query.secure"
 RECORD, SEALED = "private", "sealed"
-SECRET_BYTES = 16  # what the library's Shamir scheme shares
+SECRET_BYTES, SHARE_BYTES = 16, 17
 MAX_BYTES = 2**23
 STREAM_WORDS = 2**16  # a mask is made and added in pieces that stay in the processor's cache
 Key = Annotated[bytes, Field(min_length=32, max_length=32)]
+Devices = Annotated[list[str], Field(max_length=MAX_DEVICES)]
 Share = tuple[
-    Annotated[int, Field(ge=1, le=MAX_DEVICES)], Annotated[bytes, Field(min_length=16, max_length=16)]
+    Annotated[int, Field(ge=1, le=MAX_DEVICES)],
+    Annotated[bytes, Field(min_length=SHARE_BYTES, max_length=SHARE_BYTES)],
 ]
 
 
@@ -41,19 +43,31 @@ class Packet(BaseModel):
         raise BadPayloadError("its part of the secure sum is missing or not valid")
 
 
-class Advert(Packet):
-    """A device's two keys for one step, signed by its own key, which the authority has certified."""
+class Signature(Packet):
+    """With the signer's key, and its node key's word that this is its own."""
 
-    box_key: Key
-    mask_key: Key
     identity: Key
     certificate: bytes
     signature: bytes
 
 
-class Sharing(Packet):
+class Advert(Packet):
+    """A device's two keys for one step."""
+
+    box_key: Key
+    mask_key: Key
+    signed: Signature
+
+
+class Advertising(Packet):
     session: str
-    members: list[str] = Field(max_length=MAX_DEVICES)
+    members: Devices
+
+
+class Sharing(Packet):
+    """`adverts` are those of the neighbours that a device chose, and of the devices that chose it."""
+
+    session: str
     adverts: dict[str, Advert]
 
 
@@ -63,27 +77,46 @@ class Uploading(Packet):
     devices: int = Field(ge=1, le=MAX_DEVICES)
     samples: int = Field(ge=1, le=MAX_DEVICES * MAX_SAMPLES)
     rho: float = Field(ge=0, allow_inf_nan=False)
+    largest: int = Field(default=0, ge=0, le=MAX_DEVICES * MAX_SAMPLES)
     session: str = ""
     boxes: dict[str, bytes] = {}
 
 
+class Confirming(Packet):
+    session: str
+    dropped: Devices
+
+
+class Confirmation(Packet):
+    """A device's word on the step and on who dropped out, and on whether it has added anything."""
+
+    adds: bool = False
+    signed: Signature
+
+
 class Unmasking(Packet):
     session: str
-    dropped: list[str]
+    confirmations: dict[str, Confirmation]
 
 
 class Ask(Packet):
-    """A step's four stages. The first two of the next step share the messages of this one's last two."""
+    """A step's five stages. The first two of the next step share the messages of this one's later ones."""
 
-    advertise: str | None = None
+    advertise: Advertising | None = None
     share: Sharing | None = None
     upload: Uploading | None = None
+    confirm: Confirming | None = None
     unmask: Unmasking | None = None
 
 
 class Answer(Packet):
+    """`context` is the hash that an upload's masks are bound to."""
+
     advert: Advert | None = None
+    neighbours: Devices = []
     boxes: dict[str, bytes] = {}
+    context: str = Field(default="", max_length=64)
+    confirmation: Confirmation | None = None
     shares: dict[str, Share] = {}
 
 

@@ -1,7 +1,7 @@
 """Who masks with whom in a secure sum, and how many of them can undo a mask (Bell et al., CCS 2020)."""
 
-import hashlib
 import math
+import secrets
 from collections.abc import Sequence
 from functools import cache
 
@@ -47,14 +47,7 @@ def degree_and_threshold(devices: int) -> tuple[int, int]:
     return others, devices - devices // DROPPING_ONE_IN
 
 
-class Circle:
-    """A step's devices in a random order. A device's neighbours are the nearest on either side."""
-
-    def __init__(self, members: Sequence[str], session: str) -> None:
-        self._order = sorted(members, key=lambda name: hashlib.sha256(f"{session} {name}".encode()).digest())
-        self._places = {name: place for place, name in enumerate(self._order)}
-        self.degree, self.threshold = degree_and_threshold(len(members))
-
-    def neighbours(self, device: str) -> list[str]:
-        reach = range(-(self.degree // 2), self.degree - self.degree // 2 + 1)
-        return [self._order[(self._places[device] + step) % len(self._order)] for step in reach if step]
+def choose_neighbours(device: str, members: Sequence[str]) -> list[str]:
+    """Draw the devices that will hold shares of this one's secrets. The server has no say in it."""
+    others = [name for name in members if name != device]
+    return secrets.SystemRandom().sample(others, degree_and_threshold(len(members))[0])

@@ -1,4 +1,4 @@
-"""Arrays of integers modulo a power of 256, which a mask makes uniform."""
+"""Arrays of integers modulo a power of two, which a mask makes uniform."""
 
 import math
 from dataclasses import dataclass
@@ -12,22 +12,27 @@ LIMB = 2**32
 
 @dataclass(frozen=True)
 class Ring:
-    """Signed integers of `width` bytes.
+    """Signed integers of some `bits`.
 
-    Up to four bytes are one uint32, which wraps by itself. More are 32-bit limbs in int64, with the carries
-    left until they are packed. Summing the limbs apart would tell more than their sum does.
+    Up to 32 are one uint32, which wraps by itself. More are 32-bit limbs in int64, with the carries left
+    until they are packed. Summing the limbs apart would tell more than their sum does.
     """
 
-    width: int
+    bits: int
 
     @classmethod
     def holding(cls, most: float) -> "Ring":
-        """Return the narrowest ring for integers from -most to most."""
-        return cls(math.ceil((math.log2(most + 1) + 1.001) / 8))
+        """Return the narrowest ring for integers from -most to most. Wide ones are whole bytes."""
+        bits = math.ceil(math.log2(most + 1) + 1.001)
+        return cls(bits if bits < 24 else -(-bits // 8) * 8)
 
     @property
     def limbs(self) -> int:
-        return -(-self.width // 4)
+        return -(-self.bits // 32)
+
+    def byte_count(self, size: int) -> int:
+        """Return the bytes of so many packed elements."""
+        return self.bits // 8 * size + self.bits % 8 * -(-size // 8)
 
     def zeros(self, size: int) -> Array:
         return np.zeros((size, self.limbs), np.uint32 if self.limbs == 1 else np.int64)
@@ -39,21 +44,30 @@ class Ring:
         limbs = np.floor(whole[:, None] / float(LIMB) ** np.arange(self.limbs))
         return np.asarray(np.mod(limbs, LIMB), np.int64)
 
-    def pack(self, elements: Array) -> Array:
-        """Return `width` bytes for each element."""
+    def _bytes(self, elements: Array) -> Array:
         if self.limbs > 1:
             elements = elements.copy()
             for limb in range(self.limbs - 1):
                 elements[:, limb + 1] += elements[:, limb] >> 32
-        return elements.astype("<u4", copy=False).view(np.uint8)[:, : self.width].ravel()
+        return elements.astype("<u4", copy=False).view(np.uint8)
 
-    def unpack(self, packed: Array) -> Array:
+    def pack(self, elements: Array) -> Array:
+        """Return the elements' whole bytes, and then a plane for each further bit."""
+        rows, whole = self._bytes(elements), self.bits // 8
+        planes = (np.packbits(rows[:, whole] & (1 << bit)) for bit in range(self.bits % 8))
+        return np.concatenate([rows[:, :whole].ravel(), *planes])
+
+    def unpack(self, packed: Array, size: int) -> Array:
         """Undo `pack`."""
-        rows = np.pad(packed.reshape(-1, self.width), ((0, 0), (0, 4 * self.limbs - self.width)))
+        rows, whole = np.zeros((size, 4 * self.limbs), np.uint8), self.bits // 8
+        rows[:, :whole] = packed[: whole * size].reshape(size, whole)
+        for bit, plane in enumerate(packed[whole * size :].reshape(self.bits % 8, -(-size // 8))):
+            rows[:, whole] |= np.unpackbits(plane, count=size) << bit
         return rows.view("<u4").astype(self.zeros(0).dtype, copy=False)
 
     def values(self, elements: Array) -> Array:
         """Undo `of`."""
-        is_negative = self.pack(elements)[self.width - 1 :: self.width] >= 128
-        sizes = self.unpack(self.pack(np.where(is_negative[:, None], -elements, elements)))
+        top = self.bits - 1
+        is_negative = self._bytes(elements)[:, top // 8] & (1 << top % 8) > 0
+        sizes = self.unpack(self.pack(np.where(is_negative[:, None], -elements, elements)), len(elements))
         return np.asarray(np.where(is_negative, -1, 1) * (sizes @ float(LIMB) ** np.arange(self.limbs)))

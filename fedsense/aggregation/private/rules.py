@@ -1,10 +1,16 @@
 """What a private run cannot do. The server checks this for the user, and each device for itself."""
 
+import re
+
 from common.errors import FedsenseError
 from common.method import Method
 from common.options import Overrides
 from common.settings import Settings
 from common.steps import Step
+
+# These can make a row of a file its header, or any column its labels.
+NAME_CHANNELS = ("skip-rows", "sensor-column", "encoding")
+NAME_CLASSES = ("label-column", "columns", "label-file", "label-columns")
 
 
 def check_settings(settings: Settings, method: type[Method]) -> None:
@@ -36,12 +42,42 @@ def check_settings(settings: Settings, method: type[Method]) -> None:
         raise FedsenseError(f"{asked} needs {' '.join(wrong)}.")
 
 
+def check_classes(settings: Settings, method: type[Method], *, is_real: bool) -> None:
+    """Refuse a run that would take names from a device's files past the masks or the noise."""
+    if (
+        settings.dp_epsilon
+        and method.supervised
+        and not settings.classes
+        and (is_real or settings.dataset == "recordings")
+    ):
+        raise FedsenseError(
+            "Under dp-epsilon, a label's name would give away even one window. Name the classes "
+            "yourself, as in "
+            "classes=walking,sitting"
+        )
+    if not (is_real and settings.is_private and settings.dataset == "recordings"):
+        return
+    values, usual = settings.flat(), Settings().flat()
+    changed = [key for key in (*NAME_CHANNELS, *NAME_CLASSES) if values[key] not in (usual[key], "none")]
+    changed += ["file-pattern"] * bool(re.search(r"\{(label|sensor)\}", settings.file_pattern or "", re.I))
+    needed = {
+        "classes": changed and not settings.dp_epsilon,
+        "channels": {*changed} & {*NAME_CHANNELS} or "{sensor}" in (settings.file_pattern or "").lower(),
+    }
+    if lacking := [key for key, is_needed in needed.items() if is_needed and not values[key]]:
+        raise FedsenseError(
+            f"With {changed[0]} set, any cell could pass for a name, so a private device sends no "
+            f"names from its "
+            f"files. Give them in {' and '.join(lacking)}."
+        )
+
+
 def check_step(step: Step, settings: Settings) -> None:
     """Refuse a step that is more than a sum, or in which one window's part has no bound."""
     if step.sees_devices:
         raise FedsenseError(
             f"strategy={settings.strategy} needs each device's upload by itself, so it cannot have "
-            "secure-sum or dp-epsilon."
+            "secure-sum or dp-epsilon. On a real fleet, set secure-sum=false."
         )
     if settings.dp_unit == "window" and not step.bounds_each_window:
         raise FedsenseError(

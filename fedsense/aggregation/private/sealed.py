@@ -17,7 +17,7 @@ from fedsense.aggregation.private.noise import discrete_gaussian
 from fedsense.aggregation.private.ring import Ring
 
 # Beside a step's own arrays. ZERO shows whether the masks have cancelled.
-COUNT, HOLDERS, CLIPPED, ZERO, FIGURE = "/count", "/holders", "/clipped", "/zero", "/figure/"
+COUNT, HOLDERS, CLIPPED, ZERO, CPU, FIGURE = "/count", "/holders", "/clipped", "/zero", "/cpu", "/figure/"
 NARROW_STEPS = 2**30  # in the largest sum of an array that declares `most`
 FINENESS = 1024  # rounding may add this fraction to a sensitivity
 LEAST_SHARE = 0.03  # of a step's budget for an array, beside its largest's
@@ -29,13 +29,17 @@ Vector = dict[str, Array]
 
 @dataclass(frozen=True)
 class Terms:
-    """`samples` bounds all devices' together. With a `unit`, the noise of `makers` devices is worth `rho`."""
+    """`samples` bounds all devices' together. With a `unit`, the noise of `makers` devices is worth `rho`.
+
+    `largest` is the server's guess at the largest count that bounds an array's row, if it has one.
+    """
 
     devices: int
     samples: int = MAX_SAMPLES
     unit: str | None = None
     rho: float = 0
     makers: int = 1
+    largest: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,10 +78,15 @@ def _declared(step: Step, count: int, sent: Arrays) -> Spec:
 def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
     own = {COUNT: ArraySpec((1,), "int", 0, MAX_SAMPLES), ZERO: ArraySpec((1,), "int", 0, 2**50)}
     own |= dict.fromkeys((HOLDERS, CLIPPED), ArraySpec((1,), "int", 0, 1))
+    own[CPU] = ArraySpec((1,), "float64", 0, 1e7, 2**-16)
     own |= {FIGURE + name: ArraySpec((1,), "float64", -1e38, 1e38) for name in step.diagnostics}
     fields = {}
     for name, spec in (_declared(step, terms.samples, sent) | own).items():
-        if spec.most:
+        if spec.bounded_by:
+            fields[name] = Field(
+                spec, 1, Ring.holding(2 * min(terms.largest or terms.samples, terms.samples))
+            )
+        elif spec.most:
             unit = max(_power_of_two(spec.most * terms.samples / NARROW_STEPS), spec.step)
             fields[name] = Field(spec, unit, Ring.holding(NARROW_STEPS + terms.devices))
         else:
@@ -93,13 +102,17 @@ def _noisy_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
     roots = {name: math.sqrt(math.prod(spec.shape)) for name, spec in specs.items()}
     shares = {name: max(root, LEAST_SHARE * max(roots.values())) for name, root in roots.items() if root}
     units = terms.devices * (MAX_SAMPLES if terms.unit == "window" else 1)
-    fields = {ZERO: Field(ArraySpec((1,), "int", 0, 0), 1, Ring(8))}
+    fields = {ZERO: Field(ArraySpec((1,), "int", 0, 0), 1, Ring(64))}
     for name, share in shares.items():
         spec, root = specs[name], roots[name]
         norm = spec.norm or (spec.high if isinstance(spec, CountSpec) else math.sqrt(spec.shape[-1]))
         unit = _power_of_two(norm / root / FINENESS)
         # Rounding moves each value of either sum by up to half a step.
-        sensitivity, rho = norm / unit + root, terms.rho * share / sum(shares.values())
+        # A device's data is replaced by any other, and a window is added or removed.
+        sensitivity, rho = (
+            (2 if terms.unit == "device" else 1) * norm / unit + root,
+            terms.rho * share / sum(shares.values()),
+        )
         sigma = share_sigma(sensitivity, rho, terms.makers, math.prod(spec.shape))
         ring = Ring.holding(units * sensitivity + SIGMAS * sigma * math.sqrt(terms.devices))
         fields[name] = Field(spec, unit, ring, norm, sigma)
@@ -112,11 +125,13 @@ class Codec:
     def __init__(self, step: Step, terms: Terms, sent: Arrays) -> None:
         self._step, self.terms = step, terms
         self.fields = (_noisy_fields if terms.unit else _exact_fields)(step, terms, sent)
-        self.byte_count = sum(field.size * field.ring.width for field in self.fields.values())
+        self.byte_count = sum(field.ring.byte_count(field.size) for field in self.fields.values())
 
-    def whole_numbers(self, upload: Upload | None) -> Arrays:
+    def whole_numbers(self, upload: Upload | None, cpu_seconds: float = 0) -> Arrays:
         """Return a device's values in steps, before noise. None is a device with nothing to add."""
         values = {name: np.zeros(field.spec.shape) for name, field in self.fields.items()}
+        if CPU in values:
+            values[CPU][0] = cpu_seconds
         if upload is not None:
             given = upload.arrays | {COUNT: np.array([upload.count]), HOLDERS: np.ones(1)}
             given |= {FIGURE + name: np.array([upload.count * x]) for name, x in upload.diagnostics.items()}
@@ -144,10 +159,10 @@ class Codec:
         values *= kept
         return 1 - kept
 
-    def seal(self, upload: Upload | None) -> Vector:
+    def seal(self, upload: Upload | None, cpu_seconds: float = 0) -> Vector:
         """Return a device's vector, with its share of any noise."""
         vector = {}
-        for name, whole in self.whole_numbers(upload).items():
+        for name, whole in self.whole_numbers(upload, cpu_seconds).items():
             field = self.fields[name]
             vector[name] = field.ring.of(whole)
             if field.sigma:
@@ -162,8 +177,8 @@ class Codec:
 
     def add_packed(self, vector: Vector, packed: Array) -> None:
         for name, field in self.fields.items():
-            own, packed = np.split(packed, [field.size * field.ring.width])
-            vector[name] += field.ring.unpack(own)
+            own, packed = np.split(packed, [field.ring.byte_count(field.size)])
+            vector[name] += field.ring.unpack(own, field.size)
 
     def values(self, vector: Vector) -> Arrays:
         """Return what a sum of vectors stands for, or raise `BadPayloadError` if masks are left in it."""
@@ -171,6 +186,11 @@ class Codec:
         if found.pop(ZERO).any():
             raise BadPayloadError("its masks do not cancel")
         return found
+
+    def largest_count(self, values: Arrays) -> int:
+        """Return the largest of the summed counts that bound rows, or 0."""
+        bounds = (field.spec.bounded_by for field in self.fields.values())
+        return max((int(values[name].max()) for name in bounds if name), default=0)
 
     def total(self, values: Arrays, devices: int, server_round: int) -> Total:
         """Return the sum as an update takes it, or raise `BadPayloadError` if it is impossible."""

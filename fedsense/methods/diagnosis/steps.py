@@ -121,6 +121,8 @@ class Sample:
 class Survey(Step):
     """Leaves the sums of all devices' traits in the state."""
 
+    sends = "For each activity, totals of a few traits of the movement, such as its level and vigour"
+    is_optional = True
     inspection: Inspection
 
     def up(self, count: int) -> Spec:
@@ -139,6 +141,8 @@ class Comparison(Survey):
 
     `fedsense.methods.diagnosis.verdicts` reads the uploads one by one.
     """
+
+    sends = "How far its sensors and labels are from the other devices'"
 
     def down(self) -> Spec:
         return self.inspection.sums_spec(2**53)

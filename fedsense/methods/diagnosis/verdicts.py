@@ -21,6 +21,13 @@ NEARLY_ALL, SWAPPED_SHARE = 0.8, 0.67
 ENOUGH_PEERS, ENOUGH_CLASSES = 7, 4
 # A faulty device distorts what the others are compared with, so beside it only a plain case is named.
 PLAIN = 2
+CAUSES = (
+    "",
+    "its sensor seems stuck",
+    "its units seem to differ",
+    "its axes seem swapped or flipped, or it is worn another way round than the others",
+    "its labels may be wrong",
+)
 
 
 def suspects(inspection: Inspection, measured: Mapping[str, Arrays]) -> dict[str, str]:
@@ -40,6 +47,31 @@ def suspects(inspection: Inspection, measured: Mapping[str, Arrays]) -> dict[str
         causes = {device: _axes_or_labels(own, typical) for device, own in judged.items()} | causes
     bar = min(max([1, *(strength for strength, _ in causes.values())]), PLAIN)
     return {device: causes[device][1] for device in measured if causes.get(device, (0,))[0] >= bar}
+
+
+def own_verdict(
+    inspection: Inspection, own: Arrays, usual: Arrays, typical: OfLabels | None
+) -> tuple[int, bool]:
+    """On a device: return its place in CAUSES, and whether the case is plain."""
+    if _stuck(inspection, own, usual):
+        return 1, True
+    if _units(inspection, own, usual):
+        return 2, True
+    of_labels = OfLabels(*own["of-labels"].tolist())
+    if typical is None or of_labels.windows < LEAST_JUDGED:
+        return 0, False
+    strength, cause = _axes_or_labels(of_labels, typical)
+    return (3 if cause == CAUSES[3] else 4) * (strength >= 1), strength >= PLAIN
+
+
+def named_suspects(verdicts: Mapping[str, Arrays]) -> dict[str, str]:
+    """Return the causes that devices have found in themselves."""
+    has_plain = any(own["is-plain"][0] for own in verdicts.values())
+    return {
+        device: CAUSES[own["cause"][0]]
+        for device, own in verdicts.items()
+        if own["cause"][0] and (own["is-plain"][0] or not has_plain)
+    }
 
 
 def _stuck(inspection: Inspection, own: Arrays, usual: Arrays | None) -> str | None:
@@ -70,7 +102,7 @@ def _axes_or_labels(own: OfLabels, typical: OfLabels) -> tuple[float, str]:
     """Return the likelier cause, and how strong the case is: from 1, it is enough."""
     doubt = max(ENOUGH_PEERS / own.peers, 1) * max(ENOUGH_CLASSES / max(own.classes, 1), 1) ** 0.5
     if (strength := (own.turn_gain - typical.turn_gain) / (TURN_GAIN * doubt)) >= 1:
-        return strength, "its axes seem swapped or flipped, or it is worn another way round than the others"
+        return strength, CAUSES[3]
     strength = max(
         own.rejected / max(min(REJECTED_SHARE * doubt, NEARLY_ALL), REJECTED_RATIO * typical.rejected),
         own.flagrant / max(FLAGRANT_SHARE, REJECTED_RATIO * typical.flagrant),

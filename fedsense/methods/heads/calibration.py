@@ -36,6 +36,9 @@ def fitted_temperature(confidences: Array, accuracy: float, power: float = 2) ->
 class Calibration(Step):
     """Leaves `temperature` and the sums of `fedsense.methods.heads.familiarity` in the state."""
 
+    sends = (
+        "How often and how surely the model was right on its data, and each activity's usual size of movement"
+    )
     method: Method
     score: LogitScore
     power: ClassVar[float] = 2
@@ -89,6 +92,7 @@ class Calibration(Step):
 class NoisyCalibration(Calibration):
     """Only the temperature. Noise would make the Gaussians for `unknown` meaningless."""
 
+    sends = "How often and how surely the model was right on its data"
     bounds_each_window = True
     power = 1.2  # a model that cannot remember its samples is hardly flattered by them
 

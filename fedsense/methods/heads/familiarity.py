@@ -10,7 +10,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.federation import Federation
-from common.min_count import withhold_small
+from common.min_count import LEAST_WINDOWS, withhold_small
 from common.models.triads import loose_channels
 from common.models.xp import like, namespace, pick, wide
 
@@ -75,6 +75,20 @@ def familiarity_sums(
     is_shared = (counts > 0)[:, None]
     found = {"counts": counts, "sums": sums * is_shared, "moments": moments * is_shared}
     return {FAMILIAR + name: array for name, array in found.items()}
+
+
+def coarse_familiarity(arrays: Arrays) -> Arrays:
+    """Return sums that give nearly the same Gaussians, and show neither a rare group nor a small change."""
+    counts, sums, moments = (arrays[FAMILIAR + name] for name in ("counts", "sums", "moments"))
+    means = sums / counts.clip(1)[:, None]
+    covariances = moments / counts.clip(1)[:, None] - (means[:, :, None] * means[:, None]).reshape(
+        moments.shape
+    )
+    means, covariances = np.rint(32 * means) / 32, np.rint(512 * covariances) / 512
+    counts = np.where(counts >= LEAST_WINDOWS, 2 ** np.rint(np.log2(counts.clip(1))), 0).astype(np.int64)
+    moments = covariances + (means[:, :, None] * means[:, None]).reshape(moments.shape)
+    found = {"counts": counts, "sums": counts[:, None] * means, "moments": counts[:, None] * moments}
+    return {FAMILIAR + name: array for name, array in found.items()} if counts.any() else {}
 
 
 class Familiarity:

@@ -19,6 +19,14 @@ PRESENT_FROM = 0.3
 EVENING_OUT = 0.5
 
 
+def with_ridge(covariance: Array, strength: float = STRENGTH) -> Array:
+    """Add the ridge to a covariance, in place."""
+    covariance[np.diag_indices(len(covariance))] += strength * (
+        covariance.diagonal().clip(0) + LEAST_SPREAD**2
+    )
+    return covariance
+
+
 @dataclass(frozen=True)
 class Ridge:
     """The regression's terms: the features' mean, their covariance with the ridge, and with the targets."""
@@ -34,8 +42,7 @@ class Ridge:
         total = counts.sum()
         shares, mean = counts / total, by_class.sum(axis=0) / total
         covariance = symmetric(moments / total, len(mean)) - np.outer(mean, mean)
-        covariance[np.diag_indices(len(mean))] += strength * (covariance.diagonal().clip(0) + LEAST_SPREAD**2)
-        return cls(shares, mean, covariance, by_class / total - np.outer(shares, mean))
+        return cls(shares, mean, with_ridge(covariance, strength), by_class / total - np.outer(shares, mean))
 
     def head(self) -> Arrays:
         """Return the (classes, features) weights and the biases."""
@@ -45,7 +52,7 @@ class Ridge:
 
 
 def solved(sums: Arrays, strength: float = STRENGTH) -> Arrays:
-    """Return the head, and the sums that it came from, as a model stores them."""
+    """Return the head, and the sums that it came from, as a state holds them."""
     kept = {name: sums[name].astype(np.float32) for name in SUMS}
     return Ridge.of(kept, strength).head() | {HEAD + name: array for name, array in kept.items()}
 

@@ -9,9 +9,9 @@ from common.arrays import Array, Arrays, digest
 from common.device_data import MODEL_BLOCK, UNLABELLED, Split, count_classes, in_blocks, labelled_blocks
 from common.errors import FedsenseError
 from common.method import Method
-from common.min_count import withhold_small
+from common.min_count import LEAST_WINDOWS, withhold_small
 from common.models.heads import HEADS
-from common.models.linear import class_sums
+from common.models.linear import NEVER, class_sums
 from common.scoring import LogitScore
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
@@ -22,10 +22,18 @@ MAX_VECTOR_FEATURES = 4096
 MOST_MOMENT = 256  # of a product of two features, as a device's mean, in a secure sum
 # Before the names of sums in a state: those of the model that the run began with, and all that had labels.
 EARLIER, LABELLED = "earlier-", "labelled-"
+RARE = f"{HEAD}rare"
 # With more labelled windows a class, devices' own labels add little, and may take idle time for an activity.
 SCARCE_BELOW = 200
 LABELLED_WEIGHT = 0.25  # of the self-labelled windows', at least
 TEACHER_STRENGTH = 1.0  # a smoother head labels other wearers better
+
+
+def _solved(sums: Arrays, labelled: Array) -> Arrays:
+    """Solve the head. The weights of a class with very few windows would give those away, so it gets none."""
+    head, is_rare = ridge.solved(sums), (labelled > 0) & (labelled < LEAST_WINDOWS)
+    head[f"{HEAD}weights"][is_rare], head[f"{HEAD}biases"][is_rare] = 0, NEVER
+    return head | {RARE: is_rare.astype(np.int8)}
 
 
 class FixedFeatures:
@@ -71,6 +79,10 @@ class RidgeScore(LogitScore):
 class HeadSums(Step):
     """Devices sum the features of their labelled samples, and the server solves the head."""
 
+    sends = (
+        "For each activity, the number of windows and totals of their measured features, and how those "
+        "features vary together"
+    )
     features: FixedFeatures
     title = "Solving the head"
 
@@ -87,6 +99,9 @@ class HeadSums(Step):
             ),
             "unlabelled": CountSpec((1,), high=count),
         }
+
+    def is_a_contribution(self, upload: Upload) -> bool:
+        return bool(upload.arrays["counts"].any())
 
     def labels(self, arrays: Arrays, task: Task) -> Array:
         """Return the label under which each training sample is summed, if any."""
@@ -109,12 +124,16 @@ class HeadSums(Step):
         if not sums["counts"].any():
             raise FedsenseError("No labelled sample reached the head. Hold out less, or lower min-count.")
         labelled = {LABELLED + name: sums[name] for name in ridge.SUMS}
-        return state | labelled | ridge.solved(sums) | {"unlabelled": total.arrays["unlabelled"]}
+        if (sums["counts"] >= LEAST_WINDOWS).sum() < min(2, np.count_nonzero(sums["counts"])):
+            raise FedsenseError(f"Fewer than two classes have {LEAST_WINDOWS} labelled samples. Label more.")
+        return state | labelled | _solved(sums, sums["counts"]) | {"unlabelled": total.arrays["unlabelled"]}
 
 
 class SelfLabelling(HeadSums):
     """Devices label their other samples with the head so far, and it is solved again with those."""
 
+    sends = "The same totals for its unlabelled time, under the activities that the model guessed"
+    is_optional = True
     title = "Self-labelling"
 
     def is_needed(self, state: State) -> bool:
@@ -142,7 +161,7 @@ class SelfLabelling(HeadSums):
     def update(self, state: State, total: Total) -> State:
         labelled = ridge.sums_in(state, LABELLED)
         weight = max(LABELLED_WEIGHT * total.arrays["counts"].sum() / labelled["counts"].sum(), 1)
-        return state | ridge.solved(ridge.added(total.arrays, labelled, weight))
+        return state | _solved(ridge.added(total.arrays, labelled, weight), labelled["counts"])
 
 
 def head_steps(features: FixedFeatures, passes: int) -> list[Step]:

@@ -48,6 +48,7 @@ class Embedder:
 class Standardising(Step):
     """Leaves the embedder's arrays in the state."""
 
+    sends = "The average and the spread of the network's view of its samples"
     embedder: Embedder
 
     def down(self) -> Spec:
@@ -77,6 +78,7 @@ class Standardising(Step):
 class Clustering(Step):
     """Leaves `centres` in the state."""
 
+    sends = "For each group of like samples, their number and the total of the network's view of them"
     embedder: Embedder
     sees_devices = True
 

@@ -122,6 +122,7 @@ class BesideNetwork(FixedFeatures):
 class PooledHead(Step):
     """Puts shrinkage LDA on the encoder's summed output in place of the trained head."""
 
+    sends = "For each activity, the number of samples and totals of the network's view of them"
     title = "Solving the head"
 
     def __init__(self, method: SupervisedMethod) -> None:

@@ -54,8 +54,8 @@ class Coverage:
                     self.problems.append((table, text))
         for each in {id(span.table): span.table for span in labeller.spans}.values():
             own = np.array([(s.start, s.end) for s in labeller.spans if s.table is each]) / places_a_second
-            if text := _other_unit(each, own, extent):
-                self.problems.append((each.file.name, f"{each.file.name}: on {name}, {text}"))
+            if cause := _other_unit(each, own, extent):
+                self.problems.append((each.file.name, f"{each.file.name}: on {name}, {cause}"))
 
     def accounts(self) -> list[LabelAccount]:
         return [

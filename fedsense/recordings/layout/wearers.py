@@ -102,6 +102,8 @@ def _by_names(devices: dict[str, list[RecordingFile]], names: list[str], *, has_
     if are_activities or are_splits:
         top = label if are_activities else "*"
         better = _suggestion(names, top) or f"{top}/**"
+        if are_splits and "train/X_train.txt" in names:
+            raise FedsenseError("This is UCI HAR, whose windows are already cut. Train with dataset=uci-har.")
         raise FedsenseError(
             f"The folders {listing(devices, 4)} seem to be {'activities' if are_activities else 'splits'}, "
             f"not devices. Set file-pattern='{better}' (or, if they are devices after all, "

@@ -17,6 +17,7 @@ from fedsense.recordings.rows import Rows
 from fedsense.recordings.signal.channels import Part, Sensor, leader, locate
 from fedsense.recordings.signal.joining import Follower, Joiner, Spool
 from fedsense.recordings.signal.resampling import MAX_UPSAMPLING, Piece, Resampler, Segmenter
+from fedsense.recordings.signal.slots import in_slots, resampled
 from fedsense.recordings.signal.sources import Source
 from fedsense.recordings.signal.track import SURVEY_ROWS, Track
 
@@ -84,6 +85,10 @@ class EvenSignal:
         return max(m.segmenter.missing / 1e6 + m.track.filled_rows / m.sensor.rate for m in self._members)
 
     @property
+    def counts_rows(self) -> bool:
+        return not self._members[0].track.timing.column
+
+    @property
     def slowest_rate(self) -> float:
         return min(member.sensor.rate for member in self._members)
 
@@ -135,6 +140,39 @@ class EvenSignal:
                         member.spool.add(piece)
             self._choose(list(members.values()))
             yield from self._joined_spools()
+
+    def by_slots(self, sources: Iterable[Source]) -> Iterator[Piece]:
+        """Yield a window for each slot of the clock that every sensor fills."""
+        window, members, filled = self._settings.window, dict[str, _Member](), dict[str, dict[int, Rows]]()
+        length = window * 1e6 / self.rate
+        offsets = np.rint(np.arange(window) * (1e6 / self.rate))
+        for source in sources:
+            self._columns += source.columns.names
+            blocks = [each for ready in source.blocks() for each in ready]
+            for track in source.tracks:
+                assert track.pace is not None
+                members.setdefault(name := fold(track.sensor or ""), self._member(source, track))
+                origin, own = track.timing.clock.position, filled.setdefault(name, {})
+                for slot, rows in in_slots(
+                    (rows for owner, rows in blocks if owner is track), origin, length
+                ):
+                    grid = np.rint((slot - origin // length) * length - origin % length) + offsets
+                    step = 1e6 / track.pace.rate
+                    found = resampled(
+                        rows,
+                        grid,
+                        step,
+                        max(1e6 * self._settings.max_gap, 2.5 * step),
+                        has_bursts=bool(track.pace.burst),
+                    )
+                    if found and slot not in own:
+                        own[slot] = found
+        self._choose(list(members.values()))
+        slots = [filled[fold(member.track.sensor or "")] for member in self._members]
+        for slot in sorted(set.intersection(*map(set, slots))):
+            lead, *others = (own[slot] for own in slots)
+            followers = [Follower(rows.at(lead.times), length, length) for rows in others]
+            yield from self._joiner.push(Piece(lead, True), followers)
 
     def _member(self, source: Source, track: Track) -> _Member:
         assert track.pace is not None

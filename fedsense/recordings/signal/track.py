@@ -228,6 +228,8 @@ class Track:
             )
 
     def _mended(self, rows: Rows, is_last: bool) -> list[Rows]:
+        if self._settings.dp_unit == "window":  # each slot is mended by itself
+            return [rows]
         stretches = [rows]
         if self.timing.column:
             rows = self._doubles.push(rows) if self._doubles else rows

@@ -32,6 +32,7 @@ def moved(centres: Array, sums: Array, sizes: Array) -> Array:
 class Lloyd(Step):
     """Some steps of k-means on each device, then the mean of each cluster over all of them."""
 
+    sends = "For each group of like samples, their number and the total of their features"
     centres: ArraySpec
     local_steps: int
     diagnostics = ("loss",)

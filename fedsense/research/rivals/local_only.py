@@ -48,6 +48,7 @@ class LocalOnlyMethod(SupervisedMethod):
 
 @dataclass
 class TrainAlone(Step):
+    sends = "Only how well its own model fits"
     method: LocalOnlyMethod
     diagnostics = ("loss",)
 

@@ -1,5 +1,6 @@
 """A sum stays open while devices come and go, and while the server restarts from its checkpoint."""
 
+from fedsense.aggregation.plain import PlainAggregator
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,8 @@ from fedsense.store.checkpoint import Checkpoint
 from tests.helpers import assert_same_model, train
 
 
-def one_device_at_a_time(self, wanted, config, metrics):
+def one_device_at_a_time(self, aggregator, wanted, config, metrics):
     """Hear one device, save the checkpoint, and go on with a new aggregator that has only that file."""
-    aggregator = self._aggregator
     aggregator.open(wanted, metrics)
     while requests := aggregator.requests():
         latest = list(requests)[-1]
@@ -25,7 +25,9 @@ def one_device_at_a_time(self, wanted, config, metrics):
         self._run.aggregator = aggregator.state()
         self._run.save(Path("open.safetensors"))
         state = Checkpoint.load(Path("open.safetensors")).aggregator
-        aggregator.__dict__ = vars(aggregator_for(self._method, [], state, Path("privacy.json")))
+        is_plain = isinstance(aggregator, PlainAggregator)
+        fresh = PlainAggregator(state) if is_plain else aggregator_for(self._method, [], state, Path("privacy.json"))
+        aggregator.__dict__ = vars(fresh)
         aggregator.open(wanted, metrics)
     return aggregator.close(sum(self._trainers().values()))
 

@@ -18,8 +18,10 @@ FEDUHD = {"strategy": "feduhd", "preset": "paper", "num-clusters": 6}
 
 
 class Fleet(LoopbackFleet):
-    def __init__(self, *devices, **options):
+    def __init__(self, *devices, is_secure=False, **options):
         super().__init__(Path("fleet").absolute(), list(devices), **options)
+        if not is_secure:
+            self.allow_plain_sums()
         os.environ["FLWR_HOME"] = str(self.server)  # the autouse fixture restores it
         for wearer, device in enumerate(devices):
             write_recording(self.recording(device), wearer)
@@ -81,7 +83,7 @@ def kill(watchdog):
 @contextmanager
 def running(settings, code=0):
     """Run `fedsense run --superlink` beside the block, and wait for it after."""
-    arguments = [f"{key}={value}" for key, value in settings.items()]
+    arguments = [f"{key}={value}" for key, value in ({"secure-sum": False} | settings).items()]
     with Path("launcher.log").open("w") as log:
         process = subprocess.Popen(
             [*FEDSENSE, "run", "--superlink", "fleet", "output-dir=run", *arguments], stdout=log, stderr=log

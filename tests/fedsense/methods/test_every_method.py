@@ -9,7 +9,7 @@ import fedsense
 from common.models.linear import solve_head
 from fedsense.extend import check_method
 from fedsense.registry import METHODS
-from fedsense.store.run_folder import RunFolder
+from fedsense.store.run_folder import RunFolder, open_with_sums
 from tests.helpers import ROOT, assert_same_model, history, make_windows, method_and_task, model_arrays, train
 
 SMALL = {"dataset": "arrays", "dimension": 128, "num-clusters": 5}
@@ -98,8 +98,8 @@ def test_resumes_exactly_with_its_own_state(windows, strategy, more):
     assert history(straight)[-1]["evaluation"]["loss"] == history(resumed)[-1]["evaluation"]["loss"]
 
 
-def test_a_model_keeps_the_sums_that_its_head_was_solved_from(windows):
-    arrays = model_arrays(train(windows, fixed_features=False))
+def test_a_run_folder_keeps_the_sums_that_its_head_was_solved_from(windows):
+    arrays = open_with_sums(Path(train(windows, fixed_features=False)["output_dir"])).arrays
     head = np.append(*solve_head(*(arrays[f"head-{n}"] for n in ("counts", "sums", "moments")), 0.003))
     np.testing.assert_array_equal(arrays["weights"][-len(head) :], head.astype("f"))
     assert arrays["head-counts"].tolist() == [30] * 4

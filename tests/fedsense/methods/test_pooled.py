@@ -16,7 +16,8 @@ from fedsense.engines.local import LocalGrid
 from fedsense.methods.heads import ridge
 from fedsense.methods.heads.calibration import TEMPERATURES, fitted_temperature
 from fedsense.methods.heads.fixed_features import feature_count, fixed_features
-from tests.helpers import cli, edit, make_windows, model_arrays, train
+from fedsense.store.run_folder import open_with_sums
+from tests.helpers import cli, edit, make_windows, train
 
 POOLED = {"strategy": "pooled", "num-rounds": "auto"}
 
@@ -90,7 +91,10 @@ def test_devices_without_labels_take_part_when_labels_are_scarce(recordings, str
         )
     settings = {"strategy": strategy, "dataset": "recordings", "data-dir": "data", "holdout-fraction": 0}
     alone, helped = (
-        model_arrays(train(settings, num_rounds=1, self_labelling=n))["head-counts"] for n in (0, 2)
+        open_with_sums(Path(train(settings, num_rounds=1, self_labelling=n)["output_dir"])).arrays[
+            "head-counts"
+        ]
+        for n in (0, 2)
     )
     assert alone.sum() == 2 * 3 * 6
     # The labelled windows are raised to a quarter of the weight of the others.

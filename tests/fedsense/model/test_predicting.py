@@ -134,11 +134,14 @@ def test_a_stream_of_single_lines_is_parsed_once_a_window(models, recordings, mo
 def test_another_unit_is_converted_or_warned_of_once(models, recordings, strategy, factor, is_known):
     frame = pd.read_csv(recordings / "bob/day-1.csv")
     assert answers(models[strategy], frame)[1] == ""
-    expected = [each.label for each in models[strategy].predict_recording(frame)]
+    expected = [each.label for each in fedsense.load_model(models[strategy]).predict_recording(frame)]
     frame[AXES] *= factor
     told = answers(models[strategy], frame)[1]
     assert told.count("times as large as in the training data") == (not is_known)
-    assert not is_known or [each.label for each in models[strategy].predict_recording(frame)] == expected
+    assert (
+        not is_known
+        or [each.label for each in fedsense.load_model(models[strategy]).predict_recording(frame)] == expected
+    )
 
 
 @pytest.mark.slow

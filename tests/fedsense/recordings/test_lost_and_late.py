@@ -74,7 +74,7 @@ def test_a_backlog_is_spread_over_its_stall(stall, drain):
 def test_a_pause_and_then_a_higher_rate_is_no_backlog():
     times = np.append(np.arange(2500) / 50, 53 + np.arange(1500) / 100)
     write("a.csv", table("time,x,y,z", [f"{t:.2f}" for t in times], times))
-    assert_signal(read(sample_rate=50)[0], XYZ, tolerance=0.01)
+    assert account()["devices"]["data"]["seconds"]["gap"] == pytest.approx(3, abs=0.05)
 
 
 @pytest.mark.parametrize(

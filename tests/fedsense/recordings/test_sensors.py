@@ -178,7 +178,7 @@ def test_files_that_cover_the_same_time_are_never_stacked_silently(names, form, 
 
 def test_activities_with_sensors_names_are_not_joined():
     for name in ("rotation", "acceleration"):
-        write(f"{name}.csv", ["time,acc_x,acc_y,acc_z", *own()[1:]])
+        write(f"{name}.csv", ["time,acc_x,acc_y,acc_z", *own(turning if name == "rotation" else motion)[1:]])
     assert read()[0].shape == (1000, 7)
 
 

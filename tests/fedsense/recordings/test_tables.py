@@ -257,7 +257,7 @@ def test_a_pattern_takes_device_and_label_from_the_path():
     for name in ("stairs_up_3/sub_10.csv", "sit_1/SUB_2.CSV", "sit_1/other.csv", "sit_1/._sub_3.csv"):
         Path("data", name).parent.mkdir(parents=True, exist_ok=True)
         Path("data", name).write_text(
-            as_text([row[1:3] for row in clean_rows()]).replace("1", str(len(name) % 7 + 1))
+            as_text([row[1:3] for row in clean_rows()]).replace("1", str(len(name) % 5 + 1))
         )
     pattern = "{label}_{trial}/sub_{device}.csv"
     listed = find_recordings(Path("data"), parse_settings({"file-pattern": pattern}))

@@ -84,7 +84,7 @@ def test_a_device_that_leaves_is_named_and_keeps_its_state_when_it_returns(folde
     ("old", "new", "reason"),
     [
         ("acc_z", "gyro_z", "lacks acc_z and adds gyro_z"),
-        ("acc_y", "acc_x", "day-1.csv has two columns named 'acc_x'"),
+        ("acc_y", "acc_x", "it cannot read its files. Its log has the details"),
     ],
 )
 def test_a_broken_device_is_refused_by_name(folder, old, new, reason):

@@ -17,7 +17,7 @@ POOLED = {"strategy": "pooled", "dataset": "recordings", "num-rounds": 1}
 SHIFT = {"sitting": "walking", "standing": "running", "walking": "sitting", "running": "standing"}
 FAULTS = {
     "stuck": lambda f: f.assign(acc_y=0.25),
-    "units": lambda f: f.assign(**{axis: 9.81 * f[axis] for axis in AXES}),
+    "units": lambda f: f.assign(**{axis: 256 * f[axis] for axis in AXES}),
     "axes": lambda f: f.assign(acc_y=-f["acc_y"], acc_z=-f["acc_z"]),
     "labels": lambda f: f.replace(SHIFT),
 }
@@ -86,7 +86,7 @@ def test_excluding_a_device_is_training_without_it(fleet, windows):
 
 def test_warnings_reach_the_summary_and_outlast_a_resume(fleet):
     (with_fault(fleet, "stuck") / "g").mkdir()
-    Path("data/g/export.zip").touch()
+    Path("data/g/video.mp4").touch()
     train(POOLED, strategy="feduhd", data_dir="data", output_dir="run")
     summary = train(output_dir="run", resume=True, num_rounds=2)
     assert sorted(text[:28] for text in summary["warnings"]) == [

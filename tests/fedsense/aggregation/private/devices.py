@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from flwr.app import Context, Message, RecordDict
 
 from common.settings import Settings
-from fedsense.aggregation.private.enrolment import Application, Certificates, apply, certify
 from fedsense.aggregation.private.messages import RECORD, Ask
 from fedsense.client_app import app
 from fedsense.config.resolve import resolve_settings
@@ -15,6 +13,7 @@ from fedsense.fleet.folder import write_fleet
 from fedsense.fleet.plan import make_plan
 from fedsense.fleet.synthetic import write_recording
 from fedsense.runtime.node import Node
+from fedsense.runtime.roster import Enrolled
 from fedsense.runtime.wire import Refusal, StepConfig
 from fedsense.serve import serve
 
@@ -34,8 +33,8 @@ class Devices:
         ]
         for wearer, name in enumerate(self.names):
             write_recording(self.folder(name) / "data/day.csv", wearer)
-        self.authority = load_pem_private_key(Path("fleet/ca.key").read_bytes(), None)
-        self.apply(certify(self.apply(Certificates()), self.authority, Path("fleet/server/keys")))
+        for name in self.names:
+            (self.folder(name) / "policy.toml").write_text("require-secure-sum = false")
 
     def folder(self, name):
         return Path("fleet/devices", name)
@@ -43,10 +42,6 @@ class Devices:
     def node(self, name, **settings):
         config = self.configs[self.names.index(name)]
         return Node(Context(1, 2, config, RecordDict(), {}), Settings.parse(settings))
-
-    def apply(self, certificates):
-        request = RecordDict({RECORD: certificates.to_record()})
-        return [Application.read(apply(self.node(name).home, request)) for name in self.names]
 
     def run(self, handler=app, **settings):
         """Return the summary. `self.said` has the notes, and `self.pushes` each exchange's kind."""
@@ -62,7 +57,8 @@ class Devices:
         asked = (SMALL if asked["strategy"] == "feduhd" else {}) | asked
         grid = Grid(self.configs, [handler])
         try:
-            return serve(grid, resolve_settings(asked), events.append, report=False)
+            enrolled = Enrolled(signed_roster=Path("fleet/server/roster.json").read_bytes(), is_real=True)
+            return serve(grid, resolve_settings(asked), events.append, report=False, enrolled=enrolled)
         finally:
             grid.close()
             self.said = " ".join(event["text"] for event in events if event["event"] == "note")

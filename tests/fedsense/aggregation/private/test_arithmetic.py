@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import stats
 
 from common.specs import ArraySpec, BadPayloadError, CountSpec
 from common.steps import Step, Upload
-from fedsense.aggregation.private import accounting, neighbours
+from fedsense.aggregation.private import accounting, neighbours, shamir
 from fedsense.aggregation.private.noise import discrete_gaussian
 from fedsense.aggregation.private.ring import Ring
 from fedsense.aggregation.private.sealed import CLIPPED, NOMINAL_SAMPLES, Codec, Terms
@@ -42,18 +43,21 @@ def upload(wide, narrow, counts, loss=1):
     return Upload(arrays, sum(counts), {"loss": loss})
 
 
-@given(st.integers(1, 40), st.lists(st.floats(-1, 1), min_size=1, max_size=5))
-def test_a_ring_adds_signed_integers_of_any_width(width, shares):
-    whole = [int(share * 2 ** (8 * width - 1) / 5.1) for share in shares]
-    ring, total = Ring(width), Ring(width).zeros(1)
+@given(
+    st.integers(2, 23) | st.integers(3, 40).map(lambda width: 8 * width),
+    st.lists(st.floats(-1, 1), min_size=1, max_size=5),
+)
+def test_a_ring_adds_signed_integers_of_any_width(bits, shares):
+    whole = [int(share * 2 ** (bits - 1) / 5.1) for share in shares]
+    ring, total = Ring(bits), Ring(bits).zeros(1)
     for each in whole:
-        total += ring.unpack(ring.pack(ring.of(np.array([float(each)]))))
-    assert bytes(ring.pack(total)) == sum(whole).to_bytes(width, "little", signed=True)
+        total += ring.unpack(ring.pack(ring.of(np.array([float(each)]))), 1)
+    assert bits % 8 or bytes(ring.pack(total)) == sum(whole).to_bytes(bits // 8, "little", signed=True)
     assert ring.values(total)[0] == pytest.approx(sum(whole), rel=1e-15)
 
 
 def test_the_ring_is_as_narrow_as_holds_the_sum():
-    assert [Ring.holding(most).width for most in (100, 128, 2**30 + 10_000, 2**31)] == [1, 2, 4, 5]
+    assert [Ring.holding(most).bits for most in (100, 128, 2**30 + 10_000, 2**31)] == [8, 9, 32, 40]
 
 
 def test_the_sum_is_that_of_the_integers_and_clipping_is_counted():
@@ -71,7 +75,7 @@ def test_the_sum_is_that_of_the_integers_and_clipping_is_counted():
     ]
     assert total.arrays["narrow"].tolist() == [3.25, -2, 0] and values[CLIPPED] == 1
     assert (total.count, total.devices, total.measures) == (5, 2, {"loss": 6})
-    assert codec.fields["narrow"].ring.width == 4
+    assert codec.fields["narrow"].ring.bits == 32
 
 
 @pytest.mark.parametrize("terms", [Terms(3, 16), Terms(3, unit="device", rho=1e4, makers=3)])
@@ -97,7 +101,7 @@ def test_the_noise_has_the_variance_that_was_charged_for(makers, devices):
     values, charged = summed(codec, [None] * devices), 0
     for name, field in codec.fields.items():
         if field.sigma:
-            sensitivity = field.norm / field.step + math.sqrt(field.size)
+            sensitivity = 2 * field.norm / field.step + math.sqrt(field.size)
             charged += sensitivity**2 / (2 * makers * field.sigma**2)
         if field.size > 100:
             assert values[name].var() == pytest.approx(devices * (field.sigma * field.step) ** 2, rel=0.07)
@@ -145,6 +149,14 @@ def test_the_neighbours_meet_the_stated_bounds(devices):
         )
         stuck = stats.hypergeom.cdf(threshold - 1, devices - 1, devices - 1 - devices // 3, degree)
         assert devices * exposed < 2**-40 and devices * stuck < 2**-30 and 70 < degree < 200
-    circle = neighbours.Circle([str(number) for number in range(devices)], "session")
-    own = circle.neighbours("0")
-    assert len(set(own) - {"0"}) == degree and all("0" in circle.neighbours(peer) for peer in own)
+    own = neighbours.choose_neighbours("0", [str(number) for number in range(devices)])
+    assert len(set(own) - {"0"}) == degree
+
+
+def test_shamirs_shares():
+    # 7 + 3x + 2x² at 1, 2 and 4.
+    by_hand = [(x, y.to_bytes(17)) for x, y in ((1, 12), (2, 21), (4, 51))]
+    assert shamir.combine(by_hand) == (7).to_bytes(16)
+    shares = shamir.split(secret := bytes(range(240, 256)), 3, 5)
+    assert all(shamir.combine(some) == secret for some in itertools.combinations(shares, 3))
+    assert shamir.combine(shares[:2]) != secret and shares != shamir.split(secret, 3, 5)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 from dataclasses import replace
@@ -76,7 +77,7 @@ def test_it_learns_and_the_model_serves_as_any_other(many, strategy):
         "epsilon": 0, "delta": 1e-5, "unit": "window", "secure_sum": True,
     }  # fmt: skip
     command("report", first["output_dir"])
-    assert "does not hide a wearer" in Path(first["output_dir"], "report.html").read_text()
+    assert "but not what many of them show" in Path(first["output_dir"], "report.html").read_text()
     command("export", first["output_dir"])
     exported = fedsense.load_model(Path(first["output_dir"], "model.onnx"))
     assert (exported.predict(data["x_test"]) == model.predict(data["x_test"])).all()
@@ -97,7 +98,7 @@ def recording_releases(releases, handler=app):
 
 @pytest.mark.parametrize("unit", ["window", "device"])
 def test_every_release_is_charged_and_so_is_a_retry(fleet, unit):
-    releases, settings = [], WINDOW | {"dp_unit": unit, "output_dir": "run"}
+    releases, settings = [], WINDOW | {"dp_unit": unit, "output_dir": "run", "classes": "sitting,standing,walking"}
     failing = silencing(lambda name, server_round, *_: server_round == 2 and name > "d2")
     with pytest.raises(FedsenseError, match="resume=true"):
         fleet.run(recording_releases(releases, failing), **settings)
@@ -138,7 +139,8 @@ def test_windows_that_overlap_are_left_out(fleet):
     apart = (
         fleet.node("d0", dataset="recordings", dp_unit="window").data("run", for_features=False).train.x[:]
     )
-    assert np.array_equal(every[0, :, 64:], every[1, :, :64]) and np.array_equal(apart, every[::2])
+    assert np.array_equal(every[0, :, 64:], every[1, :, :64]) and np.array_equal(apart[0], every[0])
+    assert not any(np.array_equal(first[:, 64:], second[:, :64]) for first, second in itertools.pairwise(apart))
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,20 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from common.errors import FedsenseError
 from fedsense.aggregation.private.accounting import epsilon_of, rho_of
 from fedsense.aggregation.private.messages import RECORD, Ask
+from fedsense.aggregation.private.policy import TEMPLATE
 from fedsense.client_app import app
 from fedsense.runtime.wire import read_profile
 from tests.fedsense.aggregation.private.devices import Devices, stages_of
 from tests.helpers import ROOT, edit, history
 
 NOISE = {"dp_unit": "window", "dp_epsilon": 3, "num_rounds": 1}
-LIMIT = 'total-epsilon = 5\nunit = "window"'
+LIMIT = 'require-secure-sum = false\ntotal-epsilon = 5\nunit = "window"'
 
 
 def with_policy(fleet, text):
@@ -34,6 +36,10 @@ def refusal(summary):
         (LIMIT, {"secure_sum": True}, "requires dp-epsilon, with dp-unit=window"),
         (LIMIT, NOISE | {"dp_epsilon": 6}, "allows a total epsilon of 5"),
         ("total-epsilon = 5", {}, "must give both"),
+        ("", {}, "is empty or cut short"),
+        (TEMPLATE.rpartition("least-peers")[0], {"secure_sum": True}, "is empty or cut short"),
+        (TEMPLATE, {}, "its policy requires secure-sum=true"),
+        (LIMIT, NOISE | {"window": 8}, "Its unit of 2.56 s touches 16 of the run's windows"),
         ("require-secure-sums = true", {}, "policy.toml cannot be used: require-secure-sums"),
         ("require-secure-sum: yes", {}, "policy.toml cannot be used"),
     ],
@@ -53,13 +59,26 @@ def test_the_ledger_adds_up_across_runs(fleet):
     with_policy(fleet, LIMIT)
     assert [bool(refusal(fleet.run(**NOISE))) for _ in range(3)] == [False, False, True]
     assert "Other runs have spent 4.3" in fleet.said
-    (ledger := fleet.node("d0").home.folder / "ledger-window.json").write_text(ledger.read_text()[:-9])
-    assert "is damaged" in refusal(fleet.run(**NOISE))
+    ledger = fleet.node("d0").home.folder / "ledger-window.json"
+    for damage in (
+        ledger.read_text()[:-9],
+        "{}",
+        '{"a": {}}',
+        '{"a": {"training": NaN, "held_out": 0}}',
+        None,
+    ):
+        ledger.write_text(damage) if damage else ledger.unlink()
+        assert "is damaged" in refusal(fleet.run(**NOISE | {"dp_epsilon": 0.5}))
 
 
 def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers():
     fleet, fixtures = Devices(3), ROOT / "tests/fixtures"
-    shutil.copytree(fixtures / "format-2/private", ".", dirs_exist_ok=True)
+    # The fixture has no node keys, so it gets those of a new fleet, and that one's authority.
+    shutil.copytree(
+        fixtures / "format-2/private", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("ca.crt")
+    )
+    for policy in Path("fleet").rglob("policy.toml"):
+        policy.write_text(policy.read_text() + "\nunit-seconds = 0.64")
     for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
         shutil.rmtree(fleet.folder(name) / "data")
         shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")

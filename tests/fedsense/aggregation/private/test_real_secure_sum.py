@@ -16,7 +16,7 @@ from tests.helpers import ROOT, assert_same_model, cli, history
 
 pytestmark = [pytest.mark.processes, pytest.mark.faults]
 # The round in which a device dies as it is asked for a stage. Round 0 is the scaling, which begins afresh.
-DEATHS = {"d0": (0, "advertise"), "d1": (0, "share"), "d2": (1, "upload"), "d3": (2, "unmask")}
+DEATHS = {"d0": (0, "advertise"), "d1": (0, "share"), "d2": (1, "upload"), "d3": (2, "confirm")}
 DYING = """
 import os, signal, psutil
 from flwr.client.grpc_rere_client import connection
@@ -44,7 +44,6 @@ def test_a_device_is_killed_at_each_exchange_and_the_sums_stay_exact():
             fleet.patch(name, DYING.format(*death))
         fleet.start_devices(*names)
         fleet.await_devices(*names)
-        assert cli("fleet", "enrol", fleet.folder).stdout.count(": enrolled") == 7
         with running(FEDUHD | {"num-rounds": 3, "secure-sum": True, "min-clients": 3}):
             pass
         assert all(fleet.node(name).poll() is not None for name in DEATHS)
@@ -53,7 +52,7 @@ def test_a_device_is_killed_at_each_exchange_and_the_sums_stay_exact():
     def plainly(message, context):
         (server_round, kind, _), name = stages_of(message), context.node_config["device-id"]
         last_round, stage = DEATHS.get(name, (99, ""))
-        if kind != "query.roll_call" and server_round >= last_round + (stage == "unmask"):
+        if kind != "query.roll_call" and server_round >= last_round + (stage == "confirm"):
             return Message(Refusal("it is dead").to_error(), reply_to=message)
         return app(message, context)
 
@@ -72,9 +71,14 @@ def test_a_released_fleet_enrols_with_one_command():
     with fleet:
         fleet.start_devices("ann", "bob", "cy")
         fleet.await_devices("ann", "bob", "cy")
-        assert cli("fleet", "enrol", fleet.folder).stdout == "ann: enrolled\nbob: enrolled\ncy: enrolled\n"
-        Path("fleet/ca.key").unlink()
-        cli("fleet", "add", fleet.folder, "later")
-        with running({"strategy": "pooled", "secure-sum": True}):
+        (fleet.server / "roster.json").unlink()
+        with running({"strategy": "pooled", "secure-sum": "auto"}, code=1):
             pass
+        assert "Run `fedsense fleet enrol FLEET_FOLDER` once" in said()
+        assert cli("fleet", "enrol", fleet.folder).stdout == "ann: enrolled\nbob: enrolled\ncy: enrolled\n"
+        cli("fleet", "add", fleet.folder, "later")
+        Path("fleet/ca.key").unlink()
+        with running({"strategy": "pooled", "secure-sum": "auto"}):
+            pass
+    assert summary()["privacy"]["secure_sum"]
     assert summary()["accuracy"] > 0.9 and summary()["installed_on"] == ["ann", "bob", "cy"]

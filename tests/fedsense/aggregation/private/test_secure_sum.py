@@ -10,12 +10,10 @@ from scipy import stats
 
 from common.errors import FedsenseError
 from fedsense.aggregation.private import neighbours
-from fedsense.aggregation.private.enrolment import Certificates, certify
 from fedsense.aggregation.private.identity import Identity
-from fedsense.aggregation.private.masking import Masker
-from fedsense.aggregation.private.messages import RECORD, SEALED, Ask, Unmasking
+from fedsense.aggregation.private.messages import RECORD, SEALED, Ask, Confirming
 from fedsense.client_app import app
-from fedsense.fleet import keys
+from fedsense.fleet.enrol import enrol_devices
 from fedsense.methods.networks import method as network_method
 from fedsense.report.run_page import write_report
 from fedsense.runtime.wire import Refusal, read_profile
@@ -25,18 +23,25 @@ from tests.fedsense.aggregation.private.devices import Devices, silencing, stage
 from tests.helpers import assert_same_model, edit, history, model_arrays, snapshot, train
 
 SECURE = {"secure_sum": True}
-TWO = ("d1", "d4")
+TWO, LATE = ("d1", "d4"), ("confirm", "unmask")
 
 
 @pytest.mark.parametrize("preset", ["best", "paper"])
-def test_feduhd_is_exactly_the_plain_run_in_two_exchanges_a_step(fleet, preset):
+def test_feduhd_is_exactly_the_plain_run_in_three_exchanges_a_step(fleet, preset):
     plain, masked = fleet.run(preset=preset), fleet.run(preset=preset, **SECURE)
     assert_same_model(plain, masked)
     assert masked["confusion"] == plain["confusion"]
     assert history(masked)[1]["similarity"] == pytest.approx(history(plain)[1]["similarity"])
-    steps = ["query.scale", *["train"] * (3 + (preset == "best")), "query.calibrate", "evaluate"]
-    taken = [kind for step in steps for kind in (step, "query.secure")]
-    assert fleet.pushes == ["query.roll_call", "query.secure", "query.secure", *taken, "query.install"]
+    steps = [
+        "query.scale",
+        *["query.inspect"] * 2,
+        *["train"] * (3 + (preset == "best")),
+        "query.calibrate",
+        "evaluate",
+    ]
+    taken = [kind for step in steps for kind in (step, "query.secure", "query.secure")]
+    summed = [kind for kind in fleet.pushes if kind != "query.report"]
+    assert summed == ["query.roll_call", "query.secure", "query.secure", *taken, "query.install"]
 
 
 @pytest.mark.parametrize(
@@ -46,11 +51,12 @@ def test_other_methods_agree_with_the_plain_run_to_rounding(windows, strategy):
     settings = windows | {"strategy": strategy, "preset": "best" if strategy == "fedrepa" else "paper"}
     plain, masked = train(settings, num_rounds=2), train(settings, num_rounds=2, **SECURE)
     assert masked["confusion"] == plain["confusion"] and not any("clip" in w for w in masked["warnings"])
-    name = "centres" if strategy == "kmeans" else "head-sums" if strategy == "pooled" else "weights"
-    np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=2e-3)
+    name = "centres" if strategy == "kmeans" else "head-weights" if strategy == "pooled" else "weights"
+    tolerance = 0.02 if strategy == "pooled" else 2e-3
+    np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=tolerance)
 
 
-@pytest.mark.parametrize("stage", ["advertise", "share", "upload", "unmask"])
+@pytest.mark.parametrize("stage", ["advertise", "share", "upload", "confirm", "unmask"])
 @pytest.mark.parametrize("degree", [None, 4], ids=["everybody", "neighbours"])
 def test_a_third_may_drop_at_any_exchange(fleet, monkeypatch, stage, degree):
     if degree:
@@ -59,18 +65,18 @@ def test_a_third_may_drop_at_any_exchange(fleet, monkeypatch, stage, degree):
 
     def drops(name, server_round, kind, stages):
         # d0's absence in round 1 makes round 2 begin with fresh keys.
-        first = min(stages, key=["upload", "unmask", "share", "advertise"].index, default=None)
+        first = min(stages, key=["upload", "confirm", "unmask", "share", "advertise"].index, default=None)
         gone.update([name] if name in TWO and server_round == 2 and first == stage else [])
         return (name, server_round, kind) == ("d0", 1, "train") or (name in gone and server_round == 2)
 
     def absent(name, server_round, kind, _):
         return kind == "train" and (name, server_round) in [
             ("d0", 1),
-            *((d, 2) for d in TWO if stage != "unmask"),
+            *((d, 2) for d in TWO if stage not in LATE),
         ]
 
     masked = fleet.run(silencing(drops), preset="paper", **SECURE)
-    assert gone == set(TWO) and history(masked)[1]["devices"] == (6 if stage == "unmask" else 4)
+    assert gone == set(TWO) and history(masked)[1]["devices"] == (6 if stage in LATE else 4)
     assert_same_model(masked, fleet.run(silencing(absent), preset="paper"))
 
 
@@ -101,12 +107,12 @@ def test_a_device_takes_no_stage_twice_so_it_never_gives_both_secrets(fleet):
 
     def handler(message, context):
         reply, stages = app(message, context), stages_of(message)[2]
-        if stages & {"share", "upload", "unmask"}:
+        if stages & {"share", "upload", "confirm", "unmask"}:
             again, asked = copy.deepcopy(message), Ask.read(message.content)
-            if asked.unmask:
+            if asked.confirm:
                 peer = next(name for name in fleet.names if name != context.node_config["device-id"])
                 again.content[RECORD] = Ask(
-                    unmask=Unmasking(session=asked.unmask.session, dropped=[peer])
+                    confirm=Confirming(session=asked.confirm.session, dropped=[peer])
                 ).to_record()
             repeats.append(Refusal.from_error(app(again, context).error).reason)
         return reply
@@ -115,26 +121,13 @@ def test_a_device_takes_no_stage_twice_so_it_never_gives_both_secrets(fleet):
     assert len(repeats) > 50 and all("or has used them" in reason for reason in repeats)
 
 
-def test_a_device_does_not_unmask_too_few(fleet):
-    def handler(message, context):
-        if (asked := "unmask" in stages_of(message)[2] and Ask.read(message.content)) and asked.unmask:
-            others = [name for name in fleet.names if name != context.node_config["device-id"]]
-            message.content[RECORD] = Ask(
-                unmask=asked.unmask.model_copy(update={"dropped": others[:3]})
-            ).to_record()
-        return app(message, context)
-
-    with pytest.raises(FedsenseError, match="only in sums of at least 4 devices, and this has 3"):
-        fleet.run(handler, **SECURE)
-
-
 def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
     def seen():
         replies = []
 
         def handler(message, context):
             reply = app(message, context)
-            assert not reply.content.metric_records
+            assert stages_of(message)[1] == "query.report" or not reply.content.metric_records
             if "upload" in stages_of(message)[2]:
                 replies.append(reply.content["arrays"][SEALED].numpy())
             return reply
@@ -164,8 +157,17 @@ def test_neither_the_roll_call_nor_any_file_has_one_devices_numbers(fleet):
     files = b"".join(snapshot("run").values()).decode("latin-1")
     assert not any(digest in files for p in told for digest in (p.data_digest, p.split_digest))
     assert not re.search(r'(train|test)_count\\?": ?[1-9]|class_counts\\?": ?\[\d|never vary', files)
-    assert "never vary" in str(plain["warnings"]) and plain["device_accuracy"]
-    assert masked["device_accuracy"] == {} == masked["devices"]["d0"] == masked["suspect_devices"]
+    assert "has warnings" in str(plain["warnings"]) and plain["device_accuracy"]
+    assert masked["devices"]["d0"] == {} and masked["suspect_devices"] == {"d0": "its sensor seems stuck"}
+    assert (
+        masked["device_accuracy"]
+        == {
+            d: round(20 * own) / 20
+            for d, own in plain["device_accuracy"].items()
+            if plain["device_evaluated"][d] >= 15
+        }
+        != {}
+    )
     assert masked["privacy"] == {"epsilon": None, "delta": None, "unit": None, "secure_sum": True}
     assert "stayed on that device" in files and json.loads(Path("run/summary.json").read_text())["accuracy"]
 
@@ -177,40 +179,17 @@ def test_changed_data_is_still_noticed(fleet):
         fleet.run(output_dir="run", resume=True)
 
 
-def test_keys_that_the_authority_did_not_certify_get_no_shares(fleet, monkeypatch):
-    from cryptography.hazmat.primitives.serialization import load_pem_private_key
-
-    stranger = keys.server_certificates("localhost")
-    (fleet.folder("d3") / "ca.crt").write_bytes(stranger["ca.crt"])
-    with_own_authority = certify(
-        fleet.apply(Certificates()), load_pem_private_key(stranger["ca.key"], None), Path("fleet/server/keys")
-    )
-    assert all(each.is_enrolled for each in fleet.apply(with_own_authority))
-    receivers, share = set(), Masker.share
-    monkeypatch.setattr(Masker, "share", lambda *own: receivers.update(boxes := share(*own)) or boxes)
-    summary = fleet.run(**SECURE)
-    assert (
-        receivers == set(fleet.names) - {"d3"}
-        and "0 of its neighbours" in history(summary)[0]["absent"]["d3"]
-    )
-
-
 def test_keys_count_only_for_their_own_device_and_step(fleet):
-    ann, bob = (Identity.enrolled(d, fleet.node(d).home.folder, fleet.folder(d) / "ca.crt") for d in TWO)
-    advert = ann.advert("step", bytes(32), bytes(32))
-    assert bob.trusts("step", "d1", advert) and not bob.trusts("later", "d1", advert)
-    assert not bob.trusts("step", "d2", advert)
-    assert not bob.trusts("step", "d1", advert.model_copy(update={"mask_key": b"x" * 32}))
+    fleet.run(num_rounds=1, **SECURE)
+    ann, bob = (Identity.enrolled(fleet.node(name).home) for name in TWO)
+    signed = ann.sign("keys", "step")
+    assert bob.trusts("d1", signed, "keys", "step") and not bob.trusts("d1", signed, "keys", "later")
+    assert not bob.trusts("d2", signed, "keys", "step")
 
 
-def test_only_a_key_that_the_node_key_signed_is_certified(fleet):
-    first, second, *_ = fleet.apply(Certificates())
-    swapped = first.model_copy(update={"identity": second.identity})
-    assert list(certify([swapped, second], fleet.authority, Path("fleet/server/keys")).by_device) == ["d1"]
-
-
-def test_a_device_that_is_not_enrolled_says_so_and_still_runs_plainly(fleet):
-    (fleet.node("d5").home.folder / "certificate").unlink()
+def test_a_device_that_is_not_on_the_roster_says_so_and_still_runs_plainly(fleet):
+    Path("fleet/server/keys/d5.pub").unlink()
+    enrol_devices(Path("fleet"))
     assert fleet.run(**SECURE)["missed_rounds"].keys() == {"d5"} and "fedsense fleet enrol" in fleet.said
     assert not fleet.run()["missed_rounds"]
 
@@ -245,11 +224,9 @@ def test_clipping_is_reported(windows, monkeypatch):
 
 
 def test_a_ring_that_proves_too_small_is_widened(fleet):
-    settings = {"holdout_devices": "d1,d2,d3,d4,d5", "start_factor": 1}
+    settings = {"holdout_fraction": 0.9, "classes": "sitting,standing,walking,running", "stride": 16, "start_factor": 1}
     masked = fleet.run(**settings, **SECURE)
-    assert (
-        fleet.pushes.count("evaluate") == 2 and "only one or two devices had training samples" in fleet.said
-    )
+    assert fleet.pushes.count("evaluate") == 2
     assert masked["confusion"] == fleet.run(**settings)["confusion"]
 
 

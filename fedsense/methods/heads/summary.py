@@ -1,0 +1,60 @@
+"""A coarse summary of a ridge head's sums. It serves for adapting, and holds no window."""
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.models.linear import NEVER, symmetric, upper_half
+from fedsense.methods.heads import ridge
+from fedsense.methods.heads.ridge import HEAD
+
+SUMMARY = "summary-"
+# More directions would nearly span a small fleet's windows.
+MOST_DIRECTIONS, WINDOWS_A_DIRECTION = 48, 16
+LEVELS, STEPS_AN_OCTAVE = 15, 8
+
+
+def _coarse(sizes: Array) -> Array:
+    return np.asarray(2 ** (np.rint(STEPS_AN_OCTAVE * np.log2(sizes + 1e-12)) / STEPS_AN_OCTAVE), np.float32)
+
+
+def summary_of(sums: Arrays) -> Arrays:
+    """Return the features' means, spreads and main directions, and the classes' counts, all rounded."""
+    from scipy.linalg import eigh
+
+    total = float(sums["counts"].sum())
+    mean = sums["sums"].sum(axis=0, dtype=np.float64) / total
+    covariance = symmetric(sums["moments"] / total, len(mean)) - np.outer(mean, mean)
+    spreads = _coarse(np.sqrt(covariance.diagonal().clip(0) + ridge.LEAST_SPREAD**2 / 100))
+    count = int(np.clip(total // WINDOWS_A_DIRECTION, 1, min(MOST_DIRECTIONS, len(mean))))
+    variances, axes = eigh(
+        covariance / np.outer(spreads, spreads), subset_by_index=(len(mean) - count, len(mean) - 1)
+    )
+    directions = (axes * np.sqrt(variances.clip(0))).T
+    steps = _coarse(abs(directions).max(axis=1) / LEVELS)
+    found = {
+        "counts": _coarse(sums["counts"]) * (sums["counts"] > 0),
+        "mean": np.rint(8 * mean / spreads).astype(np.int32),
+        "spreads": spreads,
+        "directions": np.rint(directions / steps[:, None]).astype(np.int8),
+        "steps": steps,
+    }
+    return {SUMMARY + name: array for name, array in found.items()}
+
+
+def sums_like(arrays: Arrays) -> Arrays:
+    """Return a model's sums or, from its summary, stand-ins that give the same weights."""
+    if f"{HEAD}moments" in arrays:
+        return ridge.sums_in(arrays)
+    counts, spreads = (arrays[SUMMARY + name].astype(np.float64) for name in ("counts", "spreads"))
+    mean, directions = (
+        arrays[f"{SUMMARY}mean"] * spreads / 8,
+        arrays[f"{SUMMARY}directions"] * arrays[f"{SUMMARY}steps"][:, None],
+    )
+    shared = directions.T @ directions
+    covariance = (shared + np.diag((1 - shared.diagonal()).clip(0.02))) * np.outer(spreads, spreads)
+    counts = counts * (arrays[f"{HEAD}biases"] > NEVER / 2)
+    targets = arrays[f"{HEAD}weights"] @ ridge.with_ridge(covariance.copy()) / ridge.GAIN
+    shares, total = counts / counts.sum(), counts.sum()
+    targets -= np.outer(shares, targets.sum(axis=0))
+    moments = (covariance + np.outer(mean, mean))[upper_half(len(mean))]
+    return {"counts": counts, "sums": total * (targets + np.outer(shares, mean)), "moments": total * moments}
