@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks [NAME...]. UCI HAR is downloaded, unless FEDSENSE_HAR names its folder.
 
-The benchmarks of wearers and suspects read the sets in FEDSENSE_DATA.
+The benchmarks of wearers, days and suspects read the sets in FEDSENSE_DATA.
 """
 
 import os
@@ -9,7 +9,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pkgutil import resolve_name
 
-from benchmarks import device, feduhd, privacy, ray_scaling, recordings, server_memory, suspects, wearers
+from benchmarks import (
+    device,
+    diaries,
+    feduhd,
+    privacy,
+    ray_scaling,
+    recordings,
+    server_memory,
+    suspects,
+    wearers,
+)
 from fedsense.environment import switches
 
 
@@ -35,6 +45,7 @@ BENCHMARKS = {
     "suspects": suspects.planted_faults,
     "suspects-secure": partial(suspects.planted_faults, secure_sum=True),
     **wearers.BENCHMARKS,
+    **diaries.BENCHMARKS,
     **privacy.BENCHMARKS,
 }
 

@@ -58,7 +58,9 @@ class Days:
 def _runs(x: Array, y: Array) -> Iterator[tuple[Array, int]]:
     """Join windows that overlap by half into the signal that they were cut from."""
     half = x.shape[2] // 2
-    follows = np.isclose(x[1:, -3:, :half], x[:-1, -3:, half:], atol=1e-4).all(axis=(1, 2)) & (y[1:] == y[:-1])
+    follows = np.isclose(x[1:, -3:, :half], x[:-1, -3:, half:], atol=1e-4).all(axis=(1, 2)) & (
+        y[1:] == y[:-1]
+    )
     for run in np.split(np.arange(len(y)), np.flatnonzero(~follows) + 1):
         yield np.hstack([*x[run, :, :half], x[run[-1], :, half:]]).T, y[run[0]]
 
@@ -76,7 +78,9 @@ def _shuffled(name: str) -> Days | None:
                     bouts.append(bout.assign(label=people.layout.classes[label]))
                     signal = signal[rows:]
             day = pd.concat([bouts[at] for at in rng.permutation(len(bouts))], ignore_index=True)
-            day = day.assign(device=f"p{person}", recording=f"day of p{person}", time=np.arange(len(day)) / rate)
+            day = day.assign(
+                device=f"p{person}", recording=f"day of p{person}", time=np.arange(len(day)) / rate
+            )
             days.append(day[["device", "recording", "time", "label", *people.layout.channels]])
         return Days(name, pd.concat(days, ignore_index=True), rate, people.x.shape[2])
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from common.names import fold, label_key
 
 UNLABELLED = -1
 BLOCK_VALUES = 2**20
+# Under cross-validation a device trains on all its samples. A request may be for the early or the late ones.
+Part = Literal["all", "early", "late"]
+EARLY, BETWEEN, LATE = range(3)
 MODEL_BLOCK = 256  # samples whose features may be far larger than they are
 
 
@@ -61,16 +64,33 @@ class Times:
 
 
 @dataclass(frozen=True)
+class Timeline:
+    """Raw windows as `predict` cuts them, and the scored time in pieces.
+
+    A piece lasts some `seconds`, has one of the `labels`, and takes the answer of the window that owns it.
+    """
+
+    windows: Samples
+    times: Times
+    classes: tuple[str, ...]
+    owners: Array
+    labels: Array
+    seconds: Array
+
+
+@dataclass(frozen=True)
 class Split:
     """Samples and their labels, which index the layout's classes or are UNLABELLED.
 
     `wearers` are the people whom they are of, and `times` says when each was recorded, if that is known.
+    Under cross-validation, `parts` marks each as EARLY, as LATE, or as BETWEEN if it overlaps a late one.
     """
 
     x: Samples
     y: Array
     wearers: tuple[str, ...] = ()
     times: Times | None = None
+    parts: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -100,6 +120,9 @@ class DeviceData:
     units: tuple[str, ...] = ()  # as the setting words them
     held_out: HeldOut = "samples"
     selection: str = ""  # a digest of which of those take part, unless all do
+    # Of recordings: the time that a score rests on, and that of the LATE samples alone.
+    timeline: Callable[[], Timeline] | None = None
+    late_timeline: Callable[[], Timeline] | None = None
 
     @property
     def cache_key(self) -> str:

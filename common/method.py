@@ -50,6 +50,8 @@ class Method(ABC):
     is_personalised: ClassVar[bool] = False
     # Whether a run with `init-model` keeps the classes that no device has any longer.
     keeps_classes: ClassVar[bool] = False
+    # Whether its whole model comes from its finishing steps' sums, so that a part can be left out afterwards.
+    cross_validates: ClassVar[bool] = False
     # Whether it can have dp-unit=window.
     protects_windows: ClassVar[bool] = False
     # Values for keys left at `auto` when there is a dp-epsilon.

@@ -292,6 +292,12 @@ class RecordingOptions(Options):
         "`deg/s`; `with-gravity` or `no-gravity`. `as-recorded` converts nothing else",
         shown="those of most devices",
     )
+    cross_validate: bool = option(
+        False,
+        "Learn from all the data, and [score each device](models.md#how-a-run-is-scored) with a model "
+        "of the others",
+        shown="`true` for `pooled`, unless you hold out data yourself",
+    )
     holdout_fraction: Share = option(0.2, "The end of each device's time with each label that is held out")
     holdout_devices: Names = option((), "Hold out these whole devices instead")
 

@@ -62,7 +62,7 @@ def run(
     `data` takes the place of `data-dir`: a DataFrame such as `fedsense.read` returns.
     """
     if data is not None:
-        from fedsense.notebook import as_folder
+        from fedsense.recordings.frame_files import as_folder
 
         if superlink or {"data-dir", "dataset"} & given(settings).keys():
             raise FedsenseError("data takes the place of dataset and data-dir, and is for simulations.")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from common.errors import FedsenseError, out_of_memory
-from fedsense.commands import fleet, models, recordings, studies, training
+from fedsense.commands import diary, fleet, models, recordings, studies, training
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(training.run)
@@ -17,6 +17,7 @@ app.command()(recordings.check)
 app.command()(recordings.suggest)
 app.command()(recordings.name)
 app.command()(models.predict)
+app.command()(diary.diary)
 app.command()(models.evaluate)
 app.command()(models.adapt)
 app.command()(models.export)

@@ -12,7 +12,7 @@ from flwr.clientapp import ClientApp
 from common.device_data import DeviceData
 from common.errors import FedsenseError, is_out_of_memory, out_of_memory
 from common.method import Method
-from common.phases import QUERIES
+from common.phases import QUERIES, REPORT, SCORE
 from common.specs import BadPayloadError
 from common.steps import Task
 from common.store.model_file import install_model
@@ -20,9 +20,10 @@ from fedsense.aggregation.choice import sealer_for
 from fedsense.aggregation.private.policy import Policy
 from fedsense.aggregation.private.rules import check_classes, check_settings
 from fedsense.aggregation.sealer import Sealer
-from fedsense.methods.schedule import steps_of
+from fedsense.data.selection import part_of
 from fedsense.registry import bind_method, method_class
 from fedsense.runtime.node import Node
+from fedsense.runtime.schedule import steps_of
 from fedsense.runtime.threads import limit_threads
 from fedsense.runtime.wire import DeviceMetrics, Refusal, RunConfig, StepConfig, profile_content
 from fedsense.store.device_state import DeviceState
@@ -76,7 +77,8 @@ class Request:
         self.state = DeviceState(
             node.state_dir, self.run_config.run_id, data.device, step_config.accepted_round
         )
-        data = data.with_classes(federation.layout.classes)
+        is_scored = self.phase == SCORE or (self.phase == REPORT and step_config.is_last)
+        data = part_of(data.with_classes(federation.layout.classes), step_config.part, is_scored=is_scored)
         return method, Task(node.settings, federation, data, step_config.server_round, self.state, node.cache)
 
 

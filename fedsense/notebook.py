@@ -1,8 +1,5 @@
 """Reading and scoring from Python."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,22 +14,11 @@ from fedsense.model import evaluating
 from fedsense.model.labelled import LabelledFolder
 from fedsense.model.model import Model, load_model
 from fedsense.model.predicting import noting_warnings
-from fedsense.recordings.frame_files import write_frames
+from fedsense.recordings.frame_files import as_folder
 from fedsense.recordings.frames import read_recordings
 from fedsense.recordings.layout.label_files import with_label_path
 
 Location = str | PathLike[str]
-
-
-@contextmanager
-def as_folder(source: Location | pd.DataFrame) -> Iterator[Path]:
-    """Yield a path as it is, or a temporary folder that holds a DataFrame."""
-    if isinstance(source, str | PathLike):
-        yield Path(source)
-        return
-    with tempfile.TemporaryDirectory(prefix="fedsense-") as folder:
-        write_frames(source, Path(folder))
-        yield Path(folder)
 
 
 def read(path: Location, **settings: Any) -> pd.DataFrame:
@@ -61,5 +47,5 @@ def evaluate(
     loaded = model if isinstance(model, Model) else load_model(model)
     with as_folder(source) as path, noting_warnings() as said:
         recordings = LabelledFolder(loaded._stored, path, settings)
-        found = evaluating.evaluate(loaded.predict_with_confidence, loaded._stored, recordings, smooth)
+        found = evaluating.evaluate(loaded.judge, loaded._stored, recordings, smooth)
     return found | {"warnings": said}

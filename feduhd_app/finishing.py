@@ -3,6 +3,7 @@
 import numpy as np
 
 from common.arrays import Array, Arrays, cross_count
+from common.bouts import bout_spec, bout_sums
 from common.min_count import withhold_small
 from common.models.heads import UNKNOWN
 from common.scoring import CONFUSION, KNOWN, Score
@@ -16,7 +17,10 @@ from feduhd_app.options import FedUhdOptions
 class Census(Step):
     """Counts the training samples by cluster, by class, and by how familiar they are."""
 
-    sends = "How many of its windows, of each label, fall in each group of like movement, and how closely"
+    sends = (
+        "How many of its windows, of each label, fall in each group of like movement, how closely, and for "
+        "how long"
+    )
     title = "Naming the clusters"
 
     def __init__(self, options: FedUhdOptions, clusters: Spec, classes: int) -> None:
@@ -34,7 +38,9 @@ class Census(Step):
             "radii": (novelty.RADIUS_BINS,),
         }
         counts = {name: CountSpec(shape, high=count) for name, shape in shapes.items()}
-        return counts | {"holders": ArraySpec(self._shape[1:], "int", 0, 1)}
+        return (
+            counts | bout_spec(self._shape[0], count) | {"holders": ArraySpec(self._shape[1:], "int", 0, 1)}
+        )
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train = task.data.train
@@ -47,7 +53,7 @@ class Census(Step):
             "radii": novelty.radius_histogram(encoded.radii()),
         }
         counts = {name: withhold_small(table, task.settings.min_count) for name, table in counts.items()}
-        return Upload(counts | {"holders": counts["sizes"] > 0}, len(train))
+        return Upload(counts | bout_sums(task) | {"holders": counts["sizes"] > 0}, len(train))
 
     def update(self, state: State, total: Total) -> State:
         counts = total.arrays

@@ -51,7 +51,7 @@ def _to_format_3(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
     if settings["dataset"] == "recordings":
         settings["units"] = AS_RECORDED
     if kind == "model":
-        document["lineage"] = UNRECORDED.model_dump()
+        document |= {"lineage": UNRECORDED.model_dump(), "timing": {}}
         return arrays
     for profile in document["profiles"]:
         profile.pop("acceleration_unit", None)

@@ -1,9 +1,10 @@
 """The model file: all that prediction needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from common.arrays import Array, Arrays, digest
 from common.federation import Federation
@@ -34,6 +35,19 @@ def model_file(path: Path) -> Path:
     return path / MODEL_FILE if path.is_dir() else path
 
 
+class Timing(BaseModel):
+    """What a model knows of time, by class.
+
+    `minutes_off` is how far each scored wearer's total was off, as a share of the true totals.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    bout_seconds: dict[str, float] = {}
+    minutes_off: dict[str, float] = {}
+    wearers_were_new: bool | None = None
+
+
 @dataclass(frozen=True)
 class StoredModel:
     """A trained model: `features` turn a sample into numbers, and `head` those into an output, by `arrays`.
@@ -49,6 +63,7 @@ class StoredModel:
     names: tuple[str | None, ...]
     is_classifier: bool
     lineage: Lineage = UNRECORDED
+    timing: Timing = field(default_factory=Timing)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -79,6 +94,7 @@ class StoredModel:
             "names": list(self.names),
             "is-classifier": self.is_classifier,
             "lineage": self.lineage.model_dump(mode="json"),
+            "timing": self.timing.model_dump(mode="json"),
         }
         return tensor_file.pack("model", self.arrays | scaling, document)
 
@@ -105,6 +121,7 @@ class StoredModel:
             tuple(document["names"]),
             document["is-classifier"],
             Lineage.model_validate(document["lineage"]),
+            Timing.model_validate(document["timing"]),
         )
 
 

@@ -72,7 +72,8 @@ class PlainAggregator(Aggregator):
 
     def _keep(self, device: str, arrays: Arrays) -> None:
         if self._metrics.uploads is not None:
-            arrays = self._metrics.uploads[device] = as_declared(arrays, self._spec)
+            arrays = as_declared(arrays, self._spec)
+            self._metrics.uploads[device] = self._metrics.uploads.get(device, {}) | arrays
         if self._sum.step.sees_devices or self._metrics.uploads is not None:
             self._each[device] = arrays
 
@@ -81,7 +82,9 @@ class PlainAggregator(Aggregator):
         senders = [device for device in self._sum.counts if device in heard]
         count = sum(heard[device][0] for device in senders)
         for name in step.diagnostics if senders else ():
-            self._metrics.figures[name] = sum(heard[d][0] * heard[d][1][name] for d in senders) / count
+            self._metrics.figures[name] = sum(heard[d][0] * heard[d][1][name] for d in senders) / max(
+                count, 1
+            )
         uploads = tuple(Upload(each[d], heard[d][0]) for d in senders) if step.sees_devices else ()
         total = Total(self._running.total(), count, len(senders), self._sum.server_round, all_count, uploads)
         del self._running, self._each

@@ -3,9 +3,6 @@
 import json
 import os
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,6 +18,7 @@ from fedsense.commands.options import (
     print_table,
     read_overrides,
     require_free,
+    warnings_shown,
     write_new,
 )
 
@@ -36,17 +34,6 @@ Smooth = Annotated[
 ]
 
 
-@contextmanager
-def _warnings_shown() -> Iterator[None]:
-
-    def show(message: object, *_: object) -> None:
-        print(f"Warning: {message}", file=sys.stderr, flush=True)
-
-    with warnings.catch_warnings(action="always", category=UserWarning):
-        warnings.showwarning = show  # type: ignore[assignment]
-        yield
-
-
 def predict(
     model: ModelPath,
     file: Annotated[
@@ -54,7 +41,10 @@ def predict(
     ] = "-",
     assignments: Assignments = None,
     merge: Annotated[
-        bool, typer.Option("--merge", help="Join neighbouring windows that have one label.")
+        bool,
+        typer.Option(
+            "--merge", help="Write bouts: judge each window with its neighbours, and join like ones."
+        ),
     ] = False,
     smooth: Smooth = 0,
     totals: Annotated[bool, typer.Option("--totals", help="Write only the time in each activity.")] = False,
@@ -68,7 +58,7 @@ def predict(
     settings, loaded = read_overrides(None, assignments), load_model(model)
     source = sys.stdin.buffer if file == "-" else file
     try:
-        with _warnings_shown():
+        with warnings_shown():
             if totals:
                 _write_totals(loaded, source, smooth, settings)
                 return
@@ -89,9 +79,7 @@ def _write_totals(model: "Model", source: "RecordingSource", smooth: float, sett
 
     seconds: dict[str, float] = {}
     try:
-        for label, length in durations(
-            model.predict_with_confidence, model._stored, source, settings, smooth
-        ):
+        for label, length in durations(model.judge, model._stored, source, settings, smooth):
             seconds[label] = seconds.get(label, 0) + length
     finally:  # Ctrl-C is how a live stream ends
         if seconds and sys.exc_info()[0] in (None, KeyboardInterrupt):
@@ -115,7 +103,7 @@ def evaluate(
 
     if output:
         require_free(output, force)
-    with _warnings_shown():
+    with warnings_shown():
         found = notebook.evaluate(model, folder, smooth=smooth, **read_overrides(None, assignments))
     if as_json:
         print(json.dumps(found, ensure_ascii=False, indent=2))
@@ -156,7 +144,7 @@ def adapt(
     if output.exists() and output.samefile(source):
         raise FedsenseError(f"{output} is the model to adapt, which is kept. Choose another --output.")
     require_free(output, force)
-    with _warnings_shown():
+    with warnings_shown():
         recordings = LabelledFolder(stored, folder, read_overrides(None, assignments))
         windows, labels = wearer.read_windows(stored, recordings)
     fitted = adapted(stored, windows, labels, tuple(recordings.devices))

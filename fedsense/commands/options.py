@@ -1,7 +1,9 @@
 """Arguments and output that several commands share."""
 
 import sys
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -66,3 +68,14 @@ def read_overrides(config: Path | None, assignments: list[str] | None) -> dict[s
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         pairs.append((key.strip(), value[1:-1] if is_quoted else value))
     return {key.replace("_", "-"): value for key, value in pairs}
+
+
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+
+    def show(message: object, *_: object) -> None:
+        print(f"Warning: {message}", file=sys.stderr, flush=True)
+
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield

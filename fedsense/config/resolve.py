@@ -70,9 +70,24 @@ def with_defaults(overrides: Overrides, *, on_fleet: bool = False) -> Settings:
         )
     method = method_class(asked.strategy)
     settings = _completed(parse_settings({**usual_values(asked), **chosen, **method.fixed}))
+    if settings.cross_validate and not _can_cross_validate(settings):
+        raise FedsenseError(
+            "cross-validate is for strategy=pooled on recordings, without holdout-devices, holdout-fold, "
+            "evaluate-on, init-model or dp-epsilon."
+        )
+    if not {"cross-validate", "holdout-fraction"} & set(chosen) and settings.preset == "best":
+        settings = settings.replace(cross_validate=_can_cross_validate(settings))
     check_settings(settings, method)
     check_classes(settings, method, is_real=on_fleet)
     return settings
+
+
+def _can_cross_validate(settings: Settings) -> bool:
+    is_held_out = settings.holdout_devices or settings.holdout_fold or settings.evaluate_on != "test"
+    is_barred = is_held_out or settings.init_model or settings.dp_epsilon
+    return (
+        method_class(settings.strategy).cross_validates and settings.dataset == "recordings" and not is_barred
+    )
 
 
 def _dataset(asked: Settings, inherited: object, *, on_fleet: bool) -> object:

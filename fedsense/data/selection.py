@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from common.arrays import Array, digest
-from common.device_data import DeviceData, Samples, Split
+from common.device_data import EARLY, LATE, DeviceData, Part, Samples, Split
 from common.names import distinct_labels
 from common.settings import Settings
 
@@ -26,6 +26,25 @@ class Subset:
 
     def __getitem__(self, index: Array | slice) -> Array:
         return self.samples[self.index[index]]
+
+
+def _subset(split: Split, index: Array) -> Split:
+    times, parts = (
+        split.times and split.times.take(index),
+        None if split.parts is None else split.parts[index],
+    )
+    return Split(Subset(split.x, index), split.y[index], split.wearers, times, parts)
+
+
+def part_of(data: DeviceData, part: Part, *, is_scored: bool) -> DeviceData:
+    """Return what a step of cross-validation sums or scores. Other runs have no parts."""
+    train = data.train
+    if train.parts is None or part == "all":
+        return replace(data, test=train) if is_scored and train.parts is not None else data
+    is_chosen = train.parts == LATE if is_scored else (train.parts == EARLY) == (part == "early")
+    chosen = _subset(train, np.flatnonzero(is_chosen))
+    data = replace(data, selection=digest(data.selection, part, is_scored), timeline=data.late_timeline)
+    return replace(data, test=chosen) if is_scored else replace(data, train=chosen)
 
 
 def _kept(side: Split, apart: int, step: float, least: int) -> Array:
@@ -55,10 +74,7 @@ def selected(data: DeviceData, settings: Settings, *, is_real: bool = False) -> 
         _kept(side, apart, 1e6 * settings.hop / (data.layout.sample_rate or 1), settings.min_count)
         for side in (data.train, data.test)
     ]
-    train, test = (
-        Split(Subset(s.x, i), s.y[i], s.wearers, s.times and s.times.take(i))
-        for s, i in zip((data.train, data.test), kept, strict=True)
-    )
+    train, test = map(_subset, (data.train, data.test), kept)
     # In a simulation that deals out one data set, its list of classes is nobody's own.
     gone = np.setdiff1d(np.append(data.train.y, data.test.y), np.append(train.y, test.y))
     data = replace(data, train=train, test=test, selection=digest(data.selection, *kept))

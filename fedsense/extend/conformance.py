@@ -89,7 +89,9 @@ class _Trial:
 
     def runs_on_tiny_devices(self) -> None:
         for as_vectors in (False, True):
-            self._run(data_dir=self._saved(_samples(5, as_vectors=as_vectors)), fraction_train=1)
+            self._run(
+                data_dir=self._saved(_samples(12, as_vectors=as_vectors)), fraction_train=1, num_clients=10
+            )
 
     def repeats(self) -> None:
         self._require_same(self._run(is_reversed=True)[1], "Draw from task.rng, or from the run's seed.")

@@ -15,8 +15,9 @@ from common.settings import Settings
 from common.steps import State, Step
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import fixed_features, ridge
-from fedsense.methods.heads.ridge_head import EARLIER, FixedFeatures, RidgeScore, head_steps
+from fedsense.methods.heads.ridge_head import EARLIER, FixedFeatures, RidgeScore
 from fedsense.methods.heads.summary import sums_like
+from fedsense.methods.heads.unlabelled import head_steps
 
 
 class PooledMethod(Method):
@@ -26,6 +27,7 @@ class PooledMethod(Method):
     options: PooledOptions
     needs_features = False
     keeps_classes = True
+    cross_validates = True
     presets: ClassVar[dict[str, Overrides]] = {
         preset: {"num-rounds": 1, "evaluate-every": 100_000} for preset in ("paper", "best")
     }
@@ -53,10 +55,13 @@ class PooledMethod(Method):
         return {}
 
     def continued(self, previous: StoredModel) -> State:
-        """Begin with the earlier sums, so that what its devices knew stays when they have gone."""
+        """Begin with the earlier sums, so that what its devices knew stays when they have gone.
+
+        The rest of the day is learnt afresh, since a part of it may have become a class.
+        """
         if previous.head != "ridge":
             return super().continued(previous)
-        earlier, size = sums_like(previous.arrays), FixedFeatures(self).size
+        earlier, size = ridge.without_rest(sums_like(previous.arrays)), FixedFeatures(self).size
         rows = class_numbers(previous.federation.layout.classes, self.layout.classes)
         counts, sums = np.zeros(self.output_count), np.zeros((self.output_count, size))
         # A network's features come first, so the fixed ones' moments are the last of the upper half.

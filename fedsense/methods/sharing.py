@@ -9,9 +9,10 @@ from fedsense.methods.heads import fixed_features, ridge
 from fedsense.methods.heads.familiarity import FAMILIAR, coarse_familiarity
 from fedsense.methods.heads.ridge import HEAD
 from fedsense.methods.heads.ridge_head import RARE
+from fedsense.methods.heads.strangeness import USUAL
 from fedsense.methods.heads.summary import SUMMARY, summary_of
 
-RAW = (*(HEAD + name for name in ridge.SUMS), RARE)
+RAW = (*(prefix + name for prefix in (HEAD, ridge.REST) for name in ridge.SUMS), RARE)
 
 
 def rare_classes(model: StoredModel) -> list[str]:
@@ -35,8 +36,10 @@ def shareable(model: StoredModel) -> StoredModel:
     if not rare_classes(model):
         return replace(model, arrays=arrays)
     kept = np.flatnonzero(model.arrays[RARE] == 0)
-    for name in (f"{HEAD}weights", f"{HEAD}biases", f"{SUMMARY}counts"):
-        arrays[name] = arrays[name][kept]
+    arrays |= {
+        name: arrays[name][kept] for name in (f"{HEAD}weights", f"{HEAD}biases", USUAL) if name in arrays
+    }
+    arrays[f"{SUMMARY}counts"] = arrays[f"{SUMMARY}counts"][[*kept, -1]]
     names = tuple(model.labels[at] for at in kept)
     layout = model.federation.layout.model_copy(update={"classes": names})
     if "weights" in arrays:  # a network's own head, which the ridge head replaces, ends its weights

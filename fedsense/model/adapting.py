@@ -5,21 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from common import wear
 from common.arrays import Array, Arrays, blocks, unit_rows
 from common.device_data import MODEL_BLOCK, UNLABELLED, in_blocks
 from common.errors import FedsenseError
 from common.lineage import Lineage
 from common.models.heads import HEADS
-from common.models.linear import upper_half
+from common.models.linear import NEVER, upper_half
 from common.names import fold
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import ridge
-from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, Familiarity, familiarity_sums
+from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, familiarity_sums
+from fedsense.methods.heads.strangeness import USUAL
 from fedsense.methods.heads.summary import sums_like
 from fedsense.methods.sharing import shareable
-from fedsense.model.assembly import feature_stages, seeing_stages
+from fedsense.model.assembly import stages_of
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.stages import walk
+from fedsense.model.unit_watch import model_units
 from fedsense.recordings.label_book import LabelBook, label_name
 
 MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
@@ -27,7 +30,8 @@ MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
 LABELLED_WEIGHT, MOST_FOR_A_CLASS = 0.004, 0.2
 UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED = 0.001, 1.0
 NEW_CLASS_WEIGHT = 2  # times the average class's, so that it wins where the wearer renames an activity
-SPILLED_SHARE = 0.4
+SPILLED_SHARE, MOST_DOUBT = 0.4, 0.3
+NEVER_WORN = "The sensor lay still all the time, so it was not worn. There is nothing to adapt to."
 NEIGHBOURS, NEIGHBOURS_SAY, PASSES = 6, 0.7, 10
 
 
@@ -57,41 +61,45 @@ def adapted(
     """
     require_adaptable(stored)
     names, numbers = _numbered(stored.labels, labels, len(windows))
+    is_kept = (numbers >= 0) | _is_worn(stored, windows)
     chosen = np.concatenate(
-        [_evenly(np.flatnonzero(numbers == label), most) for label, most in _quotas(numbers)]
+        [_evenly(np.flatnonzero((numbers == label) & is_kept), most) for label, most in _quotas(numbers)]
     )
-    seeing, describing = seeing_stages(stored), feature_stages(stored)
-    seen = [
-        walk(seeing, block.astype(np.float32))["seen"] for block in in_blocks(windows, chosen, MODEL_BLOCK)
-    ]
-    familiarity = Familiarity(stored.arrays, stored.federation, stored.triads)
+    if not len(chosen):
+        raise FedsenseError(NEVER_WORN)
+    stages = stages_of(stored)
+    found = [walk(stages, block.astype(np.float32)) for block in in_blocks(windows, chosen, MODEL_BLOCK)]
+    seen, features, doubt = (
+        np.concatenate([each[name] for each in found]) for name in ("seen", "features", "doubt")
+    )
     # The user vouches for a labelled window, but the model cannot label one that it does not know.
-    is_used = (numbers[chosen] >= 0) | ~np.concatenate([familiarity.is_unknown(block) for block in seen])
+    is_used = (numbers[chosen] >= 0) | (doubt < MOST_DOUBT)
     if not is_used.any():
         raise FedsenseError("Every window is unlike the model's training data. Check its units and channels.")
-    features, numbers = (
-        np.concatenate([walk(describing, block)["features"] for block in seen])[is_used],
-        numbers[chosen][is_used],
-    )
+    features, numbers = features[is_used], numbers[chosen][is_used]
 
-    sums, added = sums_like(stored.arrays), len(names) - len(stored.names)
-    sums |= {"counts": np.pad(sums["counts"], (0, added)), "sums": np.pad(sums["sums"], ((0, added), (0, 0)))}
+    # New classes go between the old ones and the rest.
+    sums, added = sums_like(stored.arrays), [len(stored.names)] * (len(names) - len(stored.names))
     # The summary's mean is rounded, which would shift each class a little.
     offsets = (
-        stored.arrays[f"{ridge.HEAD}biases"]
-        - ridge.Ridge.of(sums).head()[f"{ridge.HEAD}biases"][: len(stored.names)]
+        ridge.rows_in(stored.arrays, "biases", NEVER) - ridge.Ridge.of(sums).head()[f"{ridge.HEAD}biases"]
     )
+    sums |= {name: np.insert(sums[name], added, 0, axis=0) for name in ("counts", "sums")}
     total, is_labelled = float(sums["counts"].sum()), numbers >= 0
-    shared, discounts = sums, -np.pad(offsets, (0, added))
+    shared, discounts = sums, -np.insert(offsets, added, 0)
     if is_labelled.any():
         sums = ridge.added(sums, _labelled_sums(features[is_labelled], numbers[is_labelled], sums), total)
         discounts += _discounts(features[is_labelled], numbers[is_labelled], shared, sums)
-    if count := int((~is_labelled).sum()):
-        own = _own_labels(features[~is_labelled], ridge.Ridge.of(sums), discounts)
-        weights = np.full(count, min(UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED / count))
-        sums = ridge.added(sums, _weighted_sums(features[~is_labelled], own, weights, len(names)), total)
+    if not is_labelled.all():
+        terms = ridge.Ridge.of(sums)
+        own = _own_labels(features[~is_labelled], terms, discounts)
+        # No class may outweigh its share of the training data, however much of the day it takes.
+        weights = np.minimum(
+            UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED * terms.shares[own] / np.bincount(own)[own]
+        )
+        sums = ridge.added(sums, _weighted_sums(features[~is_labelled], own, weights, len(names) + 1), total)
 
-    pairs = [(np.concatenate(seen)[is_used], numbers)]
+    pairs = [(seen[is_used], numbers)]
     familiar = familiarity_sums(pairs, len(names), stored.federation, stored.triads)
     # The wearer's groups go beside the shared ones, which stay as narrow as they were.
     familiar = {
@@ -100,10 +108,23 @@ def adapted(
     }
     layout = stored.federation.layout.model_copy(update={"classes": names})
     arrays = stored.arrays | ridge.solved(sums) | familiar
-    arrays[f"{ridge.HEAD}biases"] -= discounts
+    arrays[f"{ridge.HEAD}biases"] -= discounts[:-1]
+    arrays[f"{ridge.REST}biases"] -= discounts[-1]
+    if USUAL in arrays:
+        arrays[USUAL] = np.append(arrays[USUAL], [arrays[USUAL].max()] * len(added))
     lineage = stored.lineage + Lineage(devices=wearers, wearers=wearers, is_complete=bool(wearers))
     federation = replace(stored.federation, layout=layout)
     return shareable(replace(stored, federation=federation, arrays=arrays, names=names, lineage=lineage))
+
+
+def _is_worn(stored: StoredModel, windows: Array) -> Array:
+    """Take the windows to follow each other."""
+    layout = stored.federation.layout
+    if layout.kind != "windows" or not layout.sample_rate:
+        return np.ones(len(windows), bool)
+    hop = stored.settings.hop / layout.sample_rate
+    stillness = wear.Stillness(layout.channels, model_units(stored), hop)
+    return wear.is_worn(np.concatenate([stillness.of(block) for block in in_blocks(windows)]), hop)
 
 
 def _numbered(
@@ -136,7 +157,7 @@ def _quotas(numbers: Array) -> list[tuple[int, int]]:
 
 
 def _evenly(index: Array, most: int) -> Array:
-    return index[:: -(-len(index) // most)]
+    return index[:: max(-(-len(index) // most), 1)]
 
 
 def _weighted_sums(features: Array, labels: Array, weights: Array, classes: int) -> Arrays:
@@ -158,7 +179,7 @@ def _labelled_sums(features: Array, labels: Array, shared: Arrays) -> Arrays:
         shared["sums"] / shared["counts"].clip(1e-9)[:, None],
     )
     weights = np.minimum(LABELLED_WEIGHT, MOST_FOR_A_CLASS / counts.clip(1))
-    weights = np.where(is_shared, weights, NEW_CLASS_WEIGHT / classes / counts.clip(1))
+    weights = np.where(is_shared, weights, NEW_CLASS_WEIGHT / (classes - 1) / counts.clip(1))
     moves = [
         features[labels == each].mean(axis=0) - means[each]
         for each in np.flatnonzero(is_shared & (counts > 0))
@@ -181,7 +202,7 @@ def _discounts(features: Array, labels: Array, before: Arrays, after: Arrays) ->
     Part of what a class gained also lifts it on the wearer's similar activities, which gained nothing.
     """
     is_shared, members = before["counts"] > 0, labels == np.arange(len(before["counts"]))[:, None]
-    if members[is_shared].any(axis=1).all():
+    if members[:-1][is_shared[:-1]].any(axis=1).all():
         return np.zeros(len(members))
     old, new = (HEADS["ridge"](ridge.Ridge.of(sums).head(), features).T for sums in (before, after))
     gains = ((new - old) * members).sum(axis=1) / members.sum(axis=1).clip(1)

@@ -9,6 +9,8 @@ from common.store.model_file import OWN, StoredModel
 from fedsense.methods.heads import fixed_features, sphere
 from fedsense.methods.heads.calibration import TEMPERATURE
 from fedsense.methods.heads.familiarity import FAMILIAR, Familiarity
+from fedsense.methods.heads.strangeness import USUAL
+from fedsense.methods.heads.summary import SUMMARY
 from fedsense.model import stages
 from fedsense.model.stages import Stage
 from fedsense.registry import method_class
@@ -76,6 +78,8 @@ def _answering_stages(stored: StoredModel) -> list[Stage]:
     found: list[Stage] = [stages.Head(stored.head, arrays)]
     if TEMPERATURE not in arrays:
         return [*found, stages.Answer(stored.head)]
+    if USUAL in arrays and f"{SUMMARY}mean" in arrays:
+        found.append(stages.DoubtOfFeatures(arrays))
     found.append(stages.Calibrate(float(arrays[TEMPERATURE][0])))
     if f"{FAMILIAR}counts" in arrays:
         found.append(stages.DoubtOfClasses(Familiarity(arrays, federation, stored.triads)))

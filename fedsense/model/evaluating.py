@@ -11,10 +11,12 @@ from common.arrays import Array
 from common.errors import FedsenseError
 from common.names import label_key, listing
 from common.store.model_file import StoredModel
-from fedsense.model.diary import Span, merged
+from common.wear import NOT_WORN
 from fedsense.model.labelled import Labelled, LabelledFolder
-from fedsense.model.predicting import Labeller, too_short, warn, window_spans
+from fedsense.model.over_time import Judge
+from fedsense.model.predicting import too_short, warn, window_spans
 from fedsense.model.prediction import UNKNOWN_LABEL
+from fedsense.model.spans import Span, merged
 
 CONFIDENCE_BINS = 10
 Evaluation = dict[str, Any]
@@ -46,20 +48,21 @@ class Tally:
                         label,
                         span,
                         length,
-                        label_key(names[label]) == label_key(span.label),
+                        label_key(names[label]) == label_key(span.own_answer[0]),
                     )
             self.windows += is_scored
 
     def _count(self, device: str, label: int, span: Span, length: float, is_right: bool) -> None:
         key = (device, label, span.label)
         self.seconds[key] = self.seconds.get(key, 0) + length
-        if span.label != UNKNOWN_LABEL:
-            place = min(int(span.confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
-            self.by_confidence[place] += length * np.array([1, is_right, span.confidence])
+        own_label, confidence = span.own_answer
+        if own_label != UNKNOWN_LABEL:
+            place = min(int(confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
+            self.by_confidence[place] += length * np.array([1, is_right, confidence])
 
 
-def evaluate(label: Labeller, stored: StoredModel, folder: LabelledFolder, smooth: float = 0) -> Evaluation:
-    """Return the scores as JSON values. `unknown`, and a cluster with no name, count as wrong."""
+def evaluate(judge: Judge, stored: StoredModel, folder: LabelledFolder, smooth: float = 0) -> Evaluation:
+    """Return the scores as JSON values. `unknown` is right only for a class that the model lacks."""
     if not any(stored.names):
         raise FedsenseError(
             "This model's clusters have no names, so no answer could be right. Name them first, with "
@@ -68,7 +71,7 @@ def evaluate(label: Labeller, stored: StoredModel, folder: LabelledFolder, smoot
     tally, short = Tally(), []
     for recording in folder:
         spans = list(
-            merged(window_spans(label, stored, recording.opened, folder.settings, smooth), join=False)
+            merged(window_spans(judge, stored, recording.opened, folder.settings, smooth), join=False)
         )
         tally.add(recording, spans, folder.book.names)
         short += [] if spans else [too_short(recording.opened, folder.settings)]
@@ -87,25 +90,47 @@ def evaluate(label: Labeller, stored: StoredModel, folder: LabelledFolder, smoot
     return found | {"smooth": smooth}
 
 
+def _share(part: Array, whole: Array) -> float | None:
+    return float(part.sum() / whole.sum()) if whole.any() else None
+
+
 def _scores(tally: Tally, stored: StoredModel, labels: list[str]) -> Evaluation:
     known = {label_key(name): name for name in stored.names if name}
     names = [known.get(label_key(name), name) for name in labels]
     present = {names[label] for _, label, _ in tally.seconds}
     classes = [name for name in dict.fromkeys([*known.values(), *names]) if name in present]
     given = {known.get(label_key(answer), answer) for _, _, answer in tally.seconds}
-    answers = list(dict.fromkeys([*classes, *(n for n in (*stored.labels, UNKNOWN_LABEL) if n in given)]))
+    answers = list(
+        dict.fromkeys([*classes, *(n for n in (*stored.labels, UNKNOWN_LABEL, NOT_WORN) if n in given)])
+    )
+    is_taught = np.array([label_key(name) in known for name in classes])
+    is_right = np.array(
+        [
+            [
+                label_key(a) == label_key(c) or (a in (UNKNOWN_LABEL, NOT_WORN) and label_key(c) not in known)
+                for a in answers
+            ]
+            for c in classes
+        ]
+    )
     confusion, by_device = np.zeros((len(classes), len(answers))), dict[str, Array]()
     for (device, label, spelt), seconds in tally.seconds.items():
-        answer = known.get(label_key(spelt), spelt)
-        confusion[classes.index(names[label]), answers.index(answer)] += seconds
-        by_device[device] = by_device.get(device, 0) + seconds * np.array([1, names[label] == answer])
-    right, actual, said = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)[: len(classes)]
+        cell = classes.index(names[label]), answers.index(known.get(label_key(spelt), spelt))
+        confusion[cell] += seconds
+        by_device[device] = by_device.get(device, 0) + seconds * np.array([1, is_right[cell]])
+    right, actual = (confusion * is_right).sum(axis=1), confusion.sum(axis=1)
+    # Classes that the model lacks share their answer, so only its time on taught ones counts against each.
+    said = np.where(
+        is_taught, is_right @ confusion.sum(axis=0), right + is_right @ confusion[is_taught].sum(axis=0)
+    )
     f1, total = 2 * right / (actual + said), float(actual.sum())
     seconds, hits, confidence = tally.by_confidence.T
     is_calibrated = stored.is_classifier and seconds.any()
     warnings = []
     if strangers := [name for name in classes if label_key(name) not in known]:
-        warnings.append(f"The model does not know {listing(strangers)}, so that time counts as wrong.")
+        warnings.append(
+            f"The model does not know {listing(strangers)}, so that time is right only where it says unknown."
+        )
     if len(classes) < len(known) / 2 or len(classes) < 2:
         warnings.append(
             f"These labels show only {listing(classes)}, so the score says nothing of other activities."
@@ -114,6 +139,9 @@ def _scores(tally: Tally, stored: StoredModel, labels: list[str]) -> Evaluation:
     fresh = sum((own for device, own in by_device.items() if device not in seen), np.zeros(2))
     return {
         "accuracy": float(right.sum()) / total,
+        "taught_accuracy": _share(right[is_taught], actual[is_taught]),
+        "other_unknown_share": _share(right[~is_taught], actual[~is_taught]),
+        "other_seconds": round(float(actual[~is_taught].sum()), 3),
         "wearers_are_new": stored.lineage.are_new(by_device),
         "trained_on": seen,
         "new_wearers_accuracy": float(fresh[1] / fresh[0])

@@ -12,18 +12,19 @@ from common.arrays import Array
 from common.device_data import MODEL_BLOCK, in_blocks
 from common.errors import FedsenseError
 from common.limits import MAX_VALUE
-from common.models.heads import Answers
 from common.store.atomic import write_atomically
 from common.store.model_file import StoredModel
 from fedsense.methods.sharing import shareable
 from fedsense.model.assembly import stages_of
 from fedsense.model.onnx_file import load_onnx
 from fedsense.model.prediction import UNKNOWN_LABEL
-from fedsense.model.stages import Stage, answers_of
+from fedsense.model.stages import Judgement, Stage, answers_of
 from fedsense.model.unit_watch import model_units
 from fedsense.store.run_folder import open_model
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from fedsense.model.prediction import Prediction
     from fedsense.model.sources import RecordingSource
 
@@ -72,16 +73,16 @@ class Model:
 
     def predict_index(self, samples: ArrayLike) -> Array:
         """Return each sample's index into `labels`, or -1 for unknown."""
-        return self._apply(samples)[0]
+        return self.judge(samples)[0]
 
     def predict_with_confidence(self, samples: ArrayLike) -> tuple[Array, Array]:
         """Return the labels, and a confidence from 0 to 1: a class's probability, or a cluster's cosine."""
-        indices, confidence, _ = self._apply(samples)
+        indices, confidence, *_ = self.judge(samples)
         return np.array([*self.labels, UNKNOWN_LABEL])[indices], confidence
 
     def predict_proba(self, samples: ArrayLike) -> Array:
         """Return (samples, labels) probabilities. A classifier gives an unknown sample nearly even ones."""
-        return self._apply(samples).probabilities
+        return self.judge(samples).probabilities
 
     def adapt(self, windows: ArrayLike, labels: "Iterable[str | None] | None" = None) -> "Model":
         """Return a new model, fitted to one wearer's raw windows. This one stays as it is.
@@ -106,16 +107,25 @@ class Model:
     ) -> Iterator["Prediction"]:
         """Yield a prediction for each window of a file, a folder, a DataFrame, or a stream as it arrives.
 
-        With `merge`, neighbouring windows with one label become one range. With `smooth`, each window takes
-        the label that prevails in that many seconds around it. `settings` say how to read the source, where
+        With `merge`, it yields bouts: each window is judged with its neighbours, and those with one label
+        become one range. With `smooth`, each window instead takes the label that prevails in that many
+        seconds around it. `settings` say how to read the source, where
         that differs from the training data: `sample_rate=100`, `time_unit="ms"`.
         Damaged rows and a strange unit each give a `UserWarning`.
         """
         from fedsense.model.predicting import predict_recording
 
-        return predict_recording(
-            self.predict_with_confidence, self._stored, source, settings, merge=merge, smooth=smooth
-        )
+        return predict_recording(self.judge, self._stored, source, settings, merge=merge, smooth=smooth)
+
+    def diary(self, source: "str | PathLike[str] | pd.DataFrame", **settings: Any) -> "pd.DataFrame":
+        """Return how each wearer spent each day: the table that `fedsense diary` writes as days.csv.
+
+        `source` is a study's folder, a file or a DataFrame. `settings` are `timezone`, and how to read it.
+        A file that cannot be read gives a `UserWarning`.
+        """
+        from fedsense.model.diary.study import days_frame
+
+        return days_frame(self.judge, self._stored, source, settings)
 
     def _checked(self, samples: ArrayLike) -> Array:
         array = np.asarray(samples)
@@ -128,11 +138,12 @@ class Model:
             raise FedsenseError(f"The samples hold NaN, infinity or a value beyond {MAX_VALUE:g}.")
         return array
 
-    def _apply(self, samples: ArrayLike) -> Answers:
-        found = [Answers(np.empty(0, np.int64), np.empty(0), np.empty((0, len(self.labels))))]
+    def judge(self, samples: ArrayLike) -> Judgement:
+        """Return all that the model says of raw samples, each by itself."""
+        found = [Judgement(np.empty(0, np.int64), np.empty(0), np.empty((0, len(self.labels))), np.empty(0))]
         for block in in_blocks(self._checked(samples), most=MODEL_BLOCK):
             found.append(answers_of(self._stages, block.astype(np.float32, copy=False)))
-        return Answers(*map(np.concatenate, zip(*found, strict=True)))
+        return Judgement(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def load_model(path: str | PathLike[str]) -> Model:

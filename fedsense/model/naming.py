@@ -8,7 +8,7 @@ import numpy as np
 
 from common.errors import FedsenseError
 from common.names import fold
-from common.store.model_file import StoredModel
+from common.store.model_file import StoredModel, Timing
 from fedsense.model.suggest import fingerprint
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.formats.contents import read_lines
@@ -75,4 +75,5 @@ def name_clusters(stored: StoredModel, path: Path, encoding: str) -> StoredModel
     for label, cluster, weight in ballots:
         votes[label, cluster] += weight
     voted = name_by_vote(votes, book.names)
-    return replace(stored, names=tuple(new or old for new, old in zip(voted, stored.names, strict=True)))
+    names = tuple(new or old for new, old in zip(voted, stored.names, strict=True))
+    return replace(stored, names=names, timing=Timing(bout_seconds=stored.timing.bout_seconds))

@@ -15,13 +15,12 @@ import numpy as np
 from common.arrays import Arrays
 from common.errors import FedsenseError, require_extra
 from common.models import signal_features
-from common.models.heads import Answers
 from common.store.model_file import StoredModel
 from fedsense.environment import SWITCHES
 from fedsense.model.assembly import stages_of
-from fedsense.model.stages import Stage, answers_of
+from fedsense.model.stages import Judgement, Stage, answers_of
 
-INPUT, OUTPUT, INDEX, CONFIDENCE = "samples", "probabilities", "index", "confidence"
+INPUT, OUTPUT, INDEX, CONFIDENCE, DOUBT = "samples", "probabilities", "index", "confidence", "doubt"
 HEADER_KEY = "fedsense"  # the model file without its weights, in hexadecimal
 OPSET = 18
 QUIET = "ORT_DISABLE_TELEMETRY"
@@ -37,7 +36,8 @@ def describe(stored: StoredModel) -> dict[str, object]:
         "training data's units; the model scales it",
         "output": f"'{OUTPUT}': float32 of shape (n, {len(stored.names)}), in the order of labels; "
         f"'{INDEX}': int64 of shape (n,), the label or -1 for unknown; "
-        f"'{CONFIDENCE}': float32 of shape (n,)",
+        f"'{CONFIDENCE}': float32 of shape (n,); "
+        f"'{DOUBT}': float32 of shape (n,), the chance that it is none of the labels",
         "labels": stored.labels,
     }
     if layout.kind == "windows":
@@ -46,6 +46,7 @@ def describe(stored: StoredModel) -> dict[str, object]:
             "sample_rate": layout.sample_rate,
             "window": layout.shape[1],
             "stride": settings.stride or layout.shape[1] // 2,
+            "bout_seconds": stored.timing.bout_seconds,
             "preprocessing": "Resample to sample_rate by linear interpolation, low-pass filtering a much "
             f"faster source first. Start again after a gap of over {settings.max_gap:g} s. Cut windows of "
             "(channels, window).",
@@ -82,8 +83,8 @@ def export_onnx(stored: StoredModel) -> bytes:
 
     class Traced(torch.nn.Module):
         def forward(self, samples: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            outputs, confidence, probabilities = predict(samples)
-            return probabilities.float(), outputs, confidence.float()
+            outputs, confidence, probabilities, doubt = predict(samples)
+            return probabilities.float(), outputs, confidence.float(), doubt.float()
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -91,7 +92,7 @@ def export_onnx(stored: StoredModel) -> bytes:
             Traced().eval(),
             (torch.from_numpy(example),),
             input_names=[INPUT],
-            output_names=[OUTPUT, INDEX, CONFIDENCE],
+            output_names=[OUTPUT, INDEX, CONFIDENCE, DOUBT],
             dynamic_shapes=({0: torch.export.Dim("n")},),
             opset_version=OPSET,
             dynamo=True,
@@ -126,9 +127,9 @@ class Graph(Stage):
 
     def __call__(self, values: Arrays) -> Arrays:
         probabilities, *others = self.session.run(None, {INPUT: np.ascontiguousarray(values["samples"])})
-        # Format 1 has only the probabilities.
-        index, confidence = others or (probabilities.argmax(axis=1), probabilities.max(axis=1))
-        return Answers(index, confidence, probabilities)._asdict()
+        # Format 1 has only the probabilities, and format 2 no doubt.
+        index, confidence, *doubt = others or (probabilities.argmax(axis=1), probabilities.max(axis=1))
+        return Judgement(index, confidence, probabilities, *doubt or [1.0 * (index < 0)])._asdict()
 
 
 def load_onnx(path: Path) -> tuple[StoredModel, list[Stage]]:

@@ -1,29 +1,46 @@
 """What a model is made of. A stage is data and one pure function, for NumPy arrays and for tensors alike.
 
-Each reads some named values and adds others: `samples`, then `seen`, `features`, `logits` and `is_unknown`.
+Each reads some named values and adds others: `samples`, then `seen`, `features`, `logits`, `is_unknown`
+and `doubt`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from common.arrays import Array, Arrays
 from common.federation import Federation, Layout
-from common.models.heads import COSINE_SHARPNESS, HEADS, Answers, answers, or_unknown
+from common.models.heads import COSINE_SHARPNESS, HEADS, answers, or_unknown, softmax
 from common.models.xp import lengths, like, namespace, wide
 from common.settings import Settings
 from fedsense.data.features import Extractor, extractor_for
 from fedsense.data.orientation import upright
 from fedsense.methods.heads import fixed_features, sphere
 from fedsense.methods.heads.familiarity import Familiarity
+from fedsense.methods.heads.ridge import REST
+from fedsense.methods.heads.strangeness import MARGIN, USUAL, Strangeness
 from feduhd_app import novelty
 from feduhd_app.encoder import Encoder
 
 UNKNOWN_FLATTENING = 1e-4  # of an unknown sample's logits: nearly even probabilities, in the same order
+# The log-odds of unknown, for each unit of strangeness and of the rest's lead over the classes.
+STRANGENESS_SHARPNESS, REST_SHARPNESS, REST_HANDICAP = 3, 0.625, 0.8
+STRANGE_ALONE_FROM = (
+    2  # log-odds. A window has no neighbours to go by, and is given the benefit of the doubt.
+)
+
+
+class Judgement(NamedTuple):
+    """A model's `Answers`, and the chance that each sample is none of what it was taught."""
+
+    outputs: Array
+    confidence: Array
+    probabilities: Array
+    doubt: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +62,10 @@ def walk(stages: Iterable[Stage], samples: Array) -> Arrays:
     return values
 
 
-def answers_of(stages: Iterable[Stage], samples: Array) -> Answers:
+def answers_of(stages: Iterable[Stage], samples: Array) -> Judgement:
     """Walk a whole model."""
     values = walk(stages, samples)
-    return Answers(*(values[name] for name in Answers._fields))
+    return Judgement(*(values[name] for name in Judgement._fields))
 
 
 def _beside(values: Arrays, features: Array) -> Arrays:
@@ -183,6 +200,27 @@ class NearestCluster(Stage):
 
 
 @dataclass(frozen=True, eq=False)
+class DoubtOfFeatures(Stage):
+    """Doubts the samples that are far from the training data, or that a ridge head takes for the rest."""
+
+    arrays: Arrays
+
+    @cached_property
+    def _strangeness(self) -> Strangeness:
+        return Strangeness(self.arrays)
+
+    def __call__(self, values: Arrays) -> Arrays:
+        features, logits, xp = values["features"], values["logits"], namespace(values["logits"])
+        limits = xp.sum(softmax(logits) * like(logits, self.arrays[USUAL] + MARGIN), axis=1)
+        strange = STRANGENESS_SHARPNESS * (self._strangeness.of(features) - limits)
+        weights, bias = self.arrays[f"{REST}weights"][0], self.arrays[f"{REST}biases"] - REST_HANDICAP
+        rest = xp.sum(features * like(features, weights), axis=1) + like(features, bias)
+        lead = REST_SHARPNESS * (rest - xp.max(logits, axis=1))
+        doubt = (1 + xp.tanh(xp.maximum(strange, lead) / 2)) / 2
+        return {"doubt": wide(doubt), "is_unknown": xp.maximum(strange - STRANGE_ALONE_FROM, lead) > 0}
+
+
+@dataclass(frozen=True, eq=False)
 class Calibrate(Stage):
     temperature: float
 
@@ -199,9 +237,11 @@ class DoubtOfClasses(Stage):
     def __call__(self, values: Arrays) -> Arrays:
         logits, is_unknown = values["logits"], self.familiarity.is_unknown(values["seen"])
         xp = namespace(logits)
+        doubt = xp.maximum(wide(is_unknown), values["doubt"]) if "doubt" in values else wide(is_unknown)
+        is_unknown = is_unknown | values["is_unknown"] if "is_unknown" in values else is_unknown
         spread = xp.max(logits, axis=1, keepdims=True) - xp.min(logits, axis=1, keepdims=True)
         flattened = xp.where(is_unknown[:, None], logits * UNKNOWN_FLATTENING / (spread + 1), logits)
-        return {"logits": flattened, "is_unknown": is_unknown}
+        return {"logits": flattened, "is_unknown": is_unknown, "doubt": doubt}
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,4 +267,5 @@ class Answer(Stage):
 
     def __call__(self, values: Arrays) -> Arrays:
         found = answers(values["logits"], self.head)
-        return (or_unknown(found, values["is_unknown"]) if "is_unknown" in values else found)._asdict()
+        is_unknown = values.get("is_unknown", found.outputs < 0)
+        return or_unknown(found, is_unknown)._asdict() | {"doubt": values.get("doubt", wide(is_unknown))}

@@ -1,7 +1,10 @@
 """A second look at a device's parsed signal, for what must not be trained on."""
 
+from itertools import pairwise
+
 import numpy as np
 
+from common import wear
 from common.arrays import Array, blocks
 from common.device_data import Samples
 from common.sensors import may_feel_gravity, sensors
@@ -62,6 +65,29 @@ def frozen_rows(index: SignalIndex, signal: Samples) -> Array:
         start = edges[-1]
     found += [np.array([start, index.row_count])] * bool(groups and index.row_count - start >= least)
     return np.array(found, np.int64).reshape(-1, 2)
+
+
+def unworn_rows(index: SignalIndex, signal: Samples) -> Array:
+    """Return the (first row, end) of each stretch of time for which the sensor was not worn."""
+    size, least = max(round(wear.EPOCH_SECONDS * index.rate), 2), int(wear.LEAST_SECONDS * index.rate)
+
+    def are_still(first: int, count: int) -> Array:
+        epochs = signal[first : first + count * size].reshape(count, size, -1).transpose(0, 2, 1)
+        return wear.Stillness(index.channels, index.findings.units, wear.EPOCH_SECONDS).of(epochs)
+
+    found = [np.empty((0, 2), np.int64)]
+    firsts = index.stretches[np.diff(index.stretches[:, RECORDING], prepend=-1) != 0, FIRST_ROW].tolist()
+    for first, end in pairwise([*firsts, index.row_count]):
+        # Any such stretch holds one of these epochs, so most recordings need not be read through.
+        if end - first >= least and any(
+            are_still(at, 1)[0] for at in range(first, end - size, least // 2 + 1)
+        ):
+            parts = blocks((end - first) // size, BLOCK_ROWS // 8 // size)
+            flags = np.concatenate(
+                [are_still(first + size * part.start, part.stop - part.start) for part in parts]
+            )
+            found.append(first + size * wear.unworn_runs(flags, size / index.rate))
+    return np.concatenate(found)
 
 
 def repeated_rows(index: SignalIndex, signal: Samples, later: int, earlier: int) -> Array:

@@ -1,14 +1,15 @@
 """One device's recordings as windows, with their labels, places and sides."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from common import limits
 from common.arrays import Array, digest
-from common.device_data import DeviceData, Split
+from common.device_data import BETWEEN, EARLY, LATE, DeviceData, Split, Timeline
 from common.errors import FedsenseError
 from common.federation import MAX_NOTES, HeldOut, Layout
 from common.names import distinct_labels, distinct_names, fold, grouped, listing
@@ -21,6 +22,7 @@ from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.holdout import VALIDATION_SHARE, hold_out_by_place, hold_out_in_time
 from fedsense.recordings.index import LABEL, Remark, SignalIndex
 from fedsense.recordings.layout.snapshot import as_of_now, changed
+from fedsense.recordings.timeline import timeline_of
 
 # The settings that decide how a file is read.
 READING_KEYS = (
@@ -191,12 +193,15 @@ class Recordings:
         measured = [facts for facts in self.facts if facts.rows > 1]
         return [name for name in self.index.channels if measured and all(name in f.flat for f in measured)]
 
-    def _split(self, side: Array) -> Split:
+    def _split(self, side: Array, parts: Array | None = None) -> Split:
         wearers = (
             self.files[self.facts[number].files[0]].device for number in np.unique(self._numbers[side])
         )
         windows = self.windows.take(side)
-        return Split(windows, self.labels[side], distinct_names(wearers), windows.times)
+        return Split(windows, self.labels[side], distinct_names(wearers), windows.times, parts)
+
+    def _timeline(self, scored: Array | None) -> Callable[[], Timeline]:
+        return partial(timeline_of, self.index, self.windows, self._settings.hop, scored)
 
     def as_device(self, device: str) -> DeviceData:
         """Return the windows as one device's data."""
@@ -210,8 +215,15 @@ class Recordings:
             notes[MAX_NOTES - 1 :] = [
                 f"And {len(notes) - MAX_NOTES + 1} more warnings, which `fedsense check` lists."
             ]
-        sides = self.sides()
-        train, test = map(self._split, sides)
+        sides, parts = self.sides(), None
+        is_apart = settings.holdout_devices and settings.evaluate_on == "test"
+        timeline = late_timeline = self._timeline(sides[1])
+        if settings.cross_validate:
+            parts = np.select(sides, [EARLY, LATE], BETWEEN)
+            sides, timeline = (parts >= 0, parts < 0), self._timeline(None)
+        elif is_apart and not sides[0].any():
+            timeline = self._timeline(None)
+        train, test = self._split(sides[0], parts), self._split(sides[1])
         layout = Layout(
             shape=self.windows.shape[1:],
             channels=index.channels,
@@ -226,7 +238,6 @@ class Recordings:
             *members,
             *(f.conversions for f in self.facts if f.conversions),
         )
-        is_apart = settings.holdout_devices and settings.evaluate_on == "test"
         held_out: HeldOut = "people" if is_apart else "later"
         data = DeviceData(
             device,
@@ -238,6 +249,8 @@ class Recordings:
             tuple(notes),
             index.findings.units,
             held_out,
+            timeline=timeline,
+            late_timeline=late_timeline,
         )
         # A label that no whole window carries could be neither learnt nor scored.
         return data.with_classes(

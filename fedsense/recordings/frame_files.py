@@ -2,6 +2,10 @@
 
 import json
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -73,3 +77,14 @@ def read_frame(path: Path) -> pd.DataFrame:
     frame = pd.DataFrame(dict(sorted(columns.items()))).set_axis(document["names"], axis=1)
     frame.attrs["sample_rate"] = document["rate"]
     return frame
+
+
+@contextmanager
+def as_folder(source: str | PathLike[str] | pd.DataFrame) -> Iterator[Path]:
+    """Yield a path as it is, or a temporary folder that holds a DataFrame."""
+    if isinstance(source, str | PathLike):
+        yield Path(source)
+        return
+    with tempfile.TemporaryDirectory(prefix="fedsense-") as folder:
+        write_frames(source, Path(folder))
+        yield Path(folder)

@@ -11,7 +11,7 @@ from common.names import channel_difference, fold, listing
 from common.settings import Settings
 from common.store.row_file import RowFile
 from fedsense.recordings.agreement import Form, agreed, commonest, sharing_advice
-from fedsense.recordings.audit import frozen_rows, label_codes, repeated_rows, repeated_slots
+from fedsense.recordings.audit import frozen_rows, label_codes, repeated_rows, repeated_slots, unworn_rows
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import (
     FIRST_ROW,
@@ -62,6 +62,12 @@ def parse_device(files: Sequence[RecordingFile], settings: Settings, output: Bin
         _leave_out(
             index, first, end, "repeats one row for {:,.0f} s, as a sleeping logger does. That is a gap."
         )
+    for first, end in unworn_rows(index, signal).tolist():
+        if still := end - first - np.diff(left_out[0].clip(first, end)).sum():
+            _leave_out(
+                index, first, first + still, "lies still for {:,.0f} s, so it was not worn. That is a gap."
+            )
+            left_out.append(np.array([[first, end]]))
     if len(findings.recordings) > 1:
         pairs, forms = overlaps(findings.recordings, files, index.stretches, index.row_count, index.rate)
         findings.forms += forms

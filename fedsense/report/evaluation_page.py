@@ -10,7 +10,9 @@ LEAST_SECONDS = 30  # of a device, for it to be called the worst
 CONFUSION_NOTE = "Seconds. A row is the true class, a column the model's answer."
 TERMS = {
     "Accuracy": "The share of the labelled time with the right answer. Each moment takes the answer of the "
-    "nearest window, so transitions are included. Unknown is wrong.",
+    "nearest window, so transitions are included. Unknown is right only for an activity that was not taught.",
+    "Taught time": "The time in activities that the model has a class for.",
+    "Other time": "The time in any other labelled activity.",
     "Wearers": "A model does better on people whom it has learnt from. It knows them by their devices' "
     "names.",
     "Recall": "The share of a class's time that the model found.",
@@ -47,6 +49,12 @@ def figures(found: Evaluation) -> dict[str, str]:
         "Macro F1": f"{found['macro_f1']:.1%}",
         "Unknown": f"{found['unknown_share']:.1%}",
     }
+    if found["other_seconds"]:
+        if found["taught_accuracy"] is not None:
+            shown["Taught time"] = f"{found['taught_accuracy']:.1%} right"
+        shown["Other time"] = (
+            f"{found['other_unknown_share']:.1%} of {found['other_seconds']:,.0f} s is unknown"
+        )
     if found["calibration_error"] is not None:
         shown["Calibration error"] = f"{100 * found['calibration_error']:.1f} points"
     return shown | {"No answer": f"{found['unanswered_seconds']:,.0f} s"}

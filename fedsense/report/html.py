@@ -63,7 +63,7 @@ class Table:
     note: str = ""
 
 
-def page(title: str, parts: Iterable[Markup]) -> str:
+def page(title: str, parts: Iterable[Markup], style: str = "") -> str:
     """Return a whole page."""
     template = Markup(
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -71,7 +71,7 @@ def page(title: str, parts: Iterable[Markup]) -> str:
         '<meta http-equiv="Content-Security-Policy" content="{}"><title>{}</title><style>{}</style></head>\n'
         "<body><h1>{}</h1>\n{}\n</body></html>\n"
     )
-    return str(template.format(POLICY, title, Markup(STYLE), title, Markup("\n").join(parts)))
+    return str(template.format(POLICY, title, Markup(STYLE + style), title, Markup("\n").join(parts)))
 
 
 def _with_commands(text: str) -> Markup:

@@ -17,6 +17,7 @@ TERMS = {
     "Accuracy": "The share of held-out samples, which training never saw, that the saved model answers "
     "rightly. For a classifier it takes the best guess, also where prediction would say unknown. For "
     "clusters it takes each one's name from the training labels, and unknown is wrong.",
+    "Clean windows": "The share of right guesses on single windows that lie within one activity.",
     "Last rounds": "The mean accuracy of the last rounds' models, which is how FedREPA's paper scores a run.",
     "Majority vote": "Each cluster takes its commonest held-out label. No user has those labels, so it "
     "flatters.",
@@ -34,6 +35,17 @@ TERMS = {
     "Stability": "How little the clusters moved in the last round; 1 is not at all.",
     "Traffic": "The arrays that built the model, summed over all devices.",
 }
+BY_TIME = {
+    "Accuracy": "The share of the labelled time that gets the right answer from fedsense diary or predict "
+    "--merge, changes of activity included. Unknown is wrong. With folds, each part of the data was "
+    "scored by a "
+    "model of the other parts, and the saved model has learnt from all of them."
+}
+SECONDS_NOTE = (
+    "Seconds. A row is the true class, a column the model's answer. Recall is a row's share of right "
+    "answers. "
+    "Minutes off is how far a wearer's total was from the truth, on average."
+)
 WITHOUT_TRANSITIONS = (
     "Only windows that lie within one activity were scored, and none across a transition. `fedsense "
     "evaluate` scores all the time, transitions included, and usually gives less."
@@ -69,6 +81,16 @@ def _folded(header: Sequence[str], rows: Sequence[Sequence[object]], *, words: b
 
 
 def _confusion(summary: Summary) -> Markup:
+    if seconds := summary.get("confusion_seconds"):
+        off, classes = summary["minutes_off"], summary["classes"]
+        cells = [
+            [name, html.percent(row[at] / sum(row) if sum(row) else None), html.percent(off.get(name))]
+            for at, (name, row) in enumerate(zip(classes, seconds, strict=True))
+        ]
+        table = html.matrix(
+            ["", "Recall", "Minutes off", *classes, "unknown"], cells, [[*map(round, row)] for row in seconds]
+        )
+        return html.section("Confusion matrix", SECONDS_NOTE, table)
     rows = [
         [name, html.percent(own)] for name, own in zip(summary["classes"], summary["recall"], strict=True)
     ]
@@ -154,7 +176,11 @@ def write_report(folder: RunFolder) -> None:
         html.lead(opening(summary, named_model, names)),
         html.facts(figures | {"Status": status, "Seed": summary["seed"]}),
     ]
-    if "confusion" in summary and summary.get("samples", "windows") == "windows":
+    if (
+        "confusion" in summary
+        and summary.get("samples", "windows") == "windows"
+        and "seconds_scored" not in summary
+    ):
         parts.append(html.paragraph(WITHOUT_TRANSITIONS))
     parts += [*_attention(summary), *curves(history, is_classifier=summary.get("supervised", True))]
     if summary.get("supervised"):
@@ -169,8 +195,9 @@ def write_report(folder: RunFolder) -> None:
     if summary.get("is_continued"):
         note = "The model has learnt from these devices, in this run or in those that it continues."
         parts.append(html.section("Contributors", note, html.paragraph(", ".join(summary["contributors"]))))
+    terms = TERMS | (BY_TIME if "seconds_scored" in summary else {})
     parts.append(
-        html.section("Terms", "", html.facts({term: TERMS[term] for term in figures if term in TERMS}))
+        html.section("Terms", "", html.facts({term: terms[term] for term in figures if term in terms}))
     )
     parts.append(
         html.section(

@@ -60,6 +60,10 @@ def weak_devices(summary: Summary) -> list[str]:
     )
 
 
+def _is_flattered(summary: Summary) -> bool:
+    return summary.get("scored_on") == "later"
+
+
 def _accuracy(summary: Summary) -> str:
     if summary["status"] != "finished":
         return "not final"
@@ -74,7 +78,14 @@ def _accuracy(summary: Summary) -> str:
     if (accuracy := headline(summary)) is None:
         return "not measured: the clusters have no names"
     how = "" if summary["supervised"] else " by cluster names"
-    return f"{accuracy:.1%}{how}, on {scored_on(summary)} ({counted(summary['evaluated'], 'sample')})"
+    size, lower = (
+        counted(summary["evaluated"], "sample"),
+        "; new wearers will score lower" * _is_flattered(summary),
+    )
+    if seconds := summary.get("seconds_scored"):
+        how, size = f" of the time{how}", f"{seconds / 60:,.1f} minutes"
+        size += f", in {summary['folds']} folds" if summary.get("folds", 0) > 1 else ""
+    return f"{accuracy:.1%}{how}, on {scored_on(summary)} ({size}){lower}"
 
 
 def _scores(summary: Summary) -> dict[str, str]:
@@ -90,6 +101,10 @@ def _scores(summary: Summary) -> dict[str, str]:
         )
     elif summary["protocol"].startswith("mean"):
         figures["Last rounds"] = f"{summary['accuracy']:.1%} ({summary['protocol']})"
+    if summary["supervised"] and "window_accuracy" in summary:
+        figures["Clean windows"] = (
+            f"{summary['window_accuracy']:.1%} ({counted(summary['evaluated'], 'sample')})"
+        )
     if len(scores := device_scores(summary)) > 1:
         worst = min(scores, key=scores.__getitem__)
         size = summary.get("device_evaluated", {}).get(worst)
@@ -176,9 +191,12 @@ def _worst_activity(summary: Summary) -> str:
         return ""
     classes, confusion = summary["classes"], summary["confusion"]
     judged = [row for row, counts in enumerate(confusion) if sum(counts) >= LEAST_JUDGED]
+    answers = classes if summary["supervised"] else [each["name"] for each in summary["clusters"]]
+    if seconds := summary.get("confusion_seconds"):
+        confusion, answers = seconds, [*classes, "unknown"]
+        recalls = [row[at] / (sum(row) or 1) for at, row in enumerate(seconds)]
     if len(judged) < 2 or recalls[worst := min(judged, key=recalls.__getitem__)] == 1:
         return ""
-    answers = classes if summary["supervised"] else [each["name"] for each in summary["clusters"]]
     mistakes: Counter[str] = Counter()
     for answer, count in zip(answers, confusion[worst], strict=False):
         mistakes[answer] += count * (answer not in (None, classes[worst]))
@@ -210,7 +228,9 @@ def _verdict(summary: Summary) -> str:
         )
     subject = "each client's own model is" if summary.get("personalised") else "the saved model is"
     subject = subject if summary["supervised"] else "its clusters' names are"
-    return f"Scored on {whom}, {subject} right {accuracy:.1%} of the time."
+    subject = "it is" if summary.get("folds") else subject  # a fold's model is not quite the saved one
+    lower = ", and new wearers will score lower" * _is_flattered(summary)
+    return f"Scored on {whom}, {subject} right {accuracy:.1%} of the time{lower}."
 
 
 def next_step(summary: Summary) -> str:
@@ -227,9 +247,9 @@ def next_step(summary: Summary) -> str:
     if weak := summary.get("partition") is None and weak_devices(summary):
         return f"Next, look at the labels and the sensor of {listing(weak, 3)}, where it does far worse."
     if summary.get("scored_on") == "later":
-        return "New wearers are harder: next, train with `holdout-devices` to see how it does on them."
+        return "Next, train with `holdout-devices` to see how it does on new wearers."
     if not reads_recordings:
         return "Next, use it from Python with `fedsense.load_model`."
     if summary["supervised"] and (headline(summary) or 0) < POOR_BELOW:
         return "Next, see in the report which classes it confuses, and add wearers or use `fedsense adapt`."
-    return "Next, use it on a recording with `fedsense predict`."
+    return "Next, see how each wearer spent the day with `fedsense diary`."

@@ -1,8 +1,10 @@
 """Who takes which steps: the scaling, a round's training, and the scoring of the model that it leaves."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from flwr.serverapp import Grid
 
 from common.arrays import Arrays
@@ -21,12 +23,16 @@ from fedsense.aggregation.private.neighbours import LEAST_UPLOADS
 from fedsense.methods.diagnosis.reports import ACCURACY_STEPS
 from fedsense.methods.diagnosis.steps import Inspection
 from fedsense.methods.diagnosis.verdicts import named_suspects, suspects
-from fedsense.methods.schedule import steps_of
+from fedsense.methods.finished import finished_model
+from fedsense.methods.sharing import shareable
+from fedsense.model.timed_score import MODEL
 from fedsense.registry import over_link
 from fedsense.runtime.dispatch import Dispatcher
 from fedsense.runtime.events import Listener, explain, note
+from fedsense.runtime.folds import CrossValidation, Fold, folds_of, together
 from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, OFFLINE, Roster
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
+from fedsense.runtime.schedule import scores_by_time, steps_of
 from fedsense.runtime.scorecard import Scored, scorecard
 from fedsense.runtime.wire import DeviceMetrics, Refusal, StepConfig
 from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
@@ -76,18 +82,22 @@ class Rounds:
         if self._aggregator.sees_devices:
             found = suspects(Inspection(self._method), {device: measured[device] for device in heard})
         else:
-            found = named_suspects(self._reports(StepConfig(0), state)) if "judged" in state else {}
+            found = (
+                named_suspects(self._reports(StepConfig(0), state, list(self._roster.nodes)))
+                if "judged" in state
+                else {}
+            )
         return {device: found.get(device) for device in heard}
 
-    def _reports(self, config: StepConfig, state: State) -> dict[str, Arrays]:
+    def _reports(self, config: StepConfig, state: State, devices: Sequence[str]) -> dict[str, Arrays]:
         """Return what each device says of itself, beside the secure sums. Its policy may keep it quiet."""
         (step,) = steps_of(self._method, REPORT, config.server_round, is_last=config.is_last)
-        counts, metrics = dict.fromkeys(self._roster.nodes, 1), Metrics(uploads=(told := dict[str, Arrays]()))
+        counts, metrics = dict.fromkeys(devices, 1), Metrics(uploads=(told := dict[str, Arrays]()))
         wanted = Sum(step, self._sent(step, state), REPORT, config.server_round, 0, 1, counts, 0)
         self._add_up(PlainAggregator({}), wanted, config, metrics)
         return {device: told[device] for device in counts if device in told}
 
-    def _own_accuracies(self, config: StepConfig, state: State) -> dict[str, float]:
+    def _own_accuracies(self, config: StepConfig, state: State, devices: Sequence[str]) -> dict[str, float]:
         method = self._method
         names, outputs = method.output_names(state), method.scoring().up(1)[CONFUSION].shape[1]
         if not any(names):
@@ -95,7 +105,7 @@ class Rounds:
         class_of = class_numbers(
             (*(name or "" for name in names), *[""] * outputs)[:outputs], method.layout.classes
         )
-        told = self._reports(config, state | {"class-of": class_of})
+        told = self._reports(config, state | {"class-of": class_of}, devices)
         return {
             d: int(own["accuracy"][0]) / ACCURACY_STEPS for d, own in told.items() if own["accuracy"][0] >= 0
         }
@@ -123,29 +133,54 @@ class Rounds:
         present = (
             self._holders(FINISH) if method.finishes_without_labels else [d for d in nodes if d in trainers]
         )
-        finishing, needed = Metrics(), quorum(len(trainers), self._settings)
-        state, _ = self._take(FINISH, config, self._run.state, present, needed, finishing)
+        finishing, needed, folds = Metrics(), quorum(len(trainers), self._settings), None
+        if self._settings.cross_validate:
+            labelled = [d for d in trainers if d in present and self._run.profiles[d].layout.classes]
+            dealt = folds_of(present, labelled, is_masked=not self._aggregator.sees_devices)
+            folds = CrossValidation(dealt, self._run.state)
+        state, _ = self._take(FINISH, config, self._run.state, present, needed, finishing, folds)
 
         known = sorted((d for d in self._run.profiles if self._counted(SCORE, d)), key=natural_key)
         scoring = Metrics(
             {d: OFFLINE for d in known if d not in nodes}, uploads=(tables := dict[str, Arrays]())
         )
-        scored = state
-        if method.layout.classes and (present := self._holders(SCORE)):
-            scored, _ = self._take(SCORE, config, state, present, 1, scoring)
+        counts, own = Arrays(), dict[str, float]()
+        for fold, finished in (folds.states if folds else {Fold(tuple(nodes)): state}).items():
+            asked = replace(config, part=fold.part)
+            for name, array in self._score(asked, finished, fold.devices, scoring).items():
+                counts[name] = counts.get(name, 0) + array
+            if config.is_last and not (self._aggregator.sees_devices or self._aggregator.has_budget):
+                own |= self._own_accuracies(asked, finished, fold.devices)
         # Finishing builds the model, so its traffic counts. Scoring only measures.
         record = finishing.costs() | {"absent": finishing.absent | scoring.absent}
         tables = {device: tables[device] for device in known if device in tables}
-        found = scorecard(method, self._run, scored, tables, is_last=config.is_last)
+        found = scorecard(method, self._run, state | counts, tables, is_last=config.is_last)
         found = (
             replace(found, record=record | found.record | scoring.figures) if found else Scored(state, record)
         )
-        if config.is_last and not (self._aggregator.sees_devices or self._aggregator.has_budget):
-            found.by_device["device_accuracy"] = self._own_accuracies(config, state)
+        found.by_device.update({"device_accuracy": own} if own else {})
+        found.by_device.update(folds.description() if folds else {})
         return found
 
+    def _score(self, config: StepConfig, state: State, devices: Sequence[str], metrics: Metrics) -> Arrays:
+        """Return what some devices count of a finished state's answers."""
+        method, present = self._method, [device for device in self._holders(SCORE) if device in devices]
+        if not (method.layout.classes and present):
+            return {}
+        if config.is_last and scores_by_time(method) and any((model := finished_model(method, state)).names):
+            state = state | {MODEL: np.frombuffer(shareable(model).pack(), np.int8)}
+        scored, _ = self._take(SCORE, config, state, present, 1, metrics)
+        return {name: array for name, array in scored.items() if array is not state.get(name)}
+
     def _take(
-        self, phase: str, config: StepConfig, state: State, devices: list[str], needed: int, metrics: Metrics
+        self,
+        phase: str,
+        config: StepConfig,
+        state: State,
+        devices: list[str],
+        needed: int,
+        metrics: Metrics,
+        folds: CrossValidation | None = None,
     ) -> tuple[State, list[str]]:
         """Take a phase's steps. Return the new state, and the devices that were heard in all of them."""
         server_round = config.server_round
@@ -158,8 +193,12 @@ class Rounds:
             wanted = Sum(
                 step, self._sent(step, state), phase, server_round, index, len(steps), counts, needed
             )
+            asked = replace(config, index=index)
             try:
-                total, devices = self._add_up(self._aggregator, wanted, replace(config, index=index), metrics)
+                if folds:
+                    total, devices = self._add_up_by_fold(folds, wanted, asked, metrics)
+                else:
+                    total, devices = self._add_up(self._aggregator, wanted, asked, metrics)
             except TooFewDevicesError as error:
                 self._aggregator.abandon()
                 if not step.is_optional:
@@ -170,6 +209,8 @@ class Rounds:
                 self._say(
                     f"Warning: {error} So the run goes on without {(step.title or 'the score').lower()}."
                 )
+                if phase == SCORE:
+                    break
                 continue
             if not total.count and phase == SCALE:
                 raise FedsenseError(NOTHING_TO_TRAIN)
@@ -179,6 +220,47 @@ class Rounds:
             for text in total.remarks:
                 self._say(text)
         return state, devices
+
+    def _add_up_by_fold(
+        self, folds: CrossValidation, wanted: Sum, config: StepConfig, metrics: Metrics
+    ) -> tuple[Total, list[str]]:
+        """Return a step's sum over all folds.
+
+        Once one fold's is known, the whole would give away the others'.
+        """
+        totals, heard = dict[Fold | None, Total](), set[str]()
+        for fold in folds.folds if folds.splits(wanted.index) else ():
+            counts = {device: count for device, count in wanted.counts.items() if device in fold.devices}
+            own, asked = replace(wanted, counts=counts, needed=0), replace(config, part=fold.part)
+            try:
+                totals[fold], senders = self._add_up(self._aggregator, own, asked, metrics)
+                heard.update(senders)
+            except TooFewDevicesError as error:
+                self._aggregator.abandon()
+                if not totals:
+                    break
+                if not wanted.step.is_optional:
+                    raise ResumableError(
+                        f"{error} Resume, or start again with cross-validate=false."
+                    ) from None
+                heard.update(counts)
+                self._say(f"Warning: {error} So some devices are left out of {wanted.step.title.lower()}.")
+        if totals:
+            self._require_quorum(wanted, len(heard), metrics)
+            folds.update(wanted.step, totals)
+            return together(list(totals.values())), [device for device in wanted.counts if device in heard]
+        total, senders = self._add_up(self._aggregator, wanted, config, metrics)
+        if not folds.splits(wanted.index):
+            folds.update(wanted.step, {None: total})
+        elif not wanted.step.is_optional:
+            folds.states.clear()
+        return total, senders
+
+    def _require_quorum(self, wanted: Sum, heard: int, metrics: Metrics) -> None:
+        if heard < wanted.needed:
+            title = title_of(wanted.step, wanted.phase, wanted.server_round)
+            short = f"{title} has {heard} sound replies and needs {wanted.needed}."
+            raise ResumableError(f"{short} {explain(metrics.absent)}".strip())
 
     def _say(self, text: str) -> None:
         if text not in self._said:
@@ -204,9 +286,7 @@ class Rounds:
         except BadPayloadError as error:
             absent = explain(metrics.absent | aggregator.absent)
             raise ResumableError(f"{title} has no sound sum: {error}. {absent}".strip()) from None
-        if len(senders) < wanted.needed:
-            short = f"{title} has {len(senders)} sound replies and needs {wanted.needed}."
-            raise ResumableError(f"{short} {explain(metrics.absent)}".strip())
+        self._require_quorum(wanted, len(senders), metrics)
         if senders:
             what = wanted.step.sends or f"The arrays {listing(wanted.step.up(1))}"
             is_summed = not aggregator.sees_devices and self._settings.secure_sum
@@ -239,6 +319,8 @@ class Rounds:
     def _counted(self, phase: str, device: str) -> int:
         """Return how many of a device's samples a phase uses."""
         profile = self._run.profiles[device]
+        if phase == SCORE and self._settings.cross_validate:
+            return self._aggregator.counted(profile.train_count * any(profile.class_counts))
         samples = profile.train_count * (phase != SCORE) + profile.test_count * (phase in (SCORE, INSPECT))
         return self._aggregator.counted(samples)
 

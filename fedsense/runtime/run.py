@@ -20,14 +20,14 @@ from fedsense.config.continuing import continued_federation, loss_warning, lost_
 from fedsense.config.idle_keys import idle_keys_warning
 from fedsense.config.resolve import settle
 from fedsense.data.sources import source_named
-from fedsense.methods.heads.calibration import calibration_of
-from fedsense.methods.schedule import steps_of
+from fedsense.methods.finished import finished_model
 from fedsense.methods.sharing import holdings, rare_classes, shareable
 from fedsense.registry import bind_method, method_class
 from fedsense.runtime.events import Event, Listener, explain, note
 from fedsense.runtime.installing import install
 from fedsense.runtime.roster import Enrolled, Roster
 from fedsense.runtime.rounds import Rounds
+from fedsense.runtime.schedule import steps_of
 from fedsense.runtime.scorecard import Scored
 from fedsense.runtime.stopping import explained, mark_stopped
 from fedsense.runtime.summary import final_summary, progress_summary
@@ -103,12 +103,16 @@ class Run:
             scored = self._train(method, rounds, run)
             self._inspect(rounds, roster, run)  # some may have joined since
             self._save(run)
-            model = method.model(scored.state)
-            model = replace(model, arrays=model.arrays | calibration_of(scored.state), lineage=run.lineage)
+            model = finished_model(method, scored.state)
             if rare := rare_classes(model):
                 note(self._listener, RARE_CLASSES.format(listing(rare), LEAST_WINDOWS))
-            self.folder.write_model(shared := shareable(model), model)
             summary = final_summary(method, run, scored, len(model.names), self.folder)
+            errors = {
+                "minutes_off": summary.get("minutes_off", {}),
+                "wearers_were_new": summary["wearers_are_new"],
+            }
+            model = replace(model, lineage=run.lineage, timing=model.timing.model_copy(update=errors))
+            self.folder.write_model(shared := shareable(model), model)
             summary["model_holds"] = holdings(shared)
             self.folder.write_summary(summary)  # even if sending the model is cut short
         if not roster.is_simulated:

@@ -12,6 +12,7 @@ from common.method import Method
 from common.names import listing
 from common.scoring import CONFUSION, KNOWN
 from common.steps import State
+from fedsense.model.timed_score import SECONDS, SECONDS_OFF
 from fedsense.runtime import metrics
 from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
 
@@ -41,7 +42,31 @@ def scorecard(
     record = metrics.scores(scored[CONFUSION], np.stack(list(mixes.values())), supervised=method.supervised)
     if cause := too_little(method, run, scored, tables):
         record["too_little"] = cause
-    return Scored(scored, record, device_scores(method, scored, tables, mixes) if is_last else {})
+    figures = device_scores(method, scored, tables, mixes) if is_last else {}
+    return Scored(scored, record, figures | _by_time(method, scored, tables, record["accuracy"]))
+
+
+def _by_time(
+    method: Method, scored: State, tables: Mapping[str, Arrays], of_windows: object
+) -> dict[str, object]:
+    """Return the figures that a score by time adds or replaces."""
+    if SECONDS not in scored or not (seconds := scored[SECONDS]).any():
+        return {}
+    true, accuracy = seconds.sum(axis=1), metrics.accuracy(seconds)
+    off = zip(method.layout.classes, scored[SECONDS_OFF], true, strict=True)
+    own = {
+        device: each[SECONDS] for device, each in tables.items() if SECONDS in each and each[SECONDS].any()
+    }
+    return {
+        **dict.fromkeys(
+            ("accuracy", "final_accuracy") if method.supervised else ("named_accuracy",), accuracy
+        ),
+        "window_accuracy": of_windows,
+        "device_accuracy": {device: metrics.accuracy(table) for device, table in own.items()},
+        "seconds_scored": round(float(true.sum()), 2),
+        "confusion_seconds": seconds.round(2).tolist(),
+        "minutes_off": {name: round(float(error / whole), 3) for name, error, whole in off if whole},
+    }
 
 
 def _right(tables: Arrays, class_of: Array) -> int:

@@ -124,6 +124,7 @@ def final_summary(
         summary |= {"cluster_count": outputs, "stability": state.history[-1].get("stability")}
     summary |= method.describe(last.state)
     protocol = f"mean of the last {len(evaluations)} evaluations" if evaluations[1:] else "last evaluation"
+    protocol = "by time" if "seconds_scored" in summary else protocol
     if not method.supervised:
         protocol = f"majority vote over {summary['cluster_count']} clusters"
     return summary | {

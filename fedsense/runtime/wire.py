@@ -8,10 +8,12 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 from flwr.app import ConfigRecord, Error, RecordDict
 from pydantic import ValidationError
 
+from common.device_data import Part
 from common.federation import DeviceProfile, Federation
 from common.settings import Settings
 from common.specs import BadPayloadError
@@ -61,6 +63,7 @@ class StepConfig:
     is_last: bool = False
     accepted_round: int = 0
     split_digest: str = ""  # from the roll call, so that the device notices when its data changes
+    part: Part = "all"
 
     def to_record(self) -> ConfigRecord:
         return ConfigRecord(
@@ -70,6 +73,7 @@ class StepConfig:
                 "is-last": self.is_last,
                 "accepted": self.accepted_round,
                 "split": self.split_digest,
+                "part": self.part,
             }
         )
 
@@ -77,7 +81,8 @@ class StepConfig:
     def read(cls, content: RecordDict) -> "StepConfig":
         record = content.config_records["step-config"]
         server_round, index, accepted = (int(str(record[key])) for key in ("round", "index", "accepted"))
-        return cls(server_round, index, record["is-last"] is True, accepted, str(record["split"]))
+        part = cast(Part, record["part"])
+        return cls(server_round, index, record["is-last"] is True, accepted, str(record["split"]), part)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def _step_digest(phase: str, request: RecordDict, arrays: Arrays) -> str:
     """Identify the run and its settings, the step, and the model that was sent."""
     records = request.config_records
     run = np.frombuffer(cast(bytes, records["run-config"]["packed"]), np.uint8)
-    step = [records["step-config"][key] for key in ("round", "index", "is-last")]
+    step = [records["step-config"][key] for key in ("round", "index", "is-last", "part")]
     return digest(run, phase, step, *(np.asarray(array, np.float64) for array in arrays.values()))
 
 

@@ -32,4 +32,4 @@ def combine(shares: Sequence[Share]) -> bytes:
         others = [other for other in places if other != x]
         weight = math.prod(others) * pow(math.prod(other - x for other in others), -1, PRIME)
         total += int.from_bytes(value) * weight
-    return (total % PRIME % 256**SECRET_BYTES).to_bytes(SECRET_BYTES)
+    return bytes((total % PRIME % 256**SECRET_BYTES).to_bytes(SECRET_BYTES))

@@ -9,13 +9,19 @@ from typing import ClassVar
 import numpy as np
 
 from common.arrays import Array, Arrays
-from common.device_data import in_blocks, labelled_blocks
+from common.bouts import bout_spec, bout_sums
+from common.device_data import count_classes, in_blocks, labelled_blocks
 from common.method import Method
+from common.min_count import withhold_small
 from common.models.heads import softmax
 from common.scoring import LogitScore
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
+from fedsense.methods.heads import ridge
 from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, familiarity_sums, trait_count
+from fedsense.methods.heads.ridge_head import RidgeScore
+from fedsense.methods.heads.strangeness import USUAL, Strangeness
+from fedsense.methods.heads.summary import summary_of, summary_spec
 
 TEMPERATURE = "temperature"
 TEMPERATURES = 2 ** np.arange(-6, 10.5, 0.5)
@@ -37,7 +43,9 @@ class Calibration(Step):
     """Leaves `temperature` and the sums of `fedsense.methods.heads.familiarity` in the state."""
 
     sends = (
-        "How often and how surely the model was right on its data, and each activity's usual size of movement"
+        "How often and how surely the model was right on its data, and each activity's usual size of "
+        "movement "
+        "and length"
     )
     method: Method
     score: LogitScore
@@ -56,6 +64,7 @@ class Calibration(Step):
         return {
             "right-and-wrong": CountSpec((2,), high=count),
             "confidences": ArraySpec(TEMPERATURES.shape, "float64", 0, count),
+            **bout_spec(self.method.output_count, count),
             f"{FAMILIAR}counts": CountSpec((groups,), high=2 * count),
             f"{FAMILIAR}sums": ArraySpec((groups, size), "float64", -1e3 * count, 1e3 * count),
             f"{FAMILIAR}moments": ArraySpec((groups, size**2), "float64", -1e6 * count, 1e6 * count),
@@ -76,7 +85,7 @@ class Calibration(Step):
         sums = familiarity_sums(
             blocks, method.output_count, task.federation, method.triads, task.settings.min_count
         )
-        return Upload(self._confidence_sums(arrays, task) | sums, len(train))
+        return Upload(self._confidence_sums(arrays, task) | sums | bout_sums(task), len(train))
 
     def update(self, state: State, total: Total) -> State:
         right, wrong = total.arrays["right-and-wrong"]
@@ -85,8 +94,45 @@ class Calibration(Step):
         temperature = fitted_temperature(
             total.arrays["confidences"] / (right + wrong), right / (right + wrong), self.power
         )
-        sums = {name: array for name, array in total.arrays.items() if name.startswith(FAMILIAR)}
+        sums = {name: array for name, array in total.arrays.items() if name.startswith((FAMILIAR, "bout"))}
         return state | sums | {TEMPERATURE: np.array([temperature])}
+
+
+class RidgeCalibration(Calibration):
+    """Also leaves how strange each class's own windows are."""
+
+    score: RidgeScore
+
+    def down(self) -> Spec:
+        return super().down() | summary_spec(self.score.features.size)
+
+    def broadcast(self, state: State) -> Arrays:
+        arrays = super().broadcast(state) | summary_of(ridge.sums_in(state))
+        return {name: arrays[name] for name in self.down()}
+
+    def up(self, count: int) -> Spec:
+        shape = (self.method.output_count,)
+        own = {
+            "strangeness": ArraySpec(shape, "float64", 0, 100 * count),
+            "sizes": CountSpec(shape, high=count),
+        }
+        return super().up(count) | own
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        train, classes, strangeness = task.data.train, self.method.output_count, Strangeness(arrays)
+        found = np.concatenate(
+            [strangeness.of(block) for block in self.score.features.blocks(arrays, task, train)]
+        )
+        sizes = withhold_small(count_classes(train.y, classes), task.settings.min_count)
+        sums = np.bincount(train.y[train.y >= 0], found[train.y >= 0], classes) * (sizes > 0)
+        return Upload(super().local(arrays, task).arrays | {"strangeness": sums, "sizes": sizes}, len(train))
+
+    def update(self, state: State, total: Total) -> State:
+        sums, sizes = total.arrays["strangeness"], total.arrays["sizes"]
+        if not sizes.any():
+            return state
+        usual = np.where(sizes > 0, sums / sizes.clip(1), sums.sum() / sizes.sum())
+        return super().update(state, total) | {USUAL: np.round(usual, 2)}
 
 
 class NoisyCalibration(Calibration):
@@ -113,4 +159,11 @@ class NoisyCalibration(Calibration):
 
 def calibration_of(state: State) -> Arrays:
     """Return what the step left in a state, for the model file."""
-    return {name: a for name, a in state.items() if name == TEMPERATURE or name.startswith(FAMILIAR)}
+    return {name: a for name, a in state.items() if name in (TEMPERATURE, USUAL) or name.startswith(FAMILIAR)}
+
+
+def calibration_for(method: Method, score: LogitScore) -> Calibration:
+    """Return the form that fits a classifier."""
+    if method.settings.dp_epsilon:
+        return NoisyCalibration(method, score)
+    return (RidgeCalibration if isinstance(score, RidgeScore) else Calibration)(method, score)

@@ -6,9 +6,10 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.models.heads import softmax
-from common.models.linear import NEVER, symmetric
+from common.models.linear import NEVER, symmetric, upper_half
 
 HEAD = "head-"  # before the names of its arrays in a state and in a model file
+REST = f"{HEAD}rest-"  # before those of one more output, for time that is none of the classes
 SUMS = ("counts", "sums", "moments")
 STRENGTH = 0.1
 # A feature that hardly varied in training must not be magnified. The features are of the order of 1.
@@ -52,14 +53,34 @@ class Ridge:
 
 
 def solved(sums: Arrays, strength: float = STRENGTH) -> Arrays:
-    """Return the head, and the sums that it came from, as a state holds them."""
+    """Return the head, and the sums that it came from, as a state holds them. Their last row is the rest."""
     kept = {name: sums[name].astype(np.float32) for name in SUMS}
-    return Ridge.of(kept, strength).head() | {HEAD + name: array for name, array in kept.items()}
+    whole = Ridge.of(kept, strength).head() | {HEAD + name: array for name, array in kept.items()}
+    for name in ("weights", "biases", "counts", "sums"):
+        whole[HEAD + name], whole[REST + name] = np.split(whole[HEAD + name], [-1])
+    return whole
+
+
+def rows_in(arrays: Arrays, name: str, missing: float = 0) -> Array:
+    """Return one of a head's arrays with the rest's row, which a model may lack, after the classes'."""
+    own = arrays[HEAD + name]
+    return np.concatenate([own, arrays.get(REST + name, np.full_like(own[:1], missing))])
 
 
 def sums_in(arrays: Arrays, prefix: str = HEAD) -> Arrays:
-    """Return the sums that a state or a model holds under a prefix."""
-    return {name: arrays[prefix + name] for name in SUMS}
+    """Return the sums that a state or a model holds under a prefix, with a last row for the rest."""
+    own = {HEAD + name: arrays[prefix + name] for name in SUMS} if prefix != HEAD else arrays
+    return {name: rows_in(own, name) for name in ("counts", "sums")} | {"moments": own[f"{HEAD}moments"]}
+
+
+def without_rest(sums: Arrays) -> Arrays:
+    """Return the classes' sums. The rest is taken to have been as scattered as they are."""
+    counts, by_class, moments = (sums[name].astype(np.float64) for name in SUMS)
+    if counts[-1]:
+        roots, upper = by_class / np.sqrt(counts.clip(1e-9))[:, None], upper_half(by_class.shape[1])
+        scatter = (moments - (roots.T @ roots)[upper]) * (1 - counts[-1] / counts.sum())
+        moments = scatter + (roots[:-1].T @ roots[:-1])[upper]
+    return {"counts": counts[:-1], "sums": by_class[:-1], "moments": moments}
 
 
 def added(first: Arrays, second: Arrays, weight: float = 1) -> Arrays:

@@ -4,6 +4,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.models.linear import NEVER, symmetric, upper_half
+from common.specs import ArraySpec, Spec
 from fedsense.methods.heads import ridge
 from fedsense.methods.heads.ridge import HEAD
 
@@ -26,9 +27,8 @@ def summary_of(sums: Arrays) -> Arrays:
     covariance = symmetric(sums["moments"] / total, len(mean)) - np.outer(mean, mean)
     spreads = _coarse(np.sqrt(covariance.diagonal().clip(0) + ridge.LEAST_SPREAD**2 / 100))
     count = int(np.clip(total // WINDOWS_A_DIRECTION, 1, min(MOST_DIRECTIONS, len(mean))))
-    variances, axes = eigh(
-        covariance / np.outer(spreads, spreads), subset_by_index=(len(mean) - count, len(mean) - 1)
-    )
+    correlations = (covariance / np.outer(spreads, spreads)).astype(np.float32)
+    variances, axes = eigh(correlations, subset_by_index=(len(mean) - count, len(mean) - 1))
     directions = (axes * np.sqrt(variances.clip(0))).T
     steps = _coarse(abs(directions).max(axis=1) / LEVELS)
     found = {
@@ -41,19 +41,38 @@ def summary_of(sums: Arrays) -> Arrays:
     return {SUMMARY + name: array for name, array in found.items()}
 
 
+def summary_spec(size: int) -> Spec:
+    """Declare what `summarised` needs."""
+    return {
+        f"{SUMMARY}mean": ArraySpec((size,), "int"),
+        f"{SUMMARY}spreads": ArraySpec((size,), low=1e-6, high=1e15),
+        f"{SUMMARY}directions": ArraySpec((MOST_DIRECTIONS, size), "int", -127, 127, may_end_early=True),
+        f"{SUMMARY}steps": ArraySpec((MOST_DIRECTIONS,), may_end_early=True),
+    }
+
+
+def summarised(arrays: Arrays) -> tuple[Array, Array, Array, Array]:
+    """Return the mean and the spreads; and in their units, the directions and the variances left over."""
+    spreads = arrays[f"{SUMMARY}spreads"].astype(np.float64)
+    directions = arrays[f"{SUMMARY}directions"] * arrays[f"{SUMMARY}steps"][:, None].astype(np.float64)
+    return (
+        arrays[f"{SUMMARY}mean"] * spreads / 8,
+        spreads,
+        directions,
+        (1 - np.square(directions).sum(axis=0)).clip(0.02),
+    )
+
+
 def sums_like(arrays: Arrays) -> Arrays:
     """Return a model's sums or, from its summary, stand-ins that give the same weights."""
     if f"{HEAD}moments" in arrays:
         return ridge.sums_in(arrays)
-    counts, spreads = (arrays[SUMMARY + name].astype(np.float64) for name in ("counts", "spreads"))
-    mean, directions = (
-        arrays[f"{SUMMARY}mean"] * spreads / 8,
-        arrays[f"{SUMMARY}directions"] * arrays[f"{SUMMARY}steps"][:, None],
+    mean, spreads, directions, own_variances = summarised(arrays)
+    covariance = (directions.T @ directions + np.diag(own_variances)) * np.outer(spreads, spreads)
+    counts = arrays[f"{SUMMARY}counts"].astype(np.float64) * (
+        ridge.rows_in(arrays, "biases", NEVER) > NEVER / 2
     )
-    shared = directions.T @ directions
-    covariance = (shared + np.diag((1 - shared.diagonal()).clip(0.02))) * np.outer(spreads, spreads)
-    counts = counts * (arrays[f"{HEAD}biases"] > NEVER / 2)
-    targets = arrays[f"{HEAD}weights"] @ ridge.with_ridge(covariance.copy()) / ridge.GAIN
+    targets = ridge.rows_in(arrays, "weights") @ ridge.with_ridge(covariance.copy()) / ridge.GAIN
     shares, total = counts / counts.sum(), counts.sum()
     targets -= np.outer(shares, targets.sum(axis=0))
     moments = (covariance + np.outer(mean, mean))[upper_half(len(mean))]

@@ -21,7 +21,8 @@ from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import fixed_features
 from fedsense.methods.heads.ridge import HEAD
-from fedsense.methods.heads.ridge_head import FixedFeatures, RidgeScore, head_steps
+from fedsense.methods.heads.ridge_head import FixedFeatures, RidgeScore
+from fedsense.methods.heads.unlabelled import head_steps
 from fedsense.methods.networks.method import NetworkMethod
 
 

@@ -1,12 +1,12 @@
 """A sum stays open while devices come and go, and while the server restarts from its checkpoint."""
 
-from fedsense.aggregation.plain import PlainAggregator
 from pathlib import Path
 
 import pytest
 
 from common.errors import FedsenseError
 from fedsense.aggregation.choice import aggregator_for
+from fedsense.aggregation.plain import PlainAggregator
 from fedsense.runtime.rounds import Rounds
 from fedsense.runtime.wire import Refusal
 from fedsense.store.checkpoint import Checkpoint
@@ -26,7 +26,11 @@ def one_device_at_a_time(self, aggregator, wanted, config, metrics):
         self._run.save(Path("open.safetensors"))
         state = Checkpoint.load(Path("open.safetensors")).aggregator
         is_plain = isinstance(aggregator, PlainAggregator)
-        fresh = PlainAggregator(state) if is_plain else aggregator_for(self._method, [], state, Path("privacy.json"))
+        fresh = (
+            PlainAggregator(state)
+            if is_plain
+            else aggregator_for(self._method, [], state, Path("privacy.json"))
+        )
         aggregator.__dict__ = vars(fresh)
         aggregator.open(wanted, metrics)
     return aggregator.close(sum(self._trainers().values()))

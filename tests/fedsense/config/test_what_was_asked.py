@@ -57,6 +57,7 @@ def test_a_model_of_another_data_set_continues_on_the_folder_or_the_fleet_that_i
 @pytest.mark.parametrize("strategy", ["pooled", "feduhd"])
 def test_protection_carries_over_unless_it_is_turned_off_by_name(recordings, strategy):
     private = {"secure-sum": True, "dp-epsilon": 8, "dp-unit": "window", "dp-delta": 1e-6}
+    private["classes"] = "sitting,standing,walking,running"
     train(private, strategy=strategy, data_dir=recordings, output_dir="first")
     more = {"init-model": "first", "data-dir": recordings}
     kept = fedsense.run(more, num_rounds=2)
@@ -114,7 +115,9 @@ def test_the_names_of_a_format_2_folder_are_used_too(recordings):
     assert fedsense.load_model("run").labels == ("a", "cluster-1")
 
 
-@pytest.mark.parametrize("private", [{"secure-sum": True}, {"dp-epsilon": 8, "dp-unit": "window"}])
+@pytest.mark.parametrize(
+    "private", [{"secure-sum": True}, {"dp-epsilon": 8, "dp-unit": "window", "classes": "sitting,walking"}]
+)
 def test_a_private_run_still_converts_units_and_warns_of_files(private):
     folder, events = write_recordings(Path("data")), []
     edit(folder / "cy/day-1.csv", lambda rows: rows.assign(**rows.filter(like="acc") * 9.81))

@@ -91,7 +91,10 @@ def test_add_writes_a_new_device_and_touches_no_other():
     before = snapshot(init(devices=["pi-1"]))
     cli("fleet", "add", "fleet", "pi-2")
     added = dict(snapshot("fleet").items() - before.items())
-    assert set(added).isdisjoint(before) and Path("fleet/server/keys/pi-2.pub") in added
+    assert (
+        set(added) & set(before) == {Path("fleet/server/roster.json")}
+        and Path("fleet/server/keys/pi-2.pub") in added
+    )
     assert b"device-id='pi-2'" in added[Path("fleet/devices/pi-2/start.sh")]
 
 
@@ -103,6 +106,7 @@ def test_nothing_is_overwritten():
         add_devices(Path("fleet"), ["pi-3", "PI-1"])
     assert snapshot("fleet") == before
     add_devices(Path("fleet"), ["pi-3"])
+    del before[Path("fleet/server/roster.json")]
     assert before.items() < snapshot("fleet").items() and Path("fleet/server/keys/pi-3.pub").exists()
 
 

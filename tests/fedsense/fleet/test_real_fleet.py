@@ -91,7 +91,8 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
         stored = b"".join(path.read_bytes() for path in fleet.server.glob("state.db*"))
         assert b"\x93NUMPY" not in stored and b'"test_wearers":["ann"]' not in stored
     assert not any(map(is_alive, started))
-    assert "Refused broken: day-1.csv has two columns named 'acc_x'" in said()
+    assert "Refused broken: it cannot read its files" in said() and "acc_x" not in said()
+    assert "day-1.csv has two columns named 'acc_x'" in fleet.log("broken")
     assert summary()["installed_on"] == ["ann", "bob"] and "broken" in summary()["missed_rounds"]
     assert "Starting without unregistered, wrong-ca" in said() and summary()["missed_rounds"]["wrong-ca"]
     twin = fleet.local_twin(settings, "ann", "bob")

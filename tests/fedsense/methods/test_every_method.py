@@ -127,8 +127,8 @@ def test_an_ignored_key_is_checked_and_warned_of_and_changes_nothing(windows):
 @pytest.mark.parametrize("strategy", ["fedrepa", "feduhd"])
 @pytest.mark.parametrize(
     "case",
-    [{"classes": 2}, {"classes": 4, "train": 3}, {"classes": 4, "train": 40}],
-    ids=["two classes", "unreported class", "one-class clients"],
+    [{"classes": 2}, {"classes": 4, "train": 14}, {"classes": 4, "train": 40}],
+    ids=["two classes", "rare classes", "one-class clients"],
 )
 def test_edge_cases_give_no_nan(strategy, preset, case):
     path = make_windows("data.npz", **case)

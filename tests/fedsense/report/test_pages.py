@@ -164,7 +164,9 @@ def test_the_page_of_a_run_with_noise_for_devices(windows):
     fedsense.run(own, secure_sum=True, dp_epsilon=50, dp_unit="device", output_dir="run")
     page = text_of("run/report.html")
     assert re.search(r"epsilon 4\d[.\d]* at delta 1e-05 for each device", page)
-    assert "hides all of any one device's data" in page and "Devices" not in tables_of("run/report.html")
+    assert "if all of one wearer's data had been different" in page and "Devices" not in tables_of(
+        "run/report.html"
+    )
 
 
 def test_the_worst_activity_is_put_in_words_and_a_device_with_three_samples_is_not_the_worst(recordings):

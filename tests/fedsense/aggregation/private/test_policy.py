@@ -78,7 +78,7 @@ def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers():
         fixtures / "format-2/private", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("ca.crt")
     )
     for policy in Path("fleet").rglob("policy.toml"):
-        policy.write_text(policy.read_text() + "\nunit-seconds = 0.64")
+        policy.write_text(policy.read_text() + "\nunit-seconds = 0.512")
     for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
         shutil.rmtree(fleet.folder(name) / "data")
         shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")

@@ -52,8 +52,7 @@ def test_other_methods_agree_with_the_plain_run_to_rounding(windows, strategy):
     plain, masked = train(settings, num_rounds=2), train(settings, num_rounds=2, **SECURE)
     assert masked["confusion"] == plain["confusion"] and not any("clip" in w for w in masked["warnings"])
     name = "centres" if strategy == "kmeans" else "head-weights" if strategy == "pooled" else "weights"
-    tolerance = 0.02 if strategy == "pooled" else 2e-3
-    np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=tolerance)
+    np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=2e-3)
 
 
 @pytest.mark.parametrize("stage", ["advertise", "share", "upload", "confirm", "unmask"])
@@ -133,7 +132,7 @@ def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
             return reply
 
         fleet.run(handler, **SECURE)
-        return np.concatenate(replies)
+        return np.concatenate([each for each in replies if each.size > 2000])  # small fields end in padding
 
     first, second = seen(), seen()
     assert stats.chisquare(np.bincount(first, minlength=256)).pvalue > 1e-7
@@ -224,7 +223,12 @@ def test_clipping_is_reported(windows, monkeypatch):
 
 
 def test_a_ring_that_proves_too_small_is_widened(fleet):
-    settings = {"holdout_fraction": 0.9, "classes": "sitting,standing,walking,running", "stride": 16, "start_factor": 1}
+    settings = {
+        "holdout_fraction": 0.9,
+        "classes": "sitting,standing,walking,running",
+        "stride": 16,
+        "start_factor": 1,
+    }
     masked = fleet.run(**settings, **SECURE)
     assert fleet.pushes.count("evaluate") == 2
     assert masked["confusion"] == fleet.run(**settings)["confusion"]

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from flwr.app import Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from common.errors import FedsenseError
 from common.settings import Settings
@@ -126,7 +126,13 @@ def roll_call(monkeypatch, **settings):
     config = {"device-id": "pi", **{f"{name}-dir": f"device/{name}" for name in ("data", "cache", "state")}}
     asked = Settings.parse({"strategy": "feduhd", "dataset": "recordings", **settings})
     flower_private.assume_server_identity(1)
-    request = Message(RecordDict({"run-config": RunConfig("../../run", asked).to_record()}), 2, ROLL_CALL)
+    request = Message(
+        RecordDict(
+            {"run-config": RunConfig("../../run", asked).to_record(), "roster": ConfigRecord({"file": b""})}
+        ),
+        2,
+        ROLL_CALL,
+    )
     before = snapshot(".")
     reply = confined_app(request, Context(1, 2, config, RecordDict(), {}))
     assert all(path.parts[0] == "device" for path, _ in snapshot(".").items() - before.items())

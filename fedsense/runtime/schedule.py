@@ -6,9 +6,17 @@ from common.scoring import LogitScore
 from common.steps import Step
 from fedsense.methods.diagnosis.reports import Histograms, OwnAccuracy, Verdict
 from fedsense.methods.diagnosis.steps import Comparison, Inspection, Survey
-from fedsense.methods.heads.calibration import Calibration, NoisyCalibration
+from fedsense.methods.heads.calibration import calibration_for
 from fedsense.methods.noisy_scaling import noisy_scaling
 from fedsense.methods.scaling import Scaling
+from fedsense.model.timed_score import TimedScore
+
+
+def scores_by_time(method: Method) -> bool:
+    """The papers score windows, and noise is calibrated to windows. A data set's windows have no timeline."""
+    settings = method.settings
+    is_barred = settings.preset == "paper" or settings.dp_epsilon or method.is_personalised
+    return settings.dataset == "recordings" and not is_barred
 
 
 def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) -> list[Step]:
@@ -25,9 +33,9 @@ def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) ->
     if phase == TRAIN:
         return method.steps(server_round)
     if phase == SCORE:
-        return [method.scoring()]
+        return [method.scoring(), *[TimedScore(len(method.layout.classes))] * scores_by_time(method)]
     steps = method.finishing_steps(is_last=is_last)
     if is_last and method.supervised and not method.is_personalised:
-        score, calibration = method.scoring(), NoisyCalibration if method.settings.dp_epsilon else Calibration
-        return [*steps, calibration(method, score)] if isinstance(score, LogitScore) else steps
+        score = method.scoring()
+        return [*steps, calibration_for(method, score)] if isinstance(score, LogitScore) else steps
     return steps

@@ -1,4 +1,4 @@
-"""From an answer for each window to a diary: smoothing, ranges and totals. Each works on a stream."""
+"""From an answer for each window to ranges of time, and smoothing. Each works on a stream."""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,10 @@ class Span(NamedTuple):
     confidence: float
     segment: int = 0
     windows: int = 1
+    strange: float = 0.0  # the share of them that the model doubts
+    # Of a single window: its label and confidence by itself, and whether the sensor lay still.
+    own_answer: tuple[str, float] = ("", 0.0)
+    is_still: bool = False
 
 
 def smoothed(spans: Iterable[Span], length: float) -> Iterator[Span]:
@@ -63,7 +67,8 @@ def merged(spans: Iterable[Span], *, join: bool = True) -> Iterator[Span]:
         if join and current and follows and span.label == current.label:
             count = current.windows + 1
             confidence = current.confidence + (span.confidence - current.confidence) / count
-            current = current._replace(end=span.end, confidence=confidence, windows=count)
+            strange = current.strange + (span.strange - current.strange) / count
+            current = current._replace(end=span.end, confidence=confidence, windows=count, strange=strange)
             continue
         if current:
             boundary = (span.start + current.end) / 2

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedsense
-from fedsense.model.diary import Span, merged, smoothed
+from fedsense.model.spans import Span, merged, smoothed
 from tests.helpers import command, edit, rows_of, train
 
 

@@ -1,0 +1,163 @@
+"""What a ridge head learns from time without labels: more of the taught activities, and the rest of the day.
+
+The rest is found as in learning from positive and unlabelled data (Elkan and Noto, 2008). Each class is
+fitted against all other time, and unlabelled time that no class claims is none of them.
+"""
+
+import numpy as np
+
+from common.arrays import Array, Arrays
+from common.bouts import LONGEST_SECONDS
+from common.device_data import UNLABELLED
+from common.models.heads import HEADS
+from common.models.time_model import likeliest_path
+from common.specs import ArraySpec, Spec
+from common.steps import State, Step, Task, Total
+from fedsense.methods.heads import ridge
+from fedsense.methods.heads.ridge import HEAD
+from fedsense.methods.heads.ridge_head import LABELLED, FixedFeatures, HeadSums, solved_head
+
+# With more labelled windows a class, wearers who have no labels add little.
+SCARCE_BELOW = 200
+# Less unlabelled time beside the labels is only the pauses between them.
+LEAST_SHARE, LEAST_UNLABELLED = 0.1, 50
+LABELLED_WEIGHT = 0.25  # of the self-labelled windows', at least
+# A smoother head labels other wearers better, and cannot tell labelled time from its like.
+TEACHER_STRENGTH, CLAIM_STRENGTH = 1.0, 10.0
+CLAIMED_FROM, CLAIM_SHARPNESS, MOST_EVIDENCE = 0.8, 8, 2
+CLAIM = "claim-"
+
+
+def _is_scarce(state: State) -> bool:
+    counts = state[f"{LABELLED}counts"]
+    return bool(counts.sum() < min(state["unlabelled"][0], SCARCE_BELOW * np.count_nonzero(counts)))
+
+
+def _may_hold_a_rest(state: State) -> bool:
+    return bool(
+        state["beside-labels"][0] >= max(LEAST_SHARE * state[f"{LABELLED}counts"].sum(), LEAST_UNLABELLED)
+    )
+
+
+class UnlabelledSums(HeadSums):
+    """Devices sum their unlabelled time, and the server fits each class against all other time."""
+
+    sends = "The same totals for its unlabelled time as a whole"
+    title = "Summing the unlabelled time"
+    is_optional = True
+
+    @property
+    def rows(self) -> int:
+        return self.features.classes + 1
+
+    def is_needed(self, state: State) -> bool:
+        return _may_hold_a_rest(state)
+
+    def down(self) -> Spec:
+        return super().down() | {"is-scarce": ArraySpec((1,), "int", 0, 1)}
+
+    def broadcast(self, state: State) -> Arrays:
+        return super().broadcast(state | {"is-scarce": np.array([_is_scarce(state)])})
+
+    def _open(self, arrays: Arrays, task: Task) -> Array:
+        """The same windows in every step, so that no difference of two sums shows a device."""
+        is_open = task.data.train.y < 0
+        return np.asarray(is_open & bool(arrays["is-scarce"][0] or not is_open.all()))
+
+    def labels(self, arrays: Arrays, task: Task) -> Array:
+        return np.where(self._open(arrays, task), self.features.classes, UNLABELLED)
+
+    def update(self, state: State, total: Total) -> State:
+        labelled, own = ridge.sums_in(state, LABELLED), total.arrays
+        if not own["counts"].any():
+            return state
+        head = ridge.Ridge.of(ridge.added(own, labelled), CLAIM_STRENGTH).head()
+        weights, biases = (head[HEAD + name][:-1].astype(np.float64) for name in ("weights", "biases"))
+        means = labelled["sums"][:-1] / labelled["counts"][:-1, None].clip(1e-9)
+        on_labels = ((weights * means).sum(axis=1) + biases).clip(1e-3)
+        # A class's output is lower on its unlabelled time. That being nearly all that lifts the output there,
+        # the mean square over the mean gives its height.
+        terms = ridge.Ridge.of(own, 0)
+        mean = weights @ terms.mean + biases
+        square = ((weights @ terms.covariance) * weights).sum(axis=1) + mean**2
+        heights = (square / mean.clip(1e-9)).clip(on_labels / 2, on_labels)
+        return state | {
+            f"{CLAIM}weights": weights / heights[:, None],
+            f"{CLAIM}biases": (biases / heights).clip(-1e6),
+        }
+
+
+class SelfLabelling(UnlabelledSums):
+    """Devices label their other samples with the head so far, and it is solved again with those."""
+
+    sends = "The same totals for its unlabelled time, under the activities that the model guessed"
+    title = "Self-labelling"
+
+    def __init__(self, features: FixedFeatures, *, is_first: bool) -> None:
+        super().__init__(features)
+        self._is_first = is_first
+
+    def is_needed(self, state: State) -> bool:
+        return _is_scarce(state) or (self._is_first and f"{CLAIM}weights" in state)
+
+    def down(self) -> Spec:
+        classes, size = self.features.classes, self.features.size
+        shapes = {"weights": (classes, size), "biases": (classes,)}
+        heads = {
+            prefix + name: ArraySpec(shape) for prefix in (HEAD, CLAIM) for name, shape in shapes.items()
+        }
+        return super().down() | heads | {"shares": ArraySpec((classes,), low=0, high=1)}
+
+    def broadcast(self, state: State) -> Arrays:
+        counts, classes = state[f"{LABELLED}counts"], self.features.classes
+        teacher = ridge.Ridge.of(ridge.sums_in(state), TEACHER_STRENGTH).head()
+        all_claimed = {
+            f"{CLAIM}weights": np.zeros((classes, self.features.size)),
+            f"{CLAIM}biases": np.full(classes, 2),
+        }
+        own = {name: array[:classes] for name, array in teacher.items()} | {"shares": counts / counts.sum()}
+        return super().broadcast(all_claimed | state | own)
+
+    def labels(self, arrays: Arrays, task: Task) -> Array:
+        train, is_open = task.data.train, self._open(arrays, task)
+        labels = np.full(len(train), UNLABELLED)
+        if not is_open.any():
+            return labels
+        outputs = [
+            (
+                HEADS["ridge"](arrays, block),
+                (block @ arrays[f"{CLAIM}weights"].T + arrays[f"{CLAIM}biases"]).max(axis=1),
+            )
+            for block in self.features.blocks(arrays, task, train)
+        ]
+        logits, claims = map(np.concatenate, zip(*outputs, strict=True))
+        # On a device without labels, what no class claims may only be a new wearer's way of moving.
+        if not is_open.all():
+            labels[_unclaimed(claims, is_open, task)] = self.features.classes
+        if (is_taught := is_open & (labels < 0)).any():
+            labels[is_taught] = ridge.own_labels(logits[is_taught], arrays["shares"])
+        return labels
+
+    def update(self, state: State, total: Total) -> State:
+        labelled = ridge.sums_in(state, LABELLED)
+        weight = max(LABELLED_WEIGHT * total.arrays["counts"].sum() / labelled["counts"].sum(), 1)
+        sizes = np.append(labelled["counts"][:-1], total.arrays["counts"][-1])
+        return state | solved_head(ridge.added(total.arrays, labelled, weight), sizes)
+
+
+def _unclaimed(claims: Array, is_open: Array, task: Task) -> Array:
+    """Return the unlabelled windows that no class claims, judged with their neighbours in time."""
+    index, times, rate = np.flatnonzero(is_open), task.data.train.times, task.federation.layout.sample_rate
+    evidence = (CLAIM_SHARPNESS * (CLAIMED_FROM - claims[index])).clip(-MOST_EVIDENCE, MOST_EVIDENCE)
+    if not (times and rate):
+        return np.asarray(index[evidence > 0])
+    hop = task.settings.hop / rate
+    runs = np.split(np.c_[0 * evidence, evidence], np.flatnonzero(~times.take(index).follows(1e6 * hop))[1:])
+    paths = [likeliest_path(run, np.full(2, LONGEST_SECONDS / 2 / hop)) for run in runs]
+    return np.asarray(index[np.concatenate(paths) == 1])
+
+
+def head_steps(features: FixedFeatures, passes: int) -> list[Step]:
+    """Return the steps that leave the head in a state."""
+    later = [SelfLabelling(features, is_first=not number) for number in range(passes)]
+    return [HeadSums(features), *[UnlabelledSums(features)] * bool(passes), *later]

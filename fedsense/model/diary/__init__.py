@@ -1,0 +1,1 @@
+"""How each wearer of a study spent each day."""

@@ -1,0 +1,104 @@
+"""A model's answers over time: each window judged with its neighbours, and time that was not worn."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+
+import numpy as np
+
+from common import wear
+from common.arrays import Array
+from common.bouts import LONGEST_SECONDS
+from common.device_data import Times
+from common.models.time_model import Viterbi
+from common.settings import Settings
+from common.store.model_file import StoredModel
+from fedsense.model.prediction import UNKNOWN_LABEL
+from fedsense.model.spans import Span
+from fedsense.model.stages import Judgement
+from fedsense.model.unit_watch import model_units
+
+Judge = Callable[[Array], Judgement]
+Batches = Iterable[tuple[Array, Times]]  # raw windows of one recording, in time order
+# A window is decided once this much has followed it, some seconds' worth at a time.
+LEAST_DELAY, MOST_DELAY = 25, 30
+# Windows that overlap by half repeat each other's mistakes, and none may rule a state out alone.
+EVIDENCE_WEIGHT, FLOOR, LEAST_DOUBT = 0.7, 0.05, 0.047
+LEAST_UNKNOWN_BOUT = 20
+
+
+def alone(judge: Judge, stored: StoredModel, batches: Batches, rate: float) -> Iterator[Span]:
+    """Yield each window with its own answer."""
+    for samples, times in batches:
+        yield from _spans(judge(samples), stored, times, rate)
+
+
+def _spans(found: Judgement, stored: StoredModel, times: Times, rate: float) -> Iterator[Span]:
+    length, labels = stored.federation.layout.shape[1] * 1e6 / rate, (*stored.labels, UNKNOWN_LABEL)
+    columns = (times.starts, found.outputs, found.confidence, times.segments, found.doubt > 0.5)
+    for start, output, confidence, segment, is_strange in zip(
+        *(each.tolist() for each in columns), strict=True
+    ):
+        own = (labels[output], confidence)
+        yield Span(start, start + length, *own, segment, own_answer=own, strange=is_strange)
+
+
+def in_bouts(
+    judge: Judge, stored: StoredModel, batches: Batches, settings: Settings, rate: float
+) -> Iterator[Span]:
+    """Yield each window with the label that its neighbours make likeliest, or as not worn."""
+    hop, labels = settings.hop / rate, list(dict.fromkeys([*stored.labels, UNKNOWN_LABEL]))
+    bouts = np.array([stored.timing.bout_seconds.get(label, LONGEST_SECONDS) for label in labels])
+    bouts[unknown := labels.index(UNKNOWN_LABEL)] = max(bouts[:-1].mean(), LEAST_UNKNOWN_BOUT)
+    members = np.eye(len(labels))[[labels.index(label) for label in stored.labels]]  # clusters share names
+    stillness = wear.Stillness(stored.federation.layout.channels, model_units(stored), hop)
+    weight = min(2 * settings.hop / settings.window, 1.5)
+
+    def heard() -> Iterator[tuple[Span, Array, Array]]:
+        for samples, times in batches:
+            found = judge(samples)
+            chances, doubt = found.probabilities @ members, found.doubt.clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
+            among_taught = EVIDENCE_WEIGHT * np.log(chances + FLOOR / len(labels))
+            evidence = among_taught + np.log1p(-doubt)[:, None]
+            evidence[:, unknown] = np.maximum(evidence[:, unknown], among_taught.max(axis=1) + np.log(doubt))
+            chances[:, unknown] = np.maximum(chances[:, unknown], found.doubt)
+            spans = zip(_spans(found, stored, times, rate), stillness.of(samples).tolist(), strict=True)
+            yield from zip(
+                (span._replace(is_still=flag) for span, flag in spans),
+                weight * evidence,
+                chances,
+                strict=True,
+            )
+
+    def decided() -> Iterator[Span]:
+        least, most = int(LEAST_DELAY / hop), max(int(MOST_DELAY / hop), 1)
+        for _, segment in groupby(heard(), lambda item: item[0].segment):
+            viterbi, waiting = Viterbi(bouts / hop), deque[tuple[Span, Array]]()
+            for span, evidence, chances in segment:
+                viterbi.add(evidence)
+                waiting.append((span, chances))
+                if len(waiting) > most:
+                    yield from (
+                        answer(*waiting.popleft(), state) for state in viterbi.decide(len(waiting) - least)
+                    )
+            yield from (answer(*waiting.popleft(), state) for state in viterbi.decide(len(waiting)))
+
+    def answer(span: Span, chances: Array, state: int) -> Span:
+        confidence = float(chances[state]) if stored.is_classifier else span.confidence
+        return span._replace(label=labels[state], confidence=confidence)
+
+    return _with_not_worn(decided(), hop)
+
+
+def _with_not_worn(spans: Iterable[Span], hop: float) -> Iterator[Span]:
+    """Hold still windows back until the sensor moves, or has been still for too long to be worn."""
+    for is_still, run in groupby(spans, lambda span: span.is_still):
+        held: list[Span] = []
+        for count, span in enumerate(run, 1):
+            held.append(span)
+            if not is_still:
+                yield held.pop()
+            elif count * hop >= wear.LEAST_SECONDS:
+                yield from (each._replace(label=wear.NOT_WORN, confidence=1.0) for each in held)
+                held.clear()
+        yield from held
