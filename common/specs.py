@@ -26,8 +26,7 @@ class ArraySpec:
     array may be a change `since` an array that was sent, and `weighted_by` the count or by another array.
 
     The rest is for private runs. With `most`, a secure sum clips a value to that much for each sample, and
-    needs only its `bits`. With noise, `norm` bounds the length of a window's part, or of a device's for each
-    of
+    needs only 32 bits. With noise, `norm` bounds the length of a window's part, or of a device's for each of
     its samples; or of the device's whole part, unless the array `is_per_sample`. Masked rows cannot be left
     off, except those after the last that is in use in the sent array that it `ends_with`. A row of
     integers that is `bounded_by` an array of counts never exceeds twice its count, and needs fewer bits.
@@ -43,7 +42,6 @@ class ArraySpec:
     since: str | None = None
     weighted_by: str | None = None
     most: float = 0
-    bits: int = 32
     norm: float = 0
     is_per_sample: bool = True
     ends_with: str | None = None

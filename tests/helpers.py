@@ -25,6 +25,7 @@ from fedsense.config.resolve import resolve_settings, settle, with_defaults
 from fedsense.engines.local import LocalGrid, simulated_nodes
 from fedsense.engines.simulation import prepare_simulation
 from fedsense.fleet.synthetic import write_recording
+from fedsense.model.model import load_model
 from fedsense.registry import method_class
 from fedsense.serve import serve
 from fedsense.store.device_state import DeviceState
@@ -180,3 +181,9 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def assert_same_answers(first, second, windows):
+    """Sums that differ in their last bits move the weights of features that hardly vary, but no answer."""
+    ours, theirs = (load_model(run["output_dir"]).predict_proba(windows) for run in (first, second))
+    np.testing.assert_allclose(ours, theirs, atol=0.01)

@@ -1,6 +1,7 @@
 """A step's arrays and a plain upload as Flower's records, and back again with checks."""
 
 import io
+import threading
 from functools import lru_cache
 
 import numpy as np
@@ -38,11 +39,15 @@ def to_record(arrays: Arrays) -> ArrayRecord:
     return ArrayRecord({name: _wrap(array) for name, array in arrays.items()})
 
 
+_PARSING = threading.Lock()  # Python 3.11's `ast`, which reads the header, fails if two threads are in it
+
+
 def _from_npy(data: bytes) -> Array:
     # Unlike np.load, this allocates no more than was sent, whatever the header claims.
     file = io.BytesIO(data)
     np.lib.format.read_magic(file)
-    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+    with _PARSING:
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
     return (
         np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if is_fortran else "C").copy()
     )

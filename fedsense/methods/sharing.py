@@ -48,7 +48,13 @@ def shareable(model: StoredModel) -> StoredModel:
             arrays["weights"], [-len(model.names) * (size + 1), -len(model.names)]
         )
         arrays["weights"] = np.concatenate([encoder, head.reshape(-1, size)[kept].ravel(), biases[kept]])
-    return replace(model, arrays=arrays, names=names, federation=replace(model.federation, layout=layout))
+    by_class = {key: getattr(model.timing, key) for key in ("bout_seconds", "minutes_off")}
+    timing = model.timing.model_copy(
+        update={key: {n: own[n] for n in names if n in own} for key, own in by_class.items()}
+    )
+    return replace(
+        model, arrays=arrays, names=names, federation=replace(model.federation, layout=layout), timing=timing
+    )
 
 
 def holdings(model: StoredModel) -> list[str]:

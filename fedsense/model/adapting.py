@@ -29,9 +29,10 @@ MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
 # A window's weight as a share of all that the model was trained on, and the most for a class or for all.
 LABELLED_WEIGHT, MOST_FOR_A_CLASS = 0.004, 0.2
 UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED = 0.001, 1.0
-NEW_CLASS_WEIGHT = 2  # times the average class's, so that it wins where the wearer renames an activity
+NEW_CLASS_WEIGHT = 2  # times the average class's or the rest's, so that it wins where it takes their place
 SPILLED_SHARE, MOST_DOUBT = 0.4, 0.3
 NEVER_WORN = "The sensor lay still all the time, so it was not worn. There is nothing to adapt to."
+LEAST_PRESENT = 10  # windows of an activity
 NEIGHBOURS, NEIGHBOURS_SAY, PASSES = 6, 0.7, 10
 
 
@@ -69,11 +70,12 @@ def adapted(
         raise FedsenseError(NEVER_WORN)
     stages = stages_of(stored)
     found = [walk(stages, block.astype(np.float32)) for block in in_blocks(windows, chosen, MODEL_BLOCK)]
-    seen, features, doubt = (
-        np.concatenate([each[name] for each in found]) for name in ("seen", "features", "doubt")
+    seen, features, doubt, guesses = (
+        np.concatenate([each[name] for each in found]) for name in ("seen", "features", "doubt", "outputs")
     )
     # The user vouches for a labelled window, but the model cannot label one that it does not know.
-    is_used = (numbers[chosen] >= 0) | (doubt < MOST_DOUBT)
+    is_used = numbers[chosen] >= 0
+    is_used[_balanced(np.flatnonzero(~is_used & (doubt < MOST_DOUBT)), guesses)] = True
     if not is_used.any():
         raise FedsenseError("Every window is unlike the model's training data. Check its units and channels.")
     features, numbers = features[is_used], numbers[chosen][is_used]
@@ -160,6 +162,13 @@ def _evenly(index: Array, most: int) -> Array:
     return index[:: max(-(-len(index) // most), 1)]
 
 
+def _balanced(index: Array, guesses: Array) -> Array:
+    """Thin out an activity that fills the day. Evening out would else give part of it to the others."""
+    groups = [index[guesses[index] == each] for each in np.unique(guesses[index])]
+    sizes = [len(group) for group in groups if len(group) >= LEAST_PRESENT] or [len(index)]
+    return np.concatenate([index[:0], *(_evenly(group, int(2 * np.median(sizes))) for group in groups)])
+
+
 def _weighted_sums(features: Array, labels: Array, weights: Array, classes: int) -> Arrays:
     roots = np.sqrt(weights)
     rows, members = features * roots[:, None], (labels == np.arange(classes)[:, None]) * roots
@@ -179,7 +188,8 @@ def _labelled_sums(features: Array, labels: Array, shared: Arrays) -> Arrays:
         shared["sums"] / shared["counts"].clip(1e-9)[:, None],
     )
     weights = np.minimum(LABELLED_WEIGHT, MOST_FOR_A_CLASS / counts.clip(1))
-    weights = np.where(is_shared, weights, NEW_CLASS_WEIGHT / (classes - 1) / counts.clip(1))
+    rivals = max(1 / (classes - 1), 2 * shared["counts"][-1] / shared["counts"].sum())
+    weights = np.where(is_shared, weights, NEW_CLASS_WEIGHT * rivals / counts.clip(1))
     moves = [
         features[labels == each].mean(axis=0) - means[each]
         for each in np.flatnonzero(is_shared & (counts > 0))

@@ -140,7 +140,8 @@ class Model:
 
     def judge(self, samples: ArrayLike) -> Judgement:
         """Return all that the model says of raw samples, each by itself."""
-        found = [Judgement(np.empty(0, np.int64), np.empty(0), np.empty((0, len(self.labels))), np.empty(0))]
+        none = np.empty(0)
+        found = [Judgement(none.astype(np.int64), none, np.empty((0, len(self.labels))), none, none > 0)]
         for block in in_blocks(self._checked(samples), most=MODEL_BLOCK):
             found.append(answers_of(self._stages, block.astype(np.float32, copy=False)))
         return Judgement(*map(np.concatenate, zip(*found, strict=True)))

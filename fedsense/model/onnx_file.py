@@ -21,6 +21,7 @@ from fedsense.model.assembly import stages_of
 from fedsense.model.stages import Judgement, Stage, answers_of
 
 INPUT, OUTPUT, INDEX, CONFIDENCE, DOUBT = "samples", "probabilities", "index", "confidence", "doubt"
+STRANGE = "strange"
 HEADER_KEY = "fedsense"  # the model file without its weights, in hexadecimal
 OPSET = 18
 QUIET = "ORT_DISABLE_TELEMETRY"
@@ -37,7 +38,8 @@ def describe(stored: StoredModel) -> dict[str, object]:
         "output": f"'{OUTPUT}': float32 of shape (n, {len(stored.names)}), in the order of labels; "
         f"'{INDEX}': int64 of shape (n,), the label or -1 for unknown; "
         f"'{CONFIDENCE}': float32 of shape (n,); "
-        f"'{DOUBT}': float32 of shape (n,), the chance that it is none of the labels",
+        f"'{DOUBT}': float32 of shape (n,), the chance that it is none of the labels; "
+        f"'{STRANGE}': bool of shape (n,), whether it is unlike the training data",
         "labels": stored.labels,
     }
     if layout.kind == "windows":
@@ -83,8 +85,8 @@ def export_onnx(stored: StoredModel) -> bytes:
 
     class Traced(torch.nn.Module):
         def forward(self, samples: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            outputs, confidence, probabilities, doubt = predict(samples)
-            return probabilities.float(), outputs, confidence.float(), doubt.float()
+            outputs, confidence, probabilities, doubt, is_strange = predict(samples)
+            return probabilities.float(), outputs, confidence.float(), doubt.float(), is_strange
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -92,7 +94,7 @@ def export_onnx(stored: StoredModel) -> bytes:
             Traced().eval(),
             (torch.from_numpy(example),),
             input_names=[INPUT],
-            output_names=[OUTPUT, INDEX, CONFIDENCE, DOUBT],
+            output_names=[OUTPUT, INDEX, CONFIDENCE, DOUBT, STRANGE],
             dynamic_shapes=({0: torch.export.Dim("n")},),
             opset_version=OPSET,
             dynamo=True,
@@ -129,7 +131,7 @@ class Graph(Stage):
         probabilities, *others = self.session.run(None, {INPUT: np.ascontiguousarray(values["samples"])})
         # Format 1 has only the probabilities, and format 2 no doubt.
         index, confidence, *doubt = others or (probabilities.argmax(axis=1), probabilities.max(axis=1))
-        return Judgement(index, confidence, probabilities, *doubt or [1.0 * (index < 0)])._asdict()
+        return Judgement(index, confidence, probabilities, *doubt or [1.0 * (index < 0), index < 0])._asdict()
 
 
 def load_onnx(path: Path) -> tuple[StoredModel, list[Stage]]:

@@ -22,9 +22,11 @@ Judge = Callable[[Array], Judgement]
 Batches = Iterable[tuple[Array, Times]]  # raw windows of one recording, in time order
 # A window is decided once this much has followed it, some seconds' worth at a time.
 LEAST_DELAY, MOST_DELAY = 25, 30
-# Windows that overlap by half repeat each other's mistakes, and none may rule a state out alone.
-EVIDENCE_WEIGHT, FLOOR, LEAST_DOUBT = 0.7, 0.05, 0.047
-LEAST_UNKNOWN_BOUT = 20
+# Overlapping windows repeat each other's mistakes, and none may rule a state out alone. The two that straddle
+# a change of activity are strange, and must not make an unknown bout.
+EVIDENCE_WEIGHT, FLOOR, LEAST_DOUBT = 0.7, 0.05, 0.12
+CLUSTER_SHARPENING = 3  # their probabilities are not calibrated, and are too even
+LEAST_UNKNOWN_BOUT = 20  # seconds
 
 
 def alone(judge: Judge, stored: StoredModel, batches: Batches, rate: float) -> Iterator[Span]:
@@ -35,7 +37,7 @@ def alone(judge: Judge, stored: StoredModel, batches: Batches, rate: float) -> I
 
 def _spans(found: Judgement, stored: StoredModel, times: Times, rate: float) -> Iterator[Span]:
     length, labels = stored.federation.layout.shape[1] * 1e6 / rate, (*stored.labels, UNKNOWN_LABEL)
-    columns = (times.starts, found.outputs, found.confidence, times.segments, found.doubt > 0.5)
+    columns = (times.starts, found.outputs, found.confidence, times.segments, found.is_strange)
     for start, output, confidence, segment, is_strange in zip(
         *(each.tolist() for each in columns), strict=True
     ):
@@ -57,7 +59,9 @@ def in_bouts(
     def heard() -> Iterator[tuple[Span, Array, Array]]:
         for samples, times in batches:
             found = judge(samples)
-            chances, doubt = found.probabilities @ members, found.doubt.clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
+            chances = found.probabilities ** (1 if stored.is_classifier else CLUSTER_SHARPENING) @ members
+            chances /= chances.sum(axis=1, keepdims=True)
+            doubt = found.doubt.clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
             among_taught = EVIDENCE_WEIGHT * np.log(chances + FLOOR / len(labels))
             evidence = among_taught + np.log1p(-doubt)[:, None]
             evidence[:, unknown] = np.maximum(evidence[:, unknown], among_taught.max(axis=1) + np.log(doubt))

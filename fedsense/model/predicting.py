@@ -25,7 +25,7 @@ from fedsense.recordings.signal.resampling import Piece
 
 MAX_SMOOTHING_SECONDS = 3600
 _SAID = ContextVar[list[str]]("said")
-UNLIKE_FROM, LEAST_JUDGED = 0.5, 30  # a share of the worn windows, and their number
+UNLIKE_FROM, LEAST_JUDGED = 0.6, 30  # a share of the worn windows, and their number
 UNLIKE = (
     "{:.0%} of {} is unlike the training data. Either those activities were not taught, or the sensor was "
     "worn on another part of the body or turned another way. If it was, the other answers mean little too."

@@ -17,7 +17,7 @@ class Span(NamedTuple):
     confidence: float
     segment: int = 0
     windows: int = 1
-    strange: float = 0.0  # the share of them that the model doubts
+    strange: float = 0.0  # the share of them that are unlike the training data
     # Of a single window: its label and confidence by itself, and whether the sensor lay still.
     own_answer: tuple[str, float] = ("", 0.0)
     is_still: bool = False

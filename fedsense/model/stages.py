@@ -15,13 +15,14 @@ import numpy as np
 from common.arrays import Array, Arrays
 from common.federation import Federation, Layout
 from common.models.heads import COSINE_SHARPNESS, HEADS, answers, or_unknown, softmax
+from common.models.linear import NEVER
 from common.models.xp import lengths, like, namespace, wide
 from common.settings import Settings
 from fedsense.data.features import Extractor, extractor_for
 from fedsense.data.orientation import upright
 from fedsense.methods.heads import fixed_features, sphere
 from fedsense.methods.heads.familiarity import Familiarity
-from fedsense.methods.heads.ridge import REST
+from fedsense.methods.heads.ridge import GAIN, HEAD, REST
 from fedsense.methods.heads.strangeness import MARGIN, USUAL, Strangeness
 from feduhd_app import novelty
 from feduhd_app.encoder import Encoder
@@ -29,18 +30,21 @@ from feduhd_app.encoder import Encoder
 UNKNOWN_FLATTENING = 1e-4  # of an unknown sample's logits: nearly even probabilities, in the same order
 # The log-odds of unknown, for each unit of strangeness and of the rest's lead over the classes.
 STRANGENESS_SHARPNESS, REST_SHARPNESS, REST_HANDICAP = 3, 0.625, 0.8
-STRANGE_ALONE_FROM = (
-    2  # log-odds. A window has no neighbours to go by, and is given the benefit of the doubt.
-)
+# Log-odds. A single window has no neighbours to go by, and is given the benefit of the doubt.
+STRANGE_FROM, UNKNOWN_ALONE_FROM = -1.3, 2
+USUAL_MISFIT = 0.3  # the squared distance of a new wearer's outputs from the nearest one-hot target
 
 
 class Judgement(NamedTuple):
-    """A model's `Answers`, and the chance that each sample is none of what it was taught."""
+    """A model's `Answers`, the chance that each sample is none of what it was taught, and whether it lies
+    further from the training data than a new wearer's mostly do.
+    """
 
     outputs: Array
     confidence: Array
     probabilities: Array
     doubt: Array
+    is_strange: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,11 +217,22 @@ class DoubtOfFeatures(Stage):
         features, logits, xp = values["features"], values["logits"], namespace(values["logits"])
         limits = xp.sum(softmax(logits) * like(logits, self.arrays[USUAL] + MARGIN), axis=1)
         strange = STRANGENESS_SHARPNESS * (self._strangeness.of(features) - limits)
+        # A new wearer can be far out and still plainly in one class.
+        fit = logits / GAIN
+        misfit = (
+            xp.sum(fit * fit * like(fit, self.arrays[f"{HEAD}biases"] > NEVER / 2), axis=1)
+            - 2 * xp.max(fit, axis=1)
+            + 1
+        )
+        tempered = strange + STRANGENESS_SHARPNESS / 2 * xp.log(
+            xp.clip((misfit + 0.01) / USUAL_MISFIT, 0.01, 1)
+        )
         weights, bias = self.arrays[f"{REST}weights"][0], self.arrays[f"{REST}biases"] - REST_HANDICAP
         rest = xp.sum(features * like(features, weights), axis=1) + like(features, bias)
         lead = REST_SHARPNESS * (rest - xp.max(logits, axis=1))
-        doubt = (1 + xp.tanh(xp.maximum(strange, lead) / 2)) / 2
-        return {"doubt": wide(doubt), "is_unknown": xp.maximum(strange - STRANGE_ALONE_FROM, lead) > 0}
+        doubt = (1 + xp.tanh(xp.maximum(tempered, lead) / 2)) / 2
+        is_unknown = xp.maximum(tempered - UNKNOWN_ALONE_FROM, lead) > 0
+        return {"doubt": wide(doubt), "is_unknown": is_unknown, "is_strange": strange > STRANGE_FROM}
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,10 +253,10 @@ class DoubtOfClasses(Stage):
         logits, is_unknown = values["logits"], self.familiarity.is_unknown(values["seen"])
         xp = namespace(logits)
         doubt = xp.maximum(wide(is_unknown), values["doubt"]) if "doubt" in values else wide(is_unknown)
-        is_unknown = is_unknown | values["is_unknown"] if "is_unknown" in values else is_unknown
+        marks = {name: is_unknown | values.get(name, is_unknown) for name in ("is_unknown", "is_strange")}
         spread = xp.max(logits, axis=1, keepdims=True) - xp.min(logits, axis=1, keepdims=True)
-        flattened = xp.where(is_unknown[:, None], logits * UNKNOWN_FLATTENING / (spread + 1), logits)
-        return {"logits": flattened, "is_unknown": is_unknown, "doubt": doubt}
+        flattened = xp.where(marks["is_unknown"][:, None], logits * UNKNOWN_FLATTENING / (spread + 1), logits)
+        return {"logits": flattened, "doubt": doubt, **marks}
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,4 +283,7 @@ class Answer(Stage):
     def __call__(self, values: Arrays) -> Arrays:
         found = answers(values["logits"], self.head)
         is_unknown = values.get("is_unknown", found.outputs < 0)
-        return or_unknown(found, is_unknown)._asdict() | {"doubt": values.get("doubt", wide(is_unknown))}
+        return or_unknown(found, is_unknown)._asdict() | {
+            "doubt": values.get("doubt", wide(is_unknown)),
+            "is_strange": values.get("is_strange", is_unknown),
+        }

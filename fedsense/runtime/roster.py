@@ -103,6 +103,10 @@ class Roster:
             note(self._listener, text)
         return settings, layout or shared_layout([profile.layout for profile in admitted]), simulated
 
+    def has_labels(self, device: str) -> bool:
+        """Return whether a connected device named any class at its roll call."""
+        return bool(self._answers[self.nodes[device]].layout.classes)
+
     def refresh(self, run_config: RunConfig) -> None:
         """Notice the nodes that have left, and hold a roll call for those that have appeared."""
         assert run_config.federation is not None

@@ -100,6 +100,8 @@ class Rounds:
     def _own_accuracies(self, config: StepConfig, state: State, devices: Sequence[str]) -> dict[str, float]:
         method = self._method
         names, outputs = method.output_names(state), method.scoring().up(1)[CONFUSION].shape[1]
+        if MODEL in state:
+            names, outputs = method.layout.classes, len(method.layout.classes) + 1
         if not any(names):
             return {}
         class_of = class_numbers(
@@ -135,7 +137,7 @@ class Rounds:
         )
         finishing, needed, folds = Metrics(), quorum(len(trainers), self._settings), None
         if self._settings.cross_validate:
-            labelled = [d for d in trainers if d in present and self._run.profiles[d].layout.classes]
+            labelled = [d for d in trainers if d in present and self._roster.has_labels(d)]
             dealt = folds_of(present, labelled, is_masked=not self._aggregator.sees_devices)
             folds = CrossValidation(dealt, self._run.state)
         state, _ = self._take(FINISH, config, self._run.state, present, needed, finishing, folds)
@@ -146,11 +148,11 @@ class Rounds:
         )
         counts, own = Arrays(), dict[str, float]()
         for fold, finished in (folds.states if folds else {Fold(tuple(nodes)): state}).items():
-            asked = replace(config, part=fold.part)
-            for name, array in self._score(asked, finished, fold.devices, scoring).items():
+            asked, sent = replace(config, part=fold.part), self._with_model(finished, is_last=config.is_last)
+            for name, array in self._score(asked, sent, fold.devices, scoring).items():
                 counts[name] = counts.get(name, 0) + array
             if config.is_last and not (self._aggregator.sees_devices or self._aggregator.has_budget):
-                own |= self._own_accuracies(asked, finished, fold.devices)
+                own |= self._own_accuracies(asked, sent, fold.devices)
         # Finishing builds the model, so its traffic counts. Scoring only measures.
         record = finishing.costs() | {"absent": finishing.absent | scoring.absent}
         tables = {device: tables[device] for device in known if device in tables}
@@ -162,13 +164,21 @@ class Rounds:
         found.by_device.update(folds.description() if folds else {})
         return found
 
+    def _with_model(self, state: State, *, is_last: bool) -> State:
+        """Add the model file to a finished state that is to be scored by time."""
+        if (
+            is_last
+            and scores_by_time(self._method)
+            and any((model := finished_model(self._method, state)).names)
+        ):
+            return state | {MODEL: np.frombuffer(shareable(model).pack(), np.int8)}
+        return state
+
     def _score(self, config: StepConfig, state: State, devices: Sequence[str], metrics: Metrics) -> Arrays:
         """Return what some devices count of a finished state's answers."""
         method, present = self._method, [device for device in self._holders(SCORE) if device in devices]
         if not (method.layout.classes and present):
             return {}
-        if config.is_last and scores_by_time(method) and any((model := finished_model(method, state)).names):
-            state = state | {MODEL: np.frombuffer(shareable(model).pack(), np.int8)}
         scored, _ = self._take(SCORE, config, state, present, 1, metrics)
         return {name: array for name, array in scored.items() if array is not state.get(name)}
 

@@ -9,7 +9,7 @@ from fedsense.methods.diagnosis.steps import Comparison, Inspection, Survey
 from fedsense.methods.heads.calibration import calibration_for
 from fedsense.methods.noisy_scaling import noisy_scaling
 from fedsense.methods.scaling import Scaling
-from fedsense.model.timed_score import TimedScore
+from fedsense.model.timed_score import SECONDS, TimedScore
 
 
 def scores_by_time(method: Method) -> bool:
@@ -29,6 +29,8 @@ def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) ->
         comparison = Histograms if method.settings.secure_sum else Comparison
         return [Survey(inspection := Inspection(method)), comparison(inspection)]
     if phase == REPORT:
+        if is_last and scores_by_time(method):
+            return [OwnAccuracy(TimedScore(len(method.layout.classes)), SECONDS)]
         return [OwnAccuracy(method.scoring()) if is_last else Verdict(Inspection(method))]
     if phase == TRAIN:
         return method.steps(server_round)

@@ -57,7 +57,7 @@ def test_a_users_own_frame_may_have_dates_other_spellings_and_any_names(frame):
     alone = fedsense.run(
         strategy="pooled", data=own[own["device"] == "labels"].drop(columns="device").set_index("time")
     )
-    assert alone.accuracy == 1 and list(alone.summary["devices"]) == ["data"]
+    assert alone.summary["window_accuracy"] == 1 and list(alone.summary["devices"]) == ["data"]
 
 
 def test_a_run_on_a_frame_resumes_with_that_frame(frame):

@@ -18,6 +18,7 @@ from fedsense.aggregation.private.ring import Ring
 
 # Beside a step's own arrays. ZERO shows whether the masks have cancelled.
 COUNT, HOLDERS, CLIPPED, ZERO, CPU, FIGURE = "/count", "/holders", "/clipped", "/zero", "/cpu", "/figure/"
+NARROW_STEPS = 2**30  # in the largest sum of an array that declares `most`
 FINENESS = 1024  # rounding may add this fraction to a sensitivity
 LEAST_SHARE = 0.03  # of a step's budget for an array, beside its largest's
 NOMINAL_SAMPLES = 100  # that every device counts as, under dp-unit=device
@@ -86,9 +87,8 @@ def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
                 spec, 1, Ring.holding(2 * min(terms.largest or terms.samples, terms.samples))
             )
         elif spec.most:
-            steps = 2 ** (spec.bits - 2)
-            unit = max(_power_of_two(spec.most * terms.samples / steps), spec.step)
-            fields[name] = Field(spec, unit, Ring.holding(steps + terms.devices))
+            unit = max(_power_of_two(spec.most * terms.samples / NARROW_STEPS), spec.step)
+            fields[name] = Field(spec, unit, Ring.holding(NARROW_STEPS + terms.devices))
         else:
             unit = 1 if spec.dtype == "int" else spec.step
             fields[name] = Field(spec, unit, Ring.holding(terms.devices * (_limit(spec) / unit + 1)))

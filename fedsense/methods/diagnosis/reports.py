@@ -72,10 +72,11 @@ class OwnAccuracy(Step):
     """`class-of` gives the class that each output stands for. A device with too few samples answers -1."""
 
     score: Step
+    table: str = CONFUSION
     sends = "How often the model was right on its held-out samples, to the nearest 5 points"
 
     def down(self) -> Spec:
-        return self.score.down() | {"class-of": ArraySpec(self.score.up(1)[CONFUSION].shape[1:], "int", -1)}
+        return self.score.down() | {"class-of": ArraySpec(self.score.up(1)[self.table].shape[1:], "int", -1)}
 
     def broadcast(self, state: State) -> Arrays:
         return self.score.broadcast(state) | {"class-of": state["class-of"]}
@@ -87,9 +88,9 @@ class OwnAccuracy(Step):
         steps = -1
         if (task.data.test.y >= 0).sum() >= LEAST_SCORED:
             tables = self.score.local(arrays, task).arrays
-            is_right = arrays["class-of"] == np.c_[: len(tables[CONFUSION])]
-            if count := tables[CONFUSION].sum():
-                steps = round(ACCURACY_STEPS * tables.get(KNOWN, tables[CONFUSION])[is_right].sum() / count)
+            is_right = arrays["class-of"] == np.c_[: len(tables[self.table])]
+            if count := tables[self.table].sum():
+                steps = round(ACCURACY_STEPS * tables.get(KNOWN, tables[self.table])[is_right].sum() / count)
         return Upload({"accuracy": np.array([steps])}, 1)
 
     def update(self, state: State, total: Total) -> State:

@@ -100,7 +100,7 @@ class HeadSums(Step):
             "counts": CountSpec((classes,), high=count),
             "sums": ArraySpec((classes, size), low=-1e15, high=1e15),
             "moments": ArraySpec(
-                (size * (size + 1) // 2,), low=-1e24, high=1e24, step=2**-24, most=MOST_MOMENT, bits=40
+                (size * (size + 1) // 2,), low=-1e24, high=1e24, step=2**-24, most=MOST_MOMENT
             ),
             **dict.fromkeys(UNLABELLED_COUNTS, CountSpec((1,), high=count)),
         }

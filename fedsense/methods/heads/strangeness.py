@@ -9,7 +9,7 @@ from fedsense.methods.heads.summary import summarised
 
 USUAL = "usual-strangeness"  # each class's mean, on its own training windows
 # A new wearer's windows lie further out than those that were trained on, but seldom by this much.
-MARGIN = 1.8
+MARGIN = 1.4
 
 
 class Strangeness:

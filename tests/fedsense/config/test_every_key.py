@@ -38,6 +38,7 @@ CHANGES = {
     "time-column": "none", "label-column": "none", "sensor-column": "label", "label-file": "ranges.csv",
     "label-columns": "label,start,end", "time-unit": "ms", "date-order": "month-first", "encoding": "utf-16",
     "label-map": "walking:running", "units": "mg",
+    "cross-validate": [False, True],
     "max-gap": 2, "holdout-fraction": 0.4, "holdout-devices": "ann", "self-labelling": 0,
     "network": ["sensor-cnn", "sensor-views"], "local-epochs": 2, "batch-size": 5,
     "optimiser": ["adam", "sgd"], "learning-rate": 0.002, "momentum": [0.5, 0.7], "weight-decay": 0.05,

@@ -123,11 +123,9 @@ def test_a_private_run_still_converts_units_and_warns_of_files(private):
     edit(folder / "cy/day-1.csv", lambda rows: rows.assign(**rows.filter(like="acc") * 9.81))
     edit(folder / "bob/day-1.csv", lambda rows: pd.concat([rows[:100], rows[99:]]))
     train(POOLED, private, data_dir=folder, events=events)
-    assert (
-        said_by(events).count("Device cy is converted from m/s2 to g")
-        == said_by(events).count("repeats an earlier row")
-        == 1
-    )
+    assert said_by(events).count("Device cy is converted from m/s2 to g") == 1
+    # Under noise a window is made of its own rows alone, so nothing is mended.
+    assert said_by(events).count("repeats an earlier row") == ("secure-sum" in private)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import pytest
 
 import fedsense
+from tests.days import write_study
 from tests.helpers import train
 
 
@@ -18,3 +19,11 @@ def wearer(recordings):
     frame = fedsense.read(recordings / "ann")
     windows = frame[["acc_x", "acc_y", "acc_z"]].to_numpy().reshape(3, 2000, 3)[:, :1920]
     return windows.reshape(45, 128, 3).transpose(0, 2, 1), frame["label"][::2000].to_numpy().repeat(15)
+
+
+@pytest.fixture(scope="session")
+def taught(tmp_path_factory):
+    """The folder of a run that was taught to sit, walk and run, and saw nothing else."""
+    folder = tmp_path_factory.mktemp("taught")
+    fedsense.run(write_study(folder / "study"), output_dir=folder / "run")
+    return folder / "run"

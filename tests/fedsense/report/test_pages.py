@@ -30,8 +30,8 @@ def test_a_report_says_what_who_how_good_and_what_next(recordings):
     )
     assert lead_of("run") == (
         "FedREPA learnt to tell 4 classes apart on 3 devices. Scored on the same wearers' later "
-        f"recordings, the saved model is right {result.summary['final_accuracy']:.1%} of the time. "
-        + lead_of("run").rpartition("time. ")[2]
+        f"recordings, the saved model is right {result.summary['final_accuracy']:.1%} of the time, "
+        "and new wearers will score lower. " + lead_of("run").rpartition("lower. ")[2]
     )
     page = Path("run/report.html").read_text()
     assert f"{result.accuracy:.1%} (mean of the last 5" in page and "none across a transition" in page

@@ -67,7 +67,8 @@ def test_turning_traits_is_turning_the_windows():
 
 def test_a_held_out_device_that_is_all_wrong_is_the_worst_by_name(fleet):
     summary = train(POOLED, data_dir=with_fault(fleet, "labels"), holdout_devices="c,d")
-    assert summary["device_accuracy"] == {"c": 0, "d": 1} and summary["final_accuracy"] == 0.5
+    assert summary["device_accuracy"] == pytest.approx({"c": 0, "d": 1}, abs=0.03)
+    assert summary["window_accuracy"] == 0.5
     figures = headline_figures(summary)
     assert figures["Worst device"].startswith("c: 0.0%") and "new people" in figures["Accuracy"]
     assert "worst_client_accuracy" in summary and "Worst label mix" not in figures
@@ -132,8 +133,8 @@ def test_clusters_are_scored_by_their_names_first(fleet):
     summary = train(POOLED, strategy="feduhd", data_dir=fleet, num_rounds=4, num_clusters=3)
     sizes, figures = summary["device_evaluated"], headline_figures(summary)
     right = sum(summary["device_accuracy"][device] * size for device, size in sizes.items())
-    assert right / sum(sizes.values()) == pytest.approx(summary["named_accuracy"])
-    assert figures["Accuracy"].startswith(f"{summary['named_accuracy']:.1%} by cluster names")
+    assert right / sum(sizes.values()) == pytest.approx(summary["named_accuracy"], abs=1e-3)
+    assert figures["Accuracy"].startswith(f"{summary['named_accuracy']:.1%} of the time by cluster names")
     assert figures["Majority vote"].startswith(f"{summary['accuracy']:.1%}")
 
 

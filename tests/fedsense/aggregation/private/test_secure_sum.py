@@ -20,7 +20,7 @@ from fedsense.runtime.wire import Refusal, read_profile
 from fedsense.store.run_folder import RunFolder
 from feduhd_app.client import FedUhdClient
 from tests.fedsense.aggregation.private.devices import Devices, silencing, stages_of
-from tests.helpers import assert_same_model, edit, history, model_arrays, snapshot, train
+from tests.helpers import assert_same_answers, assert_same_model, edit, history, model_arrays, snapshot, train
 
 SECURE = {"secure_sum": True}
 TWO, LATE = ("d1", "d4"), ("confirm", "unmask")
@@ -37,7 +37,7 @@ def test_feduhd_is_exactly_the_plain_run_in_three_exchanges_a_step(fleet, preset
         *["query.inspect"] * 2,
         *["train"] * (3 + (preset == "best")),
         "query.calibrate",
-        "evaluate",
+        *["evaluate"] * (1 + (preset == "best")),
     ]
     taken = [kind for step in steps for kind in (step, "query.secure", "query.secure")]
     summed = [kind for kind in fleet.pushes if kind != "query.report"]
@@ -51,7 +51,10 @@ def test_other_methods_agree_with_the_plain_run_to_rounding(windows, strategy):
     settings = windows | {"strategy": strategy, "preset": "best" if strategy == "fedrepa" else "paper"}
     plain, masked = train(settings, num_rounds=2), train(settings, num_rounds=2, **SECURE)
     assert masked["confusion"] == plain["confusion"] and not any("clip" in w for w in masked["warnings"])
-    name = "centres" if strategy == "kmeans" else "head-weights" if strategy == "pooled" else "weights"
+    if strategy == "pooled":
+        assert_same_answers(masked, plain, np.load(windows["data-dir"])["x_test"])
+        return
+    name = "centres" if strategy == "kmeans" else "weights"
     np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=2e-3)
 
 
@@ -228,6 +231,7 @@ def test_a_ring_that_proves_too_small_is_widened(fleet):
         "classes": "sitting,standing,walking,running",
         "stride": 16,
         "start_factor": 1,
+        "preset": "paper",
     }
     masked = fleet.run(**settings, **SECURE)
     assert fleet.pushes.count("evaluate") == 2

@@ -1,0 +1,121 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedsense
+from fedsense.model.diary.days import BOUT, in_order
+from tests.days import TAUGHT, WINDOW, day, write
+from tests.helpers import cli, command
+
+BERLIN = "Europe/Berlin"
+
+
+def minutes(model, folder="study", **settings):
+    return fedsense.load_model(model).diary(folder, **settings).set_index(["date", "label"])["minutes"]
+
+
+def test_the_four_files_of_a_study_with_a_bad_file(taught):
+    bouts = [("walk", 120), ("sit", 240), ("walk", 60), ("table", 3660), ("run", 60)]
+    write("study/=ann/monday.csv", day(bouts, 9, "2026-05-04 23:56"))
+    write("study/<bob>/test.csv", day(TAUGHT, 8))
+    Path("study/<bob>/broken.csv").write_text("time,acc_x,acc_x\n0,1,2\n1,2,3\n")
+    done = cli("diary", taught, "study", "-o", "out", "valid-hours=0.06")
+    assert "broken.csv" in done.stderr and "[2/2]" in done.stderr
+
+    days = pd.read_csv("out/days.csv")
+    assert list(days) == ["device", "date", "label", "minutes", "bouts", "longest_bout_minutes"]
+    ann = days[days["device"] == "'=ann"].set_index(["date", "label"])
+    assert ann["minutes"].groupby("date").sum().to_dict() == pytest.approx(
+        {"2026-05-04": 1440, "2026-05-05": 1440}, abs=1e-6
+    )
+    assert ann["minutes"]["2026-05-04"].to_dict() == pytest.approx(
+        {"walk": 2, "sit": 2, "no-data": 1436}, abs=0.1
+    )
+    assert ann.loc[("2026-05-05", "not-worn")].tolist()[1:] == pytest.approx([61, 1, 61], abs=0.3)
+    bob = days[days["device"] == "<bob>"]
+    assert set(bob["date"]) == {"<bob>/test.csv"} and bob["minutes"].tolist() == pytest.approx(
+        [1, 1, 1], abs=0.05
+    )
+    wear = pd.read_csv("out/wear.csv").set_index("date")
+    assert wear["valid"].to_dict() == {"2026-05-04": True, "2026-05-05": True, "<bob>/test.csv": False}
+
+    page = Path("out/diary.html").read_text()
+    assert "<bob>" not in page and "&lt;bob&gt;" in page and "broken.csv" in page and "<script" not in page
+    assert re.search(r"whom the model had not learnt from.*<span>walk</span></td><td>\d%", page, re.S)
+    with pytest.warns(UserWarning, match="broken.csv"):
+        frame = fedsense.load_model(taught).diary("study")
+    pd.testing.assert_frame_equal(frame.drop(columns="device"), days.drop(columns="device"))
+    assert "exists" in cli("diary", taught, "study", "-o", "out", code=1).stderr
+
+
+@pytest.mark.parametrize("start", [None, "2026-05-04 10:00"])
+def test_corrected_bouts_serve_as_labels(taught, start):
+    for seed, name in enumerate(["ann/a.csv", "ann/b.csv", "bob/a.csv"]):
+        begin = start and pd.Timestamp(start) + pd.Timedelta(hours=seed)
+        write(f"study/{name}", day(TAUGHT, seed, begin).drop(columns="label"))
+    command("diary", taught, "study", "-o", "out")
+    Path("out/bouts.csv").write_text(Path("out/bouts.csv").read_text().replace(",run,", ",jog,"))
+    counts = fedsense.read("study", label_file="out/bouts.csv").groupby(["recording", "label"]).size()
+    assert set(counts.index.levels[1]) == {"sit", "walk", "jog"} and counts.tolist() == pytest.approx(
+        [750] * 9, abs=35
+    )
+
+
+@pytest.mark.parametrize(("night", "hours"), [("2026-03-29 01:58+01:00", 23), ("2026-10-25 02:58+02:00", 25)])
+@pytest.mark.parametrize("clock", ["seconds", "with offsets", "a phone's", "a logger's"])
+def test_a_day_with_a_change_of_the_clocks(taught, night, hours, clock):
+    rows = day([("walk", 120), ("sit", 180)], 9, night)
+    local = rows["time"].dt.tz_convert(BERLIN)
+    times = {
+        "seconds": (rows["time"] - pd.Timestamp(0, tz="UTC")).dt.total_seconds(),
+        "with offsets": local.map(lambda moment: moment.isoformat(timespec="milliseconds")),
+        "a phone's": local.dt.tz_localize(None),
+        "a logger's": rows["time"].dt.tz_localize(None),
+    }
+    write("study/ann/night.csv", rows.assign(time=times[clock]))
+    found = minutes(taught, timezone=BERLIN)[night[:10]]
+    assert found.sum() == pytest.approx(60 * hours) and [found["walk"], found["sit"]] == pytest.approx(
+        [2, 3], abs=0.1
+    )
+
+
+def test_days_end_at_the_wearers_midnight(taught):
+    rows = day([("walk", 240)], 9)
+    write(
+        "study/ann/night.csv", rows.assign(time=rows["time"] + pd.Timestamp("2026-07-01 21:59Z").timestamp())
+    )
+    walked = minutes(taught, timezone=BERLIN)[:, "walk"].to_dict()
+    assert walked == pytest.approx({"2026-07-01": 1, "2026-07-02": 3}, abs=0.05)
+    with pytest.warns(UserWarning, match="days end at midnight UTC"):
+        assert minutes(taught)[:, "walk"].to_dict() == pytest.approx({"2026-07-01": 4}, abs=0.05)
+    with pytest.raises(fedsense.FedsenseError, match="timezone 'Berlin' is not known"):
+        minutes(taught, timezone="Berlin")
+
+
+def test_a_copy_counts_once_and_an_empty_day_is_listed(taught):
+    for name, start in (("a", "05-04 10:00"), ("again", "05-04 10:01"), ("b", "05-06 10:00")):
+        write(f"study/ann/{name}.csv", day([("walk", 180)], len(name), f"2026-{start}"))
+    with pytest.warns(UserWarning, match="overlap for 2.0 minutes"):
+        found = minutes(taught)
+    assert found["2026-05-04", "walk"] == pytest.approx(4, abs=0.05)
+    assert found["2026-05-05"].to_dict() == {"no-data": 1440}
+
+
+def test_bouts_meet_across_files_but_not_across_a_gap():
+    bouts = np.array([(61, 90, 0, 1), (0, 60, 0, 0), (80, 100, 1, 0), (200, 210, 1, 0)], BOUT)
+    joined, twice = in_order(bouts, WINDOW / 12.5)
+    assert (
+        joined[["start", "end", "label"]].tolist() == [(0, 90, 0), (90, 100, 1), (200, 210, 1)]
+        and twice == 10
+    )
+    assert joined["strange"][0] == pytest.approx(29 / 90)
+
+
+def test_nothing_is_written_without_an_answer_or_into_the_study(taught):
+    write("study/ann/short.csv", day([("walk", 2)]))
+    assert "there is no diary" in cli("diary", taught, "study", "-o", "out", code=1).stderr
+    assert "would be read as labels" in cli("diary", taught, "study", "-o", "study/out", code=1).stderr
+    assert not list(Path("out").iterdir())
