@@ -12,6 +12,10 @@ GRPC_VENV := .venv-grpc
 demo: $(VENV)/.installed
 	$(BIN)/fedsense run --engine ray strategy=fedrepa num-rounds=10
 	$(BIN)/fedsense run --engine ray strategy=feduhd
+	export PATH="$$PWD/$(BIN):$$PATH" && cd "$$(mktemp -d runs/diary-XXXX)" \
+		&& python ../../examples/tutorial_data.py \
+		&& fedsense run data-dir=study strategy=pooled output-dir=run \
+		&& fedsense diary run new -o "$$PWD/diary"
 
 test: $(VENV)/.installed $(GRPC_VENV)/.installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -29,7 +29,7 @@ from feduhd_app.encoder import Encoder
 
 UNKNOWN_FLATTENING = 1e-4  # of an unknown sample's logits: nearly even probabilities, in the same order
 # The log-odds of unknown, for each unit of strangeness and of the rest's lead over the classes.
-STRANGENESS_SHARPNESS, REST_SHARPNESS, REST_HANDICAP = 3, 0.625, 0.8
+STRANGENESS_SHARPNESS, REST_SHARPNESS = 3, 0.625
 # Log-odds. A single window has no neighbours to go by, and is given the benefit of the doubt.
 STRANGE_FROM, UNKNOWN_ALONE_FROM = -1.3, 2
 USUAL_MISFIT = 0.3  # the squared distance of a new wearer's outputs from the nearest one-hot target
@@ -227,7 +227,7 @@ class DoubtOfFeatures(Stage):
         tempered = strange + STRANGENESS_SHARPNESS / 2 * xp.log(
             xp.clip((misfit + 0.01) / USUAL_MISFIT, 0.01, 1)
         )
-        weights, bias = self.arrays[f"{REST}weights"][0], self.arrays[f"{REST}biases"] - REST_HANDICAP
+        weights, bias = self.arrays[f"{REST}weights"][0], self.arrays[f"{REST}biases"]
         rest = xp.sum(features * like(features, weights), axis=1) + like(features, bias)
         lead = REST_SHARPNESS * (rest - xp.max(logits, axis=1))
         doubt = (1 + xp.tanh(xp.maximum(tempered, lead) / 2)) / 2

@@ -109,7 +109,8 @@ def _scores(summary: Summary) -> dict[str, str]:
         worst = min(scores, key=scores.__getitem__)
         size = summary.get("device_evaluated", {}).get(worst)
         figures["Worst device"] = (
-            f"{worst}: {scores[worst]:.1%} ({counted(size, 'sample')})"
+            f"{worst}: {scores[worst]:.1%}"
+            + f" ({counted(size, 'sample')})" * ("seconds_scored" not in summary)
             if size
             else f"{worst}: about {scores[worst]:.0%}"
         )

@@ -231,10 +231,9 @@ def test_a_ring_that_proves_too_small_is_widened(fleet):
         "classes": "sitting,standing,walking,running",
         "stride": 16,
         "start_factor": 1,
-        "preset": "paper",
     }
     masked = fleet.run(**settings, **SECURE)
-    assert fleet.pushes.count("evaluate") == 2
+    assert fleet.pushes.count("query.inspect") == 3
     assert masked["confusion"] == fleet.run(**settings)["confusion"]
 
 
