@@ -89,3 +89,12 @@ def test_a_model_of_format_2_answers_as_it_did(name):
     model, x = fedsense.load_model(folder / f"{name}.safetensors"), np.load(FIXTURES / "data.npz")["x_test"]
     found = [model.predict_index(x), model.predict_with_confidence(x)[1]]
     np.testing.assert_allclose(found, np.load(folder / "expected.npz")[name], atol=1e-3)
+
+
+def test_a_model_of_format_3_answers_as_it_did_and_adapts():
+    folder = FIXTURES.with_name("format-3")
+    model, expected = fedsense.load_model(folder / "pooled.safetensors"), np.load(folder / "expected.npz")
+    found = model.judge(expected["windows"])._asdict()
+    for name in ("outputs", "confidence", "doubt"):
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-3)
+    assert model.adapt(expected["windows"]).labels == tuple(model._stored.timing.bout_seconds)

@@ -22,7 +22,7 @@ from fedsense.recordings.labels.ranges import RangeTable
 from fedsense.recordings.labels.tools import Range
 from fedsense.recordings.table.dialect import NUMBER
 
-NO_ANSWER = re.compile(r"unknown|cluster-\d+")  # of `predict`
+NO_ANSWER = re.compile(r"unknown|not-worn|cluster-\d+")  # of `predict`
 SHORTEST_ROWS = 8  # no window is shorter, so neither is every range
 
 

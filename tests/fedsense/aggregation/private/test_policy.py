@@ -6,6 +6,7 @@ import pytest
 
 from common.errors import FedsenseError
 from fedsense.aggregation.private.accounting import epsilon_of, rho_of
+from fedsense.aggregation.private.membership import SignedRoster, read_authority
 from fedsense.aggregation.private.messages import RECORD, Ask
 from fedsense.aggregation.private.policy import TEMPLATE
 from fedsense.client_app import app
@@ -71,13 +72,27 @@ def test_the_ledger_adds_up_across_runs(fleet):
         assert "is damaged" in refusal(fleet.run(**NOISE | {"dp_epsilon": 0.5}))
 
 
-def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers():
+def test_a_roster_of_format_3_is_still_trusted():
+    folder = ROOT / "tests/fixtures/format-3/private/fleet"
+    authority = read_authority(folder / "devices/d0/ca.crt")
+    assert list(SignedRoster.checked((folder / "server/roster.json").read_bytes(), authority).keys) == [
+        "d0",
+        "d1",
+        "d2",
+    ]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers(version):
     fleet, fixtures = Devices(3), ROOT / "tests/fixtures"
     # The fixture has no node keys, so it gets those of a new fleet, and that one's authority.
     shutil.copytree(
-        fixtures / "format-2/private", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("ca.crt")
+        fixtures / f"format-{version}/private",
+        ".",
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("ca.crt", "roster.json"),
     )
-    for policy in Path("fleet").rglob("policy.toml"):
+    for policy in Path("fleet").rglob("policy.toml") if version == 2 else ():
         policy.write_text(policy.read_text() + "\nunit-seconds = 0.512")
     for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
         shutil.rmtree(fleet.folder(name) / "data")
