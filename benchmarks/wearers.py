@@ -77,14 +77,6 @@ def classifiers(people: People) -> Figures:
             yield {f"{strategy} {name}": value for name, value in figures.items()}
 
 
-def left_out(people: People) -> Figures:
-    """How often an activity that training lacked is `unknown`: up to six of each set, on the first fold."""
-    held, classes = people.folds()[0], len(people.layout.classes)
-    for label in range(0, classes, -(-classes // 6)):
-        model = people.run(~held & (people.y != label), held, strategy="pooled")[1]
-        yield {"caught": percent(model.predict_index(people.x[held & (people.y == label)]) < 0)}
-
-
 def adapting(people: People) -> Figures:
     """Points gained by each held-out person, with `pooled`."""
     x, y, names = people.x, people.y, people.names
@@ -178,5 +170,5 @@ def continuing(people: People) -> Figures:
 
 BENCHMARKS = {
     f"wearers-{measure.__name__.replace('_', '-')}": partial(table, measure)
-    for measure in (peers, classifiers, left_out, adapting, few_labels, orientation, clusters, continuing)
+    for measure in (peers, classifiers, adapting, few_labels, orientation, clusters, continuing)
 }

@@ -29,6 +29,13 @@ def read_config(config: str | PathLike[str] | Overrides | None) -> dict[str, Any
         del values["logger"]
     if values["dataset"] == "recordings":
         values.setdefault("units", AS_RECORDED)
+    if (
+        str(values.get("cross-validate")).lower() == "true"
+        and values.get("preset") == "best"
+        and str(values.get("holdout-fraction")) == str(Settings().holdout_fraction)
+    ):
+        # That is the default where it is possible, so another method or hold-out can still be swapped in.
+        del values["cross-validate"], values["holdout-fraction"]
     if values["dataset"] == "watch":  # which never read it
         values.pop("data-dir", None)
     return values

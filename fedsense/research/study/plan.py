@@ -158,7 +158,8 @@ class Arm:
     def cell(self, seed: int, extra: Overrides) -> "Cell":
         """Return the run with this seed, and with `extra` laid over the arm's settings."""
         fold = {"holdout-fold": seed % FOLDS + 1} if self.folds else {}
-        return Cell(with_defaults({**self.overrides, **extra, **fold, "seed": seed}))
+        # Only `pooled` can cross-validate, and a table's rows must be scored on the same data.
+        return Cell(with_defaults({"cross-validate": False, **self.overrides, **extra, **fold, "seed": seed}))
 
 
 @dataclass(frozen=True)

@@ -60,5 +60,7 @@ def test_a_stored_configuration_keeps_its_way_of_scoring():
         first = fedsense.run(settings | own)
         again = fedsense.run(Path(first.output_dir, "config.yaml"), output_dir="auto")
         assert again.summary.get("folds") == folds and again.accuracy == first.accuracy
+        other = fedsense.run(first.output_dir / "config.yaml", output_dir="auto", holdout_devices="p0")
+        assert list(other.summary["device_accuracy"]) == ["p0"]
     with pytest.raises(fedsense.FedsenseError, match="cross-validate is for strategy=pooled"):
         train(settings, cross_validate=True, strategy="feduhd")
