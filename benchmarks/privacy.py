@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -63,38 +62,15 @@ def _as_fleet(people: People, held: Array, devices: int) -> People:
 def device() -> Iterator[str]:
     """`pooled` on `watch`'s first fold. Masks cannot change a sum, so two neighbours do here."""
     (people,) = real_sets("watch")
-    held, curve = people.folds()[0], {}
-    for devices in (30, 100, 300, 1000):
+    held = people.folds()[0]
+    yield f"without noise: {_accuracy(people, held, 0, strategy='pooled'):.1f}"
+    for devices in (30, 100):
         fleet = _as_fleet(people, held, devices)
         is_held = np.arange(len(fleet.y)) < held.sum()
         with mock.patch.object(neighbours, "degree_and_threshold", lambda _: (2, 2)):
             own = {"strategy": "pooled", "dp_unit": "device", "num_rounds": 10, **SECURE}
-            curve[devices] = found = [_accuracy(fleet, is_held, 0, dp_epsilon=e, **own) for e in (4, 8)]
+            found = [_accuracy(fleet, is_held, 0, dp_epsilon=e, **own) for e in (4, 8)]
         yield f"{devices} devices: {found[0]:.1f} at epsilon 4, {found[1]:.1f} at 8"
-    draw_curve(curve, _accuracy(people, held, 0, strategy="pooled"))
-
-
-def draw_curve(curve: dict[int, list[float]], plain: float) -> None:
-    from matplotlib.figure import Figure
-
-    axes = Figure((6, 3.2), layout="constrained").subplots()
-    axes.axhline(plain, color="grey", linestyle="--", label=f"no noise, all data: {plain:.1f}")
-    for epsilon, values, rise in zip((4, 8), zip(*curve.values(), strict=True), (-14, 6), strict=True):
-        (line,) = axes.semilogx(list(curve), values, "o-", label=f"epsilon {epsilon}")
-        for point in zip(curve, values, strict=True):
-            axes.annotate(
-                f"{point[1]:.1f}",
-                point,
-                (0, rise),
-                textcoords="offset points",
-                ha="center",
-                color=line.get_color(),
-            )
-    axes.set(xlabel="Devices, simulated from 6 people", ylabel="Accuracy on new people, %", ylim=(45, 100))
-    axes.set_xticks(list(curve), [f"{devices:,}" for devices in curve])
-    axes.legend(loc="lower right")
-    Path("results").mkdir(exist_ok=True)
-    axes.figure.savefig("results/device-noise.png")
 
 
 def cost() -> Iterator[str]:

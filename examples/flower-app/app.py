@@ -37,7 +37,8 @@ def client_fn(context: Context) -> Client:
     return FedRepaClient.from_arrays(*network(), x[own], y[own], test=test, client_id=number).to_client()
 
 
-client_app, server_app = ClientApp(client_fn), ServerApp()
+client_app = ClientApp(client_fn)
+server_app = ServerApp()  # Flower finds an app only by a plain assignment
 
 
 @server_app.main()

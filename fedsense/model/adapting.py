@@ -112,6 +112,8 @@ def adapted(
     arrays = stored.arrays | ridge.solved(sums) | familiar
     arrays[f"{ridge.HEAD}biases"] -= discounts[:-1]
     arrays[f"{ridge.REST}biases"] -= discounts[-1]
+    for name in ("weights", "biases"):  # a new class may have been a part of the rest
+        arrays[ridge.REST + name] -= arrays[ridge.HEAD + name][len(stored.names) :].sum(axis=0)
     if USUAL in arrays:
         arrays[USUAL] = np.append(arrays[USUAL], [arrays[USUAL].max()] * len(added))
     lineage = stored.lineage + Lineage(devices=wearers, wearers=wearers, is_complete=bool(wearers))

@@ -225,7 +225,7 @@ class DoubtOfFeatures(Stage):
             + 1
         )
         tempered = strange + STRANGENESS_SHARPNESS / 2 * xp.log(
-            xp.clip((misfit + 0.01) / USUAL_MISFIT, 0.01, 1)
+            xp.clip((misfit + 0.01) / USUAL_MISFIT, 0.01, 1.0)
         )
         weights, bias = self.arrays[f"{REST}weights"][0], self.arrays[f"{REST}biases"]
         rest = xp.sum(features * like(features, weights), axis=1) + like(features, bias)

@@ -111,7 +111,7 @@ def test_a_strategy_sees_the_totals_noise_and_may_add_remarks():
             return state
 
     total = Total({}, 1, noise={"change": 2.0})
-    Training(Noting, None, {}, dict).update({}, total)
+    Training(Noting, None, {}, lambda _: {}).update({}, total)
     assert total.remarks == ["noise 2.0"]
 
 

@@ -75,7 +75,7 @@ def test_unlabelled_time_teaches_unknown_and_costs_the_taught_nothing(secure):
     wanted = {"walk": 60, "unknown": 120, "sit": 60, "run": 60}
     assert seconds_of(model, day(WITH_STAIRS, 9)) == pytest.approx(wanted, abs=4)
     assert (model.adapt(windows_of(day(WITH_STAIRS, 9))).predict(stairs) == "unknown").mean() > 0.95
-    assert (model.adapt(stairs[:20], ["stairs"] * 20).predict(stairs[20:]) == "stairs").mean() > 0.8
+    assert (model.adapt(stairs[:20], ["stairs"] * 20).predict(stairs[20:]) == "stairs").mean() > 0.9
 
 
 def test_an_hour_on_a_table_is_not_worn_but_an_hour_of_sitting_is(taught):

@@ -170,7 +170,7 @@ def test_the_page_of_a_run_with_noise_for_devices(windows):
 
 
 def test_the_worst_activity_is_put_in_words_and_a_device_with_three_samples_is_not_the_worst(recordings):
-    summary = fedsense.run(strategy="pooled", data_dir=recordings, output_dir="run").summary | {
+    summary = fedsense.run(strategy="pooled", preset="paper", data_dir=recordings).summary | {
         "classes": ["a", "b", "c"],
         "confusion": [[50, 0, 0], [5, 30, 15], [2, 0, 0]],
         "recall": [1, 0.6, 0],

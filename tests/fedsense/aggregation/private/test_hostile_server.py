@@ -2,6 +2,7 @@
 
 import copy
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -170,7 +171,13 @@ def test_3_the_model_file_holds_no_sums_and_no_class_of_few_windows():
 def test_3_saving_an_older_model_drops_its_sums_and_it_still_adapts_and_continues():
     folder = write_recordings(Path("data"))
     train(strategy="pooled", data_dir=folder, output_dir="run")
-    Path("run/sums.safetensors").rename("old.safetensors")  # as format 2 wrote a model
+    whole = StoredModel.load(
+        Path("run/sums.safetensors")
+    )  # as format 2 wrote a model, but for the newer arrays
+    arrays = {
+        name: array for name, array in whole.arrays.items() if "rest-" not in name and "usual" not in name
+    }
+    Path("old.safetensors").write_bytes(replace(whole, arrays=arrays).pack())
     assert "head-moments" in StoredModel.load(Path("old.safetensors")).arrays
     (old := fedsense.load_model("old.safetensors")).save("new.safetensors")
     assert "head-moments" not in StoredModel.load(Path("new.safetensors")).arrays
@@ -179,7 +186,7 @@ def test_3_saving_an_older_model_drops_its_sums_and_it_still_adapts_and_continue
         model = fedsense.load_model(f"{name}.safetensors")
         assert (model.predict(windows) == old.predict(windows)).all()
         assert (model.adapt(windows).predict(windows) == old.predict(windows)).mean() > 0.9
-        assert train(init_model=f"{name}.safetensors", data_dir=folder)["accuracy"] > 0.95
+        assert train(init_model=f"{name}.safetensors", data_dir=folder)["window_accuracy"] > 0.95
 
 
 def test_4_a_device_counts_only_the_peers_who_add(fleet, monkeypatch):

@@ -104,7 +104,7 @@ def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers(version
     wanted = summary["privacy"]["epsilon"] if version == 2 else 6.644
     assert epsilon_of(spent["training"], 1e-5) == pytest.approx(wanted, abs=1e-3)
     with pytest.raises(FedsenseError, match=r"total epsilon of 9\. Other runs have spent [67]\."):
-        fleet.run(**NOISE | {"secure_sum": True, "dp_epsilon": 4, "window": 32, "stride": 32})
+        fleet.run(**NOISE | {"secure_sum": True, "dp_epsilon": 6, "window": 32, "stride": 32})
 
 
 def test_the_ledger_holds_whatever_the_run_claimed_and_is_written_before_the_reply(fleet):
