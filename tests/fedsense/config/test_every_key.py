@@ -89,7 +89,7 @@ def outcome(settings):
     try:
         summary = train(settings, events=events, workers=1, output_dir="run")
         arrays, rate = model_arrays(summary), open_model(Path("run")).federation.layout.sample_rate
-        if summary["strategy"] not in ("pooled", "fedrepa"):
+        if "familiar-counts" not in arrays:
             arrays.pop("triads", None)  # it is stored, also where nothing uses it
         scored = ["evaluation" in e["record"] for e in events if "record" in e]
     except FedsenseError as error:
