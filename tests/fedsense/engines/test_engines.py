@@ -241,7 +241,7 @@ run_simulation(server_app, client_app, 3, backend_config={"client_resources": {"
 @pytest.mark.slow
 def test_every_method_runs_and_resumes_on_ray_as_it_does_locally(scratch):
     """One simulation serves all methods, since starting Ray takes far longer than these runs."""
-    path = make_windows("x.npz", train=4).absolute()
+    path = make_windows("x.npz", train=16).absolute()
     settings = {
         "dataset": "arrays",
         "data-dir": str(path),
