@@ -42,8 +42,6 @@ class SelfSupervisedMethod(NetworkMethod):
         yield from super().idle_keys(settings, layout)
         kind = layout.as_seen().kind
         yield f"Data of {kind}", ("view-strength",) if kind == "vectors" else ("corruption",)
-        if settings.orientation == "fixed":
-            yield "orientation=fixed", ("triads",)
 
     @abstractmethod
     def heads(self, size: int) -> dict[str, nn.Module]:

@@ -25,6 +25,8 @@ class LocalOnlyMethod(SupervisedMethod):
     def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield from super().idle_keys(settings, layout)
         yield "strategy=local-only", ("link-noise", "packet-loss")
+        if settings.orientation == "fixed":
+            yield "orientation=fixed", ("triads",)
 
     def own_model(self, task: Task) -> Arrays:
         """Return a device's weights: the shared start, until it has trained."""

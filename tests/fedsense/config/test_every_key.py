@@ -48,7 +48,8 @@ CHANGES = {
     "lambda-rel": 100, "lambda-proto": 3, "relation-temperature": 0.1, "contrast-temperature": 1,
     "cache-momentum": 0.1, "trust-floor": 1, "trust-support": 1, "trust-coverage": 2, "beta": 3,
     "deviation-scale": 30, "num-clusters": 3, "dimension": 64, "projection-seed": 5, "directions": 4,
-    "anchor": 2, "device-prior": 40, "local-steps": 3, "removal": ["last-assignment", "off"], "neighbours": 1,
+    "anchor": 2, "device-prior": 40, "local-steps": [1, 3],
+    "removal": ["last-assignment", "off"], "neighbours": 1,
     "neighbours-growth": 30, "min-neighbours": 6, "start-factor": 2, "revive": [False, True], "wire-bits": 2,
     "cluster-price": 0.5, "unknown-quantile": 0.3, "proximal-mu": 1, "server-learning-rate": 0.1,
     "dyn-alpha": 0.1, "moon-mu": 5, "projection-size": 8, "prototype-weight": 3, "calibration-tau": 3,
@@ -60,6 +61,7 @@ NEED_OTHER_FILES = {"columns", "label-columns", "date-order"}
 # These act before any method does, so three methods stand for all.
 ALIKE_FOR_ALL = {
     "seed",
+    "preset",
     "evaluate-on",
     "holdout-fold",
     "orientation",
@@ -91,7 +93,7 @@ def outcome(settings):
         arrays, rate = model_arrays(summary), open_model(Path("run")).federation.layout.sample_rate
         if "familiar-counts" not in arrays:
             arrays.pop("triads", None)  # it is stored, also where nothing uses it
-        scored = ["evaluation" in e["record"] for e in events if "record" in e]
+        scored = [("evaluation" in e["record"], e["record"].get("loss")) for e in events if "record" in e]
     except FedsenseError as error:
         return str(error), ""
     found = digest(
@@ -137,7 +139,12 @@ def test_every_key_has_another_value_to_try():
 )
 def test_each_key_acts_or_is_named(skewed, strategy):
     own = METHODS[strategy].options.own_keys()
-    small = {"dimension": 128, "num-clusters": 40, "start-factor": 1, "batch-size": 8}
+    small = {
+        "dimension": 128,
+        "num-clusters": 40,
+        "start-factor": 1,
+        "batch-size": 2 if strategy == "krum" else 8,
+    }
     settings = skewed | {"strategy": strategy, "num-rounds": 1 if strategy == "pooled" else 3}
     fixed = method_class(strategy).fixed
     keys = [key for key in (*Settings.own_keys(), *own) if key not in {*OPERATIONAL, *fixed}]
