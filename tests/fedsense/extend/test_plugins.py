@@ -142,7 +142,9 @@ def test_it_runs_on_a_fleet(monkeypatch):
     with fleet:
         for device in ("ann", "bob"):
             (fleet.device_folder(device) / "data").mkdir(exist_ok=True)
+            (fleet.device_folder(device) / "policy.toml").write_text("require-secure-sum = false")
             fleet.start_device(device)
-        done = cli("run", "--superlink", "fleet", *ARGUMENTS, "join-timeout=200", "output-dir=run")
+        own = ("secure-sum=false", "join-timeout=200", "output-dir=run")
+        done = cli("run", "--superlink", "fleet", *ARGUMENTS, *own)
     assert "2 devices, 240 training samples" in done.stderr and "100.0%" in done.stdout
     assert_same_model("run", fleet.device_folder("bob"))
