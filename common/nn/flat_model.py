@@ -21,6 +21,12 @@ from common.settings import Settings
 
 INFERENCE_BATCH = 128
 
+# MKL picks each function's code at its first call. If two threads make that call at once, one may get a less
+# exact result (PyTorch issue 188792).
+for _function in (torch.exp, torch.log, torch.sqrt, torch.tanh):
+    for _dtype in (torch.float32, torch.float64):
+        _function(torch.ones(1, dtype=_dtype))
+
 
 @cache
 def cuda_fault() -> str | None:
