@@ -84,6 +84,7 @@ class Split:
 
     `wearers` are the people whom they are of, and `times` says when each was recorded, if that is known.
     Under cross-validation, `parts` marks each as EARLY, as LATE, or as BETWEEN if it overlaps a late one.
+    `is_counted` marks those that the sums of `init-model` hold already.
     """
 
     x: Samples
@@ -91,6 +92,11 @@ class Split:
     wearers: tuple[str, ...] = ()
     times: Times | None = None
     parts: Array | None = None
+    is_counted: Array | None = None
+
+    @property
+    def uncounted_labels(self) -> Array:
+        return self.y if self.is_counted is None else np.where(self.is_counted, UNLABELLED, self.y)
 
     def __len__(self) -> int:
         return len(self.y)

@@ -19,6 +19,8 @@ Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 SampleCount = Annotated[int, Field(ge=0, le=limits.MAX_SAMPLES)]
 # What the held-out samples are: of people who are not in training, of the same ones later, or not known.
 HeldOut = Literal["people", "later", "samples"]
+# How much a device still has of the windows that `init-model` summed; unknown if it has no receipt for them.
+Overlap = Literal["all", "some", "none", "unknown"]
 Extent = Annotated[int, Field(ge=1, le=limits.MAX_FEATURES)]
 
 
@@ -76,6 +78,7 @@ class DeviceProfile(BaseModel):
     train_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)
     test_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)
     simulated_nodes: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
+    overlap: Overlap = "none"
 
     @property
     def is_sealed(self) -> bool:

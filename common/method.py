@@ -48,9 +48,8 @@ class Method(ABC):
     scored_rounds: ClassVar[int] = 1
     # Whether each device has a model of its own, in place of a shared one.
     is_personalised: ClassVar[bool] = False
-    # Whether a run with `init-model` keeps the classes that no device has any longer.
-    keeps_classes: ClassVar[bool] = False
-    # Whether its whole model comes from its finishing steps' sums, so that a part can be left out afterwards.
+    # Whether its whole model comes from its finishing steps' sums, so that a part can be left out afterwards,
+    # and more be added.
     cross_validates: ClassVar[bool] = False
     # Whether it can have dp-unit=window.
     protects_windows: ClassVar[bool] = False
@@ -85,6 +84,11 @@ class Method(ABC):
     def inherited(cls, previous: StoredModel) -> Overrides:
         """Return the values that its keys must have for a run to start from a model."""
         return {}
+
+    @classmethod
+    def keeps_classes(cls, settings: Settings, previous: StoredModel) -> bool:
+        """Return whether a run that starts from a model keeps the classes that no device has any longer."""
+        return False
 
     @property
     def output_count(self) -> int:

@@ -45,6 +45,24 @@ def _units(value: object) -> tuple[str, ...]:
     return words
 
 
+def seconds_in(duration: str) -> float:
+    """Return the length of a time such as 90m or 1d12h."""
+    units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+    part, text = r"(\d+(?:\.\d+)?)(s|min|m|h|d)", duration.lower().replace(" ", "")
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError("write a time with its unit, such as 30s, 90m, 24h or 7d")
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, text))
+
+
+def _duration(value: object) -> str | None:
+    if value is None or str(value).lower() in (OFF, "none", "false", "0"):
+        return None
+    if not 0 < seconds_in(str(value)) <= limits.MAX_COLLECT_DAYS * 86_400:
+        raise ValueError(f"it must be over 0 and at most {limits.MAX_COLLECT_DAYS}d")
+    return str(value)
+
+
+Duration = Annotated[str | None, BeforeValidator(_duration)]
 LabelMap = Annotated[
     tuple[tuple[str, str], ...],
     BeforeValidator(_renamings),
@@ -81,6 +99,12 @@ class RunOptions(Options):
     )
     join_timeout: float = option(
         60.0, "Seconds to wait for nodes to connect: at the start, and when too few are left", ge=0, le=86_400
+    )
+    collect_for: Duration = option(
+        None,
+        "How long a fleet waits, at each visit, for [devices that are on at different "
+        "hours](fleet.md#devices-that-are-on-at-different-hours), such as `24h`",
+        shown="`off`",
     )
     evaluate_every: Count = option(
         5, "Rounds between evaluations. The rounds that the protocol scores are always evaluated"

@@ -11,8 +11,9 @@ from flwr.clientapp import ClientApp
 
 from common.device_data import DeviceData
 from common.errors import FedsenseError, is_out_of_memory, out_of_memory
+from common.federation import Federation
 from common.method import Method
-from common.phases import QUERIES, REPORT, SCORE
+from common.phases import INSPECT, QUERIES, REPORT, SCALE, SCORE
 from common.specs import BadPayloadError
 from common.steps import Task
 from common.store.model_file import install_model
@@ -22,11 +23,13 @@ from fedsense.aggregation.private.rules import check_classes, check_settings
 from fedsense.aggregation.sealer import Sealer
 from fedsense.data.selection import part_of
 from fedsense.registry import bind_method, method_class
+from fedsense.runtime.continuation import is_sum_of_windows
 from fedsense.runtime.node import Node
 from fedsense.runtime.schedule import steps_of
 from fedsense.runtime.threads import limit_threads
 from fedsense.runtime.wire import DeviceMetrics, Refusal, RunConfig, StepConfig, profile_content
 from fedsense.store.device_state import DeviceState
+from fedsense.store.receipts import Receipts
 
 app = ClientApp()
 logger = logging.getLogger("fedsense")
@@ -67,19 +70,22 @@ class Request:
             node.settings, self.run_config.run_id, self.policy, node.simulated_nodes, lambda: node.home
         )
 
-    def task(self, step_config: StepConfig) -> tuple[Method, Task]:
-        """Return the run's method, and this device's part in the round."""
-        node, federation = self.node, self.run_config.federation
-        assert federation is not None
-        data, method = self.data(), _method(self.run_config)
-        if self.sealer.token(data) != step_config.split_digest:
-            raise FedsenseError("its data has changed since the roll call.")
+    def receipts(self, data: DeviceData) -> Receipts:
+        return Receipts(self.node.state_dir, data, self.run_config.counted)
+
+    def answer(self, phase: str, data: DeviceData, method: Method) -> RecordDict:
+        """Take the step that the message names."""
+        node, federation, step_config = self.node, method.federation, StepConfig.read(self.content)
+        if self.run_config.counted and phase != INSPECT:
+            data = self.receipts(data).marked()
         self.state = DeviceState(
             node.state_dir, self.run_config.run_id, data.device, step_config.accepted_round
         )
-        is_scored = self.phase == SCORE or (self.phase == REPORT and step_config.is_last)
+        is_scored = phase == SCORE or (phase == REPORT and step_config.is_last)
         data = part_of(data.with_classes(federation.layout.classes), step_config.part, is_scored=is_scored)
-        return method, Task(node.settings, federation, data, step_config.server_round, self.state, node.cache)
+        task = Task(node.settings, federation, data, step_config.server_round, self.state, node.cache)
+        steps = steps_of(method, phase, step_config.server_round, is_last=step_config.is_last)
+        return self.sealer.seal(method, steps[step_config.index], phase, task, self.content)
 
 
 @lru_cache(maxsize=1)
@@ -123,23 +129,30 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
 @app.query("roll_call")
 @handler
 def roll_call(request: Request) -> RecordDict:
-    """Say who this device is and what it holds."""
-    data = request.data(is_roll_call=True)
-    if not request.node.simulated_nodes:
-        request.node.cache.prune()
+    """Say who this device is and what it holds. Under `collect-for`, add its part of the scaling."""
+    data, node = request.data(is_roll_call=True), request.node
+    if not node.simulated_nodes:
+        node.cache.prune()
         request.sealer.enrol(cast(bytes, request.content.config_records["roster"]["file"]))
-    return profile_content(request.sealer.profile(data))
+    profile = request.sealer.profile(data)
+    if is_sum_of_windows(node.settings):
+        receipts = request.receipts(data)
+        profile = profile.model_copy(update={"overlap": receipts.issue(request.run_config.run_id)})
+        if not node.simulated_nodes:
+            receipts.prune()
+    if "step-config" not in request.content:
+        return profile_content(profile)
+    method = bind_method(request.run_config.settings, Federation.unscaled(data.layout))
+    return RecordDict({**request.answer(SCALE, data, method), **profile_content(profile)})
 
 
 @handler
 def take_step(request: Request) -> RecordDict:
-    """Answer the step that the message names."""
-    step_config = StepConfig.read(request.content)
-    method, task = request.task(step_config)
-    step = steps_of(method, request.phase, step_config.server_round, is_last=step_config.is_last)[
-        step_config.index
-    ]
-    return request.sealer.seal(method, step, request.phase, task, request.content)
+    """Answer a step of a run whose roll call it has had."""
+    data = request.data()
+    if request.sealer.token(data) != StepConfig.read(request.content).split_digest:
+        raise FedsenseError("its data has changed since the roll call.")
+    return request.answer(request.phase, data, _method(request.run_config))
 
 
 for register in (app.train(), app.evaluate(), *(app.query(phase.partition(".")[2]) for phase in QUERIES)):

@@ -49,6 +49,21 @@ def with_id(message: Message, message_id: str) -> Message:
     return Message(content=message.content, metadata=metadata)  # type: ignore[call-overload,no-any-return]
 
 
+def content_bytes(content: RecordDict) -> bytes:
+    """Serialise a message's content as Flower's protocol has it."""
+    from flwr.common.serde import recorddict_to_proto
+
+    return bytes(recorddict_to_proto(content).SerializeToString())
+
+
+def content_of(serialised: bytes) -> RecordDict:
+    """Undo `content_bytes`."""
+    from flwr.common.serde import recorddict_from_proto
+    from flwr.proto.recorddict_pb2 import RecordDict as Proto
+
+    return recorddict_from_proto(Proto.FromString(serialised))
+
+
 def _inflated(message_id: str, parts: dict[str, bytes]) -> Message:
     from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 

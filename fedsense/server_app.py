@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 from flwr.app import Context
@@ -14,15 +15,34 @@ from fedsense.config.resolve import resolve_settings
 from fedsense.flower_private import is_fleet, stop_blocking
 from fedsense.report.progress import describe
 from fedsense.runtime.events import EVENT_MARK, LAUNCHER_KEY, Event, note
+from fedsense.runtime.installing import send_to_the_rest
 from fedsense.runtime.roster import Enrolled
-from fedsense.runtime.superlink_files import names_by_key, scrub_superlink_database
+from fedsense.runtime.superlink_files import (
+    PLAN_FILE,
+    names_by_key,
+    own_state_folder,
+    removed_devices,
+    scrub_superlink_database,
+)
 from fedsense.serve import serve
+from fedsense.store.server_state import ServerState
 
 # Flower's simulator searches all waiting messages once for each node, in a thread of this process. With
 # hundreds of nodes that thread never rests, and at Python's usual 5 ms it holds up those that feed Ray.
 THREAD_SWITCH_SECONDS = 0.0002
 
 app = ServerApp()
+
+
+def _enrolled(folder: Path) -> Enrolled:
+    roster = folder / ROSTER_FILE
+    return Enrolled(
+        names_by_key(folder),
+        roster.read_bytes() if roster.exists() else b"",
+        is_real=True,
+        removed=partial(removed_devices, folder),
+        state=ServerState(own_state_folder()) if (folder / PLAN_FILE).exists() else None,
+    )
 
 
 @app.main()
@@ -53,10 +73,13 @@ def main(grid: Grid, context: Context) -> None:
         enrolled = Enrolled()
         if is_fleet(grid):
             stop_blocking(grid)
-            roster = Path(ROSTER_FILE)  # a fleet's SuperExec runs in the server's folder
-            enrolled = Enrolled(names_by_key(Path()), roster.read_bytes() if roster.exists() else b"", True)
-        summary = serve(grid, resolve_settings(overrides, on_fleet=is_fleet(grid)), tell, enrolled=enrolled)
-        tell({"event": "finished", "summary": summary})
+            enrolled = _enrolled(Path())  # a fleet's SuperExec runs in the server's folder
+        settings = resolve_settings(overrides, on_fleet=is_fleet(grid))
+        assert settings.output_dir is not None
+        if enrolled.state:
+            enrolled.state.note_run(settings.output_dir)
+        tell({"event": "finished", "summary": serve(grid, settings, tell, enrolled=enrolled)})
+        send_to_the_rest(grid, enrolled, settings.output_dir)
     except (FedsenseError, OSError) as error:
         tell({"event": "failed", "text": str(error)})
         raise FedsenseError(str(error)) from None  # so that Flower marks the run as failed

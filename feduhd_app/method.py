@@ -40,7 +40,6 @@ class FedUhdMethod(Method):
     Options = FedUhdOptions
     options: FedUhdOptions
     supervised = False
-    keeps_classes = True
     presets: ClassVar[dict[str, Overrides]] = {
         "paper": {"partition": "balanced-dirichlet", "start-factor": 1, "anchor": 0},
         "best": {
@@ -108,6 +107,10 @@ class FedUhdMethod(Method):
             "clusters": starting_clusters(seed, self.output_count, self.options.dimension),
             "projection-digest": projection_digest(run_projection(seed, self.options, self.federation)),
         }
+
+    @classmethod
+    def keeps_classes(cls, settings: Settings, previous: StoredModel) -> bool:
+        return True
 
     def continued(self, previous: StoredModel) -> State:
         """Begin with the earlier clusters, which keep their rows and names. Further rows start as halves."""

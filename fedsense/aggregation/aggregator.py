@@ -111,9 +111,9 @@ class Aggregator(ABC):
         """Return what a device counts as that has declared so many samples. With 0, it is not asked."""
         return samples
 
-    def open(self, wanted: Sum, metrics: Metrics) -> None:
-        """Begin a sum, or take up the stored one if it is the same."""
-        stored, self._stored = self._stored, {}
+    def open(self, wanted: Sum, metrics: Metrics, state: Arrays | None = None) -> None:
+        """Begin a sum, or take up the stored one if it is the same: that of `state`, or of the checkpoint."""
+        stored, self._stored = self._stored if state is None else state, {}
         self._sum, self._metrics, self._is_open = wanted, metrics, True
         progress = stored[PROGRESS].tobytes() if PROGRESS in stored else None
         if progress and Progress.model_validate_json(progress).key == wanted.key:

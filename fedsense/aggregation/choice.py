@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from flwr.app import ArrayRecord, RecordDict
+
 from common.arrays import Arrays
 from common.method import Method
 from common.settings import Settings
@@ -11,6 +13,7 @@ from fedsense.aggregation.aggregator import Aggregator
 from fedsense.aggregation.plain import PlainAggregator, PlainSealer
 from fedsense.aggregation.private.aggregator import PrivateAggregator
 from fedsense.aggregation.private.budget import Budget
+from fedsense.aggregation.private.collecting import OneExchangeAggregator
 from fedsense.aggregation.private.identity import Home
 from fedsense.aggregation.private.policy import Policy
 from fedsense.aggregation.private.rules import check_step
@@ -31,7 +34,13 @@ def aggregator_for(method: Method, steps: Iterable[Step], state: Arrays, account
     budget = (
         Budget(settings, accounts, state, is_classifier=method.supervised) if settings.dp_epsilon else None
     )
-    return PrivateAggregator(state, settings, budget)
+    return (OneExchangeAggregator if settings.collect_for else PrivateAggregator)(state, settings, budget)
+
+
+def first_request(settings: Settings, members: list[str]) -> RecordDict:
+    """Under `collect-for`: return the request of the scaling, which goes out with the roll call."""
+    own = OneExchangeAggregator.first_request(members) if settings.is_private else {}
+    return RecordDict({"arrays": ArrayRecord(), **own})
 
 
 def sealer_for(

@@ -1,15 +1,9 @@
 """`init-model`: what a new run takes from a saved model."""
 
-from dataclasses import replace
-
 from common.errors import FedsenseError
-from common.federation import Federation, Layout
 from common.method import cannot_continue
-from common.names import distinct_labels, label_key, listing
 from common.options import Overrides, given
 from common.settings import Settings
-from common.store.model_file import StoredModel
-from fedsense.data.layouts import difference
 from fedsense.recordings.device import READING_KEYS
 from fedsense.registry import method_class
 from fedsense.store.run_folder import open_model
@@ -47,28 +41,3 @@ def inherited_settings(asked: Settings, overrides: Overrides) -> dict[str, objec
                 "Leave that out, or train afresh without init-model."
             )
     return given(usual | fixed)
-
-
-def continued_federation(previous: StoredModel, layout: Layout, *, keeps_classes: bool) -> Federation:
-    """Return the earlier scaling with today's classes, or refuse other samples than the model takes."""
-    earlier = previous.federation.layout
-    if cause := difference(layout, earlier, "the model's"):
-        raise FedsenseError(f"The data does not fit init-model: {cause}. Train afresh without it.")
-    classes = layout.classes
-    if keeps_classes and lost_classes(previous, layout):
-        classes = distinct_labels([*classes, *earlier.classes])
-    return replace(previous.federation, layout=layout.model_copy(update={"classes": classes}))
-
-
-def lost_classes(previous: StoredModel, layout: Layout) -> list[str]:
-    """Return the model's classes that the layout lacks."""
-    present = set(map(label_key, layout.classes))
-    return [name for name in previous.federation.layout.classes if label_key(name) not in present]
-
-
-def loss_warning(lost: list[str]) -> str:
-    """Word the loss of classes."""
-    return (
-        f"Warning: no device has {listing(lost)} any longer, so the new model loses "
-        f"{'them' if lost[1:] else 'it'}. With strategy=pooled, a model keeps such classes."
-    )

@@ -71,6 +71,8 @@ def _by_data(settings: Settings, layout: Layout, method: type[Method], *, is_sim
         yield "dp-unit=window", ("stride",)
     if settings.dp_epsilon:
         yield "A run with dp-epsilon", ("evaluate-every",)
+    elif settings.collect_for:
+        yield "A run with collect-for", ("evaluate-every", "join-timeout")
     elif settings.num_rounds <= method.scored_rounds:
         yield "A run whose every round is scored", ("evaluate-every",)
     if not settings.dp_epsilon:

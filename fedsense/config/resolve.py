@@ -25,6 +25,7 @@ OPERATIONAL_KEYS = (
     "min-clients",
     "round-timeout",
     "join-timeout",
+    "collect-for",
     "evaluate-every",
     "resume",
     "output-dir",
@@ -73,7 +74,7 @@ def with_defaults(overrides: Overrides, *, on_fleet: bool = False) -> Settings:
     if settings.cross_validate and not _can_cross_validate(settings):
         raise FedsenseError(
             "cross-validate is for strategy=pooled on recordings, without holdout-devices, holdout-fold, "
-            "evaluate-on, init-model or dp-epsilon."
+            "evaluate-on or dp-epsilon."
         )
     if not {"cross-validate", "holdout-fraction"} & set(chosen) and settings.preset == "best":
         settings = settings.replace(cross_validate=_can_cross_validate(settings))
@@ -84,7 +85,7 @@ def with_defaults(overrides: Overrides, *, on_fleet: bool = False) -> Settings:
 
 def _can_cross_validate(settings: Settings) -> bool:
     is_held_out = settings.holdout_devices or settings.holdout_fold or settings.evaluate_on != "test"
-    is_barred = is_held_out or settings.init_model or settings.dp_epsilon
+    is_barred = is_held_out or settings.dp_epsilon
     return (
         method_class(settings.strategy).cross_validates and settings.dataset == "recordings" and not is_barred
     )
@@ -122,7 +123,9 @@ def resolve_settings(overrides: Overrides, *, on_fleet: bool = False) -> Setting
     """Return the settings of a run on this machine, with its folder chosen."""
     asked = parse_settings(overrides)
     overrides = with_label_path(given(overrides), asked.data_dir)
-    settings = _resumed(asked, overrides) if asked.resume else with_defaults(overrides, on_fleet=on_fleet)
+    settings = (
+        _resumed(asked, overrides, on_fleet) if asked.resume else with_defaults(overrides, on_fleet=on_fleet)
+    )
     return settings.replace(output_dir=settings.output_dir or fresh_output_dir(settings.strategy))
 
 
@@ -150,7 +153,7 @@ def fresh_output_dir(strategy: str) -> Path:
     return Path("runs", f"{strategy}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").absolute()
 
 
-def _resumed(asked: Settings, overrides: Overrides) -> Settings:
+def _resumed(asked: Settings, overrides: Overrides, on_fleet: bool) -> Settings:
     if asked.output_dir is None:
         raise FedsenseError("resume=true needs output-dir, the folder of the run to continue.")
     folder = RunFolder(asked.output_dir)
@@ -170,4 +173,4 @@ def _resumed(asked: Settings, overrides: Overrides) -> Settings:
             f"Cannot resume with {', '.join(changed)}. Leave it out, or start a new run in another "
             "output-dir."
         )
-    return settings if folder.checkpoint.exists() else with_defaults(settings.flat())
+    return settings if folder.checkpoint.exists() else with_defaults(settings.flat(), on_fleet=on_fleet)

@@ -29,22 +29,24 @@ class Subset:
 
 
 def _subset(split: Split, index: Array) -> Split:
-    times, parts = (
-        split.times and split.times.take(index),
-        None if split.parts is None else split.parts[index],
-    )
-    return Split(Subset(split.x, index), split.y[index], split.wearers, times, parts)
+    parts, is_counted = (None if marks is None else marks[index] for marks in (split.parts, split.is_counted))
+    times = split.times and split.times.take(index)
+    return Split(Subset(split.x, index), split.y[index], split.wearers, times, parts, is_counted)
+
+
+def _for_scoring(split: Split) -> Split:
+    return replace(split, y=split.uncounted_labels)
 
 
 def part_of(data: DeviceData, part: Part, *, is_scored: bool) -> DeviceData:
     """Return what a step of cross-validation sums or scores. Other runs have no parts."""
     train = data.train
     if train.parts is None or part == "all":
-        return replace(data, test=train) if is_scored and train.parts is not None else data
+        return replace(data, test=_for_scoring(train)) if is_scored and train.parts is not None else data
     is_chosen = train.parts == LATE if is_scored else (train.parts == EARLY) == (part == "early")
     chosen = _subset(train, np.flatnonzero(is_chosen))
     data = replace(data, selection=digest(data.selection, part, is_scored), timeline=data.late_timeline)
-    return replace(data, test=chosen) if is_scored else replace(data, train=chosen)
+    return replace(data, test=_for_scoring(chosen)) if is_scored else replace(data, train=chosen)
 
 
 def _kept(side: Split, apart: int, step: float, least: int) -> Array:

@@ -15,8 +15,8 @@ from common.settings import Settings
 from common.steps import State, Step
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import fixed_features, ridge
-from fedsense.methods.heads.ridge_head import EARLIER, FixedFeatures, RidgeScore
-from fedsense.methods.heads.summary import sums_like
+from fedsense.methods.heads.earlier import EARLIER, LABELLED, labelled_sums
+from fedsense.methods.heads.ridge_head import FixedFeatures, RidgeScore
 from fedsense.methods.heads.unlabelled import head_steps
 
 
@@ -26,7 +26,6 @@ class PooledMethod(Method):
     Options = PooledOptions
     options: PooledOptions
     needs_features = False
-    keeps_classes = True
     cross_validates = True
     presets: ClassVar[dict[str, Overrides]] = {
         preset: {"num-rounds": 1, "evaluate-every": 100_000} for preset in ("paper", "best")
@@ -45,6 +44,10 @@ class PooledMethod(Method):
         if not settings.dp_epsilon:  # it has no rounds
             yield "strategy=pooled", ("num-rounds", "fraction-train", "link-noise", "packet-loss")
 
+    @classmethod
+    def keeps_classes(cls, settings: Settings, previous: StoredModel) -> bool:
+        return True
+
     @property
     def finishes_without_labels(self) -> bool:
         return True
@@ -61,7 +64,7 @@ class PooledMethod(Method):
         """
         if previous.head != "ridge":
             return super().continued(previous)
-        earlier, size = ridge.without_rest(sums_like(previous.arrays)), FixedFeatures(self).size
+        earlier, size = labelled_sums(previous.arrays), FixedFeatures(self).size
         rows = class_numbers(previous.federation.layout.classes, self.layout.classes)
         counts, sums = np.zeros(self.output_count), np.zeros((self.output_count, size))
         # A network's features come first, so the fixed ones' moments are the last of the upper half.
@@ -84,4 +87,6 @@ class PooledMethod(Method):
 
     def model(self, state: State) -> StoredModel:
         head = {name: array for name, array in state.items() if name.startswith(ridge.HEAD)}
+        # A continued run must not count the guessed labels, which the head's own sums include.
+        head |= {name: array for name, array in state.items() if name.startswith(LABELLED)}
         return self.stored("ridge", head, fixed_features.NAME)

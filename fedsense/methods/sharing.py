@@ -6,13 +6,14 @@ import numpy as np
 
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import fixed_features, ridge
+from fedsense.methods.heads.earlier import LABELLED, RECEIPTS
 from fedsense.methods.heads.familiarity import FAMILIAR, coarse_familiarity
 from fedsense.methods.heads.ridge import HEAD
 from fedsense.methods.heads.ridge_head import RARE
 from fedsense.methods.heads.strangeness import USUAL
 from fedsense.methods.heads.summary import SUMMARY, summary_of
 
-RAW = (*(prefix + name for prefix in (HEAD, ridge.REST) for name in ridge.SUMS), RARE)
+RAW = (*(prefix + name for prefix in (HEAD, ridge.REST, LABELLED) for name in ridge.SUMS), RARE, RECEIPTS)
 
 
 def rare_classes(model: StoredModel) -> list[str]:

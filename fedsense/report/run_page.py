@@ -192,8 +192,9 @@ def write_report(folder: RunFolder) -> None:
     elif "devices" in summary:
         parts += [_devices(summary), *_absences(history)]
     parts += privacy_sections(summary)
-    if summary.get("is_continued"):
-        note = "The model has learnt from these devices, in this run or in those that it continues."
+    if summary.get("contributors"):
+        earlier = ", in this run or in those that it continues" if summary.get("is_continued") else ""
+        note = f"The model has learnt from these devices{earlier}."
         parts.append(html.section("Contributors", note, html.paragraph(", ".join(summary["contributors"]))))
     terms = TERMS | (BY_TIME if "seconds_scored" in summary else {})
     parts.append(

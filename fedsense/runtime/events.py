@@ -15,10 +15,10 @@ def note(listener: Listener, text: str) -> None:
     listener({"event": "note", "text": text})
 
 
-def waiting_for(listener: Listener, devices: Iterable[str], what: str, seconds: float) -> None:
+def waiting_for(listener: Listener, devices: Iterable[str], what: str, duration: str) -> None:
     """Say who holds the run up. Unlike a note, this is not kept."""
     names = sorted(set(devices), key=natural_key)
-    listener({"event": "waiting", "text": f"Waiting up to {seconds:g} s for {listing(names)} {what}."})
+    listener({"event": "waiting", "text": f"Waiting up to {duration} for {listing(names)} {what}."})
 
 
 def explain(reasons: Mapping[str, str]) -> str:

@@ -64,7 +64,11 @@ class CrossValidation:
                 except FedsenseError:
                     del self.states[fold]
 
-    def description(self) -> dict[str, object]:
-        """Return what the summary says of whom the score is on."""
+    def description(self, known: Sequence[str]) -> dict[str, object]:
+        """Return what the summary says of whom the score is on. `init-model` has learnt from the `known`."""
         side = "people" if self.is_by_device else "later"
-        return {"scored_on": side, "wearers_are_new": self.is_by_device, "folds": len(self.states)}
+        return {
+            "scored_on": side,
+            "wearers_are_new": self.is_by_device and not known,
+            "folds": len(self.states),
+        }

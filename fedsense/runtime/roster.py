@@ -4,8 +4,8 @@ import re
 import shlex
 import time
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
@@ -22,12 +22,13 @@ from fedsense.runtime.events import Listener, explain, note, waiting_for
 from fedsense.runtime.exchange import Request, exchange
 from fedsense.runtime.remarks import remarks
 from fedsense.runtime.wire import ROLL_CALL, Refusal, RunConfig, read_profile
+from fedsense.store.server_state import ServerState
 
 # The roll call waits for Ray to start and for devices to parse their files, so a short
 # round-timeout must not cut it off.
 MIN_ROLL_CALL_SECONDS = 300.0
 MAX_ASKS = 3
-OFFLINE = "it is not connected"
+OFFLINE, REMOVED = "it is not connected", "it was removed from the fleet"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,17 @@ class Enrolled:
     names: Mapping[bytes, str] = field(default_factory=dict)
     signed_roster: bytes = b""
     is_real: bool = False
+    # Those that have withdrawn, which may happen while a run is on.
+    removed: Callable[[], list[str]] = list
+    state: ServerState | None = None
+
+
+def require_none_removed(held: Iterable[str]) -> None:
+    """Stop a run that holds data of some withdrawn devices."""
+    if names := listing(sorted(held, key=natural_key)):
+        raise FedsenseError(
+            f"This run holds data of {names}, which has been removed from the fleet. Start a new run."
+        )
 
 
 class Roster:
@@ -49,7 +61,7 @@ class Roster:
         profiles: dict[str, DeviceProfile],
         enrolled: Enrolled,
     ) -> None:
-        self._grid, self._listener, self._enrolled = grid, listener, enrolled.names
+        self._grid, self._listener, self._enrolled = grid, listener, enrolled
         self._signed_roster = ConfigRecord({"file": enrolled.signed_roster})
         self._names: dict[int, str] = {}  # of the enrolled nodes that have been connected
         self.profiles = profiles
@@ -60,6 +72,7 @@ class Roster:
         self._excluded: dict[int, str] = {}
         self._asks: Counter[int] = Counter()
         self._converted: dict[str, str] = {}
+        self.inherited: tuple[str, ...] = ()  # those that `init-model`, or the run so far, has learnt from
         self._advice = ""  # for devices whose channels differ
 
     @property
@@ -110,6 +123,7 @@ class Roster:
     def refresh(self, run_config: RunConfig) -> None:
         """Notice the nodes that have left, and hold a roll call for those that have appeared."""
         assert run_config.federation is not None
+        self.removed()
         known, refused = set(self.profiles), dict(self.refused)
         if not self._ask(run_config, run_config.settings.round_timeout):
             return
@@ -127,30 +141,36 @@ class Roster:
             )
             note(self._listener, f"Device {device} joined.{ignored}")
 
+    def removed(self) -> list[str]:
+        """Return the devices that have withdrawn, or stop the run if it has learnt from one."""
+        removed = self._enrolled.removed()
+        require_none_removed(set(removed) & {*self.profiles, *self.inherited})
+        return removed
+
     def say_who_is_awaited(self, settings: Settings) -> None:
         """Name the enrolled devices that are not connected."""
         awaited = [device for device in self._disconnected() if not settings.excludes(device)]
         if awaited and settings.join_timeout:
-            waiting_for(self._listener, awaited, "to connect", settings.join_timeout)
+            waiting_for(self._listener, awaited, "to connect", f"{settings.join_timeout:g} s")
 
     def never_heard(self, settings: Settings) -> list[str]:
         """Return the enrolled devices that have had no part in the run, and have not said why."""
         heard = {self._names.get(node) for node in self._asks} | self.profiles.keys()
         return [
             d
-            for d in sorted(self._enrolled.values(), key=natural_key)
+            for d in sorted(self._enrolled.names.values(), key=natural_key)
             if d not in heard and not settings.excludes(d)
         ]
 
     def _connected(self) -> set[int]:
-        if not self._enrolled:
+        if not (names := self._enrolled.names):
             return set(self._grid.get_node_ids())
         keys = {node.node_id: node.public_key for node in self._grid.get_nodes()}
-        self._names |= {node: self._enrolled[key] for node, key in keys.items() if key in self._enrolled}
+        self._names |= {node: names[key] for node, key in keys.items() if key in names}
         return set(keys)
 
     def _disconnected(self) -> set[str]:
-        return set(self._enrolled.values()) - set(map(self._name, self._connected()))
+        return set(self._enrolled.names.values()) - set(map(self._name, self._connected()))
 
     def _name(self, node: int) -> str:
         return self._names.get(node, f"node {node}")
@@ -177,13 +197,8 @@ class Roster:
             if new
             else RecordDict()
         )
-
-        def name_silent(nodes: list[int]) -> None:
-            if self._enrolled:
-                waiting_for(self._listener, map(self._name, nodes), "to answer the roll call", timeout)
-
         requests = {node: Request(node, ROLL_CALL, request) for node in new}
-        for node, reply in exchange(self._grid, requests, timeout, on_delay=name_silent):
+        for node, reply in self._call(requests, run_config, timeout):
             self._failures.pop(node, None)
             try:
                 if isinstance(reply, Refusal) and run_config.settings.excludes(
@@ -193,10 +208,25 @@ class Roster:
                 elif isinstance(reply, Refusal):
                     self._failures[node] = reply
                 else:
-                    self._answers[node] = read_profile(reply.content)
+                    self._answers[node] = self._profile(node, reply)
             except BadPayloadError as error:
                 self._failures[node] = Refusal(str(error))
         return bool(gone or new)
+
+    def _call(
+        self, requests: Mapping[int, Request], run_config: RunConfig, timeout: float
+    ) -> Iterator[tuple[int, RecordDict | Refusal]]:
+        def name_silent(nodes: list[int]) -> None:
+            if self._enrolled.names:
+                waiting_for(
+                    self._listener, map(self._name, nodes), "to answer the roll call", f"{timeout:g} s"
+                )
+
+        for node, reply in exchange(self._grid, requests, timeout, on_delay=name_silent):
+            yield node, reply if isinstance(reply, Refusal) else reply.content
+
+    def _profile(self, node: int, reply: RecordDict) -> DeviceProfile:
+        return read_profile(reply)
 
     def _agree(self, run_config: RunConfig) -> Settings:
         """Return settings with the devices' usual rate, units and names. Ask again those that used others."""
@@ -217,7 +247,7 @@ class Roster:
             del self._answers[node]
         if others:
             self._ask(
-                RunConfig(run_config.run_id, shared), max(settings.round_timeout, MIN_ROLL_CALL_SECONDS)
+                replace(run_config, settings=shared), max(settings.round_timeout, MIN_ROLL_CALL_SECONDS)
             )
         return shared
 
@@ -256,8 +286,9 @@ class Roster:
     def _admit(self, shared: Layout) -> None:
         refused = self._failure_reasons()
         claims: dict[str, list[int]] = {}
+        removed = self._enrolled.removed()
         for node, profile in self._answers.items():
-            reason = difference(profile.layout, shared)
+            reason = REMOVED if profile.device in removed else difference(profile.layout, shared)
             if reason is None and self._has_other_data(profile):
                 reason = f"node {node} uses this device id, but has other data than the run began with"
             if reason:
@@ -303,7 +334,7 @@ class Roster:
                 f"{advice} {explain(reasons)}".strip()
             )
         missing = (settings.num_clients or 0) - len(self._asks)
-        if absent or (missing > 0 and not self._enrolled):
+        if absent or (missing > 0 and not self._enrolled.names):
             who = listing(absent) or f"{missing} of {settings.num_clients} nodes"
             note(self._listener, f"Starting without {who}. They may join later.")
 

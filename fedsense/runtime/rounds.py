@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from flwr.serverapp import Grid
 
 from common.arrays import Arrays
 from common.device_data import class_numbers
@@ -30,11 +29,11 @@ from fedsense.registry import over_link
 from fedsense.runtime.dispatch import Dispatcher
 from fedsense.runtime.events import Listener, explain, note
 from fedsense.runtime.folds import CrossValidation, Fold, folds_of, together
-from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, OFFLINE, Roster
+from fedsense.runtime.roster import OFFLINE, Roster
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
 from fedsense.runtime.schedule import scores_by_time, steps_of
 from fedsense.runtime.scorecard import Scored, scorecard
-from fedsense.runtime.wire import DeviceMetrics, Refusal, StepConfig
+from fedsense.runtime.wire import StepConfig
 from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
 
 IN_THE_CLEAR = (
@@ -59,12 +58,13 @@ class Rounds:
         run: Checkpoint,
         roster: Roster,
         aggregator: Aggregator,
-        grid: Grid,
+        dispatcher: Dispatcher,
         listener: Listener,
     ) -> None:
         self._method, self._run, self._roster, self._aggregator = method, run, roster, aggregator
         self._settings, self._listener, self._said = run.settings, listener, set[str]()
-        self.dispatcher = Dispatcher(grid, roster, run, listener)
+        self.dispatcher = dispatcher
+        self.summed: list[str] = []  # who was in the first sum of the last finishing
 
     def scale(self) -> Federation:
         """Return the federation with its scaling."""
@@ -91,26 +91,24 @@ class Rounds:
 
     def _reports(self, config: StepConfig, state: State, devices: Sequence[str]) -> dict[str, Arrays]:
         """Return what each device says of itself, beside the secure sums. Its policy may keep it quiet."""
-        (step,) = steps_of(self._method, REPORT, config.server_round, is_last=config.is_last)
-        counts, metrics = dict.fromkeys(devices, 1), Metrics(uploads=(told := dict[str, Arrays]()))
-        wanted = Sum(step, self._sent(step, state), REPORT, config.server_round, 0, 1, counts, 0)
-        self._add_up(PlainAggregator({}), wanted, config, metrics)
-        return {device: told[device] for device in counts if device in told}
+        metrics = Metrics(uploads=(told := dict[str, Arrays]()))
+        self._add_up(PlainAggregator({}), self._wanted(REPORT, config, state, devices, 0), config, metrics)
+        return {device: told[device] for device in devices if device in told}
 
-    def _own_accuracies(self, config: StepConfig, state: State, devices: Sequence[str]) -> dict[str, float]:
+    def _for_own_accuracy(self, config: StepConfig, state: State) -> State | None:
+        """Return the state from which devices report their own accuracy, if they are to."""
         method = self._method
+        if not config.is_last or self._aggregator.sees_devices or self._aggregator.has_budget:
+            return None
         names, outputs = method.output_names(state), method.scoring().up(1)[CONFUSION].shape[1]
         if MODEL in state:
             names, outputs = method.layout.classes, len(method.layout.classes) + 1
         if not any(names):
-            return {}
+            return None
         class_of = class_numbers(
             (*(name or "" for name in names), *[""] * outputs)[:outputs], method.layout.classes
         )
-        told = self._reports(config, state | {"class-of": class_of}, devices)
-        return {
-            d: int(own["accuracy"][0]) / ACCURACY_STEPS for d, own in told.items() if own["accuracy"][0] >= 0
-        }
+        return state | {"class-of": class_of}
 
     def train(self, server_round: int) -> RoundRecord:
         """Take the round's steps with a sample of the devices, and return its record."""
@@ -136,7 +134,9 @@ class Rounds:
             self._holders(FINISH) if method.finishes_without_labels else [d for d in nodes if d in trainers]
         )
         finishing, needed, folds = Metrics(), quorum(len(trainers), self._settings), None
-        if self._settings.cross_validate:
+        # A fold's new windows may be those of too few devices to be summed by themselves.
+        can_split = self._aggregator.sees_devices or not self._run.has_windows_of_init_model
+        if self._settings.cross_validate and can_split:
             labelled = [d for d in trainers if d in present and self._roster.has_labels(d)]
             dealt = folds_of(present, labelled, is_masked=not self._aggregator.sees_devices)
             folds = CrossValidation(dealt, self._run.state)
@@ -146,13 +146,10 @@ class Rounds:
         scoring = Metrics(
             {d: OFFLINE for d in known if d not in nodes}, uploads=(tables := dict[str, Arrays]())
         )
-        counts, own = Arrays(), dict[str, float]()
-        for fold, finished in (folds.states if folds else {Fold(tuple(nodes)): state}).items():
-            asked, sent = replace(config, part=fold.part), self._with_model(finished, is_last=config.is_last)
-            for name, array in self._score(asked, sent, fold.devices, scoring).items():
-                counts[name] = counts.get(name, 0) + array
-            if config.is_last and not (self._aggregator.sees_devices or self._aggregator.has_budget):
-                own |= self._own_accuracies(asked, sent, fold.devices)
+        states = folds.states if folds else {Fold(tuple(nodes)): state}
+        counts, own = self._scores(
+            config, states if folds or not self._settings.cross_validate else {}, scoring
+        )
         # Finishing builds the model, so its traffic counts. Scoring only measures.
         record = finishing.costs() | {"absent": finishing.absent | scoring.absent}
         tables = {device: tables[device] for device in known if device in tables}
@@ -161,26 +158,71 @@ class Rounds:
             replace(found, record=record | found.record | scoring.figures) if found else Scored(state, record)
         )
         found.by_device.update({"device_accuracy": own} if own else {})
-        found.by_device.update(folds.description() if folds else {})
+        found.by_device.update(folds.description(self._run.inherited.known_among(known)) if folds else {})
         return found
+
+    def _scores(
+        self, config: StepConfig, states: dict[Fold, State], metrics: Metrics
+    ) -> tuple[Arrays, dict[str, float]]:
+        """Return what each fold counts of its state's answers, and the accuracies that devices report."""
+        counts, told, asked = Arrays(), dict[str, Arrays](), []
+        for number, (fold, finished) in enumerate(states.items()):
+            own, sent = (
+                replace(config, part=fold.part, fold=number),
+                self._with_model(finished, is_last=config.is_last),
+            )
+            present = [d for d in self._holders(SCORE) if d in fold.devices and self._method.layout.classes]
+            asked.append((own, sent, present, fold.devices, reported := self._for_own_accuracy(own, sent)))
+            if not self._settings.collect_for:
+                continue
+            for index, step in enumerate(
+                steps_of(self._method, SCORE, own.server_round, is_last=own.is_last)
+            ):
+                if present and step.is_needed(sent):
+                    wanted = self._wanted(SCORE, at := replace(own, index=index), sent, present, 1)
+                    self.dispatcher.post(self._aggregator, wanted, at, metrics)
+            if reported:
+                wanted = self._wanted(REPORT, own, reported, fold.devices, 0)
+                self.dispatcher.post(PlainAggregator({}), wanted, own, metrics)
+        for own, sent, present, devices, reported in asked:
+            for name, array in (
+                self._take(SCORE, own, sent, present, 1, metrics)[0].items() if present else ()
+            ):
+                if array is not sent.get(name):
+                    counts[name] = counts.get(name, 0) + array
+            told |= self._reports(own, reported, devices) if reported else {}
+        steps = {device: int(each["accuracy"][0]) for device, each in told.items()}
+        return counts, {device: step / ACCURACY_STEPS for device, step in steps.items() if step >= 0}
 
     def _with_model(self, state: State, *, is_last: bool) -> State:
         """Add the model file to a finished state that is to be scored by time."""
         if (
             is_last
             and scores_by_time(self._method)
+            and not self._run.has_windows_of_init_model  # which would be in the timeline
             and any((model := finished_model(self._method, state)).names)
         ):
             return state | {MODEL: np.frombuffer(shareable(model).pack(), np.int8)}
         return state
 
-    def _score(self, config: StepConfig, state: State, devices: Sequence[str], metrics: Metrics) -> Arrays:
-        """Return what some devices count of a finished state's answers."""
-        method, present = self._method, [device for device in self._holders(SCORE) if device in devices]
-        if not (method.layout.classes and present):
-            return {}
-        scored, _ = self._take(SCORE, config, state, present, 1, metrics)
-        return {name: array for name, array in scored.items() if array is not state.get(name)}
+    def _wanted(
+        self,
+        phase: str,
+        config: StepConfig,
+        state: State,
+        devices: Sequence[str],
+        needed: int,
+        steps: Sequence[Step] = (),
+    ) -> Sum:
+        """Return the sum of the step that `config` names, among the phase's `steps`."""
+        server_round = config.server_round
+        steps = steps or steps_of(self._method, phase, server_round, is_last=config.is_last)
+        step = steps[config.index]
+        step = over_link(step, self._settings, server_round) if phase == TRAIN else step
+        counts = {device: self._counted(phase, device) for device in devices}
+        return Sum(
+            step, self._sent(step, state), phase, server_round, config.index, len(steps), counts, needed
+        )
 
     def _take(
         self,
@@ -193,17 +235,12 @@ class Rounds:
         folds: CrossValidation | None = None,
     ) -> tuple[State, list[str]]:
         """Take a phase's steps. Return the new state, and the devices that were heard in all of them."""
-        server_round = config.server_round
-        steps = steps_of(self._method, phase, server_round, is_last=config.is_last)
+        steps = steps_of(self._method, phase, config.server_round, is_last=config.is_last)
         for index, step in enumerate(steps):
             if not step.is_needed(state):
                 continue
-            step = over_link(step, self._settings, server_round) if phase == TRAIN else step
-            counts = {device: self._counted(phase, device) for device in devices}
-            wanted = Sum(
-                step, self._sent(step, state), phase, server_round, index, len(steps), counts, needed
-            )
-            asked = replace(config, index=index)
+            wanted = self._wanted(phase, asked := replace(config, index=index), state, devices, needed, steps)
+            step = wanted.step
             try:
                 if folds:
                     total, devices = self._add_up_by_fold(folds, wanted, asked, metrics)
@@ -222,6 +259,8 @@ class Rounds:
                 if phase == SCORE:
                     break
                 continue
+            if (phase, index) == (FINISH, 0):
+                self.summed = devices
             if not total.count and phase == SCALE:
                 raise FedsenseError(NOTHING_TO_TRAIN)
             if total.count or phase != TRAIN:
@@ -239,21 +278,29 @@ class Rounds:
         Once one fold's is known, the whole would give away the others'.
         """
         totals, heard = dict[Fold | None, Total](), set[str]()
-        for fold in folds.folds if folds.splits(wanted.index) else ():
+        parts, is_posted = [], False
+        for number, fold in enumerate(folds.folds if folds.splits(wanted.index) else (), 1):
             counts = {device: count for device, count in wanted.counts.items() if device in fold.devices}
-            own, asked = replace(wanted, counts=counts, needed=0), replace(config, part=fold.part)
+            own, asked = (
+                replace(wanted, counts=counts, needed=0),
+                replace(config, part=fold.part, fold=number),
+            )
+            parts.append((fold, own, asked))
+            if not wanted.step.is_optional:
+                is_posted = self.dispatcher.post(self._aggregator, own, asked, metrics)
+        for fold, own, asked in parts:
             try:
                 totals[fold], senders = self._add_up(self._aggregator, own, asked, metrics)
                 heard.update(senders)
             except TooFewDevicesError as error:
                 self._aggregator.abandon()
-                if not totals:
+                if not (totals or is_posted):
                     break
                 if not wanted.step.is_optional:
                     raise ResumableError(
                         f"{error} Resume, or start again with cross-validate=false."
                     ) from None
-                heard.update(counts)
+                heard.update(own.counts)
                 self._say(f"Warning: {error} So some devices are left out of {wanted.step.title.lower()}.")
         if totals:
             self._require_quorum(wanted, len(heard), metrics)
@@ -282,16 +329,8 @@ class Rounds:
     ) -> tuple[Total, list[str]]:
         """Return a step's sum, and who is in it."""
         title = title_of(wanted.step, wanted.phase, wanted.server_round)
-        timeout = max(self._settings.round_timeout, MIN_ROLL_CALL_SECONDS if wanted.phase == SCALE else 0)
         try:
-            aggregator.open(wanted, metrics)
-            while requests := aggregator.requests():
-                for device, reply in self.dispatcher.send(requests, config, timeout, aggregator.reply_bytes):
-                    if isinstance(reply, Refusal):
-                        aggregator.give_up(device, reply.reason)
-                    else:
-                        self._note(device, DeviceMetrics.read(reply.content), metrics)
-                        aggregator.add(device, reply.content)
+            self.dispatcher.add_up(aggregator, wanted, config, metrics)
             total, senders = aggregator.close(sum(self._trainers().values()))
         except BadPayloadError as error:
             absent = explain(metrics.absent | aggregator.absent)
@@ -311,13 +350,10 @@ class Rounds:
                 f"strategy={self._settings.strategy} sends what it has not declared: {error}."
             ) from None
 
-    def _note(self, device: str, reported: DeviceMetrics, metrics: Metrics) -> None:
-        metrics.cpu_seconds += reported.cpu_seconds
-        if reported.state_was_lost:
-            note(self._listener, f"Device {device} has lost its stored state, and began afresh.")
-
     def _advice(self, asked: int) -> str:
         """Say how to get enough devices into a secure sum."""
+        if asked >= LEAST_UPLOADS and self._run.has_windows_of_init_model:
+            return "Only what init-model lacks is added. Wait for more data, or for all its devices."
         if asked >= LEAST_UPLOADS:
             return f"Label data on more devices, or hold out fewer. {IN_THE_CLEAR}"
         if len(self._roster.nodes) >= LEAST_UPLOADS:  # a round's sample is never smaller than min-clients
@@ -329,6 +365,8 @@ class Rounds:
     def _counted(self, phase: str, device: str) -> int:
         """Return how many of a device's samples a phase uses."""
         profile = self._run.profiles[device]
+        if phase == REPORT:
+            return 1
         if phase == SCORE and self._settings.cross_validate:
             return self._aggregator.counted(profile.train_count * any(profile.class_counts))
         samples = profile.train_count * (phase != SCORE) + profile.test_count * (phase in (SCORE, INSPECT))

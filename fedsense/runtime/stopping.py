@@ -13,9 +13,12 @@ from fedsense.store.run_folder import RunFolder
 def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 0) -> None:
     """Record why a run stopped, if its summary still says that it is running and nobody holds the folder."""
     with suppress(FedsenseError, OSError, MemoryError, KeyError, TypeError):
-        if folder.read_summary()["status"] != "running":
-            return
+        is_running = folder.read_summary()["status"] == "running"
         with folder.locked(wait_seconds):
+            if isinstance(error, FedsenseError | KeyboardInterrupt):  # and not the server going down
+                folder.open.stop_waiting()
+            if not is_running:
+                return
             status = "failed" if isinstance(error, Exception) else "interrupted"
             summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint(), folder)
             folder.write_summary(summary | {"error": str(error) or type(error).__name__})

@@ -57,7 +57,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
     held_out = next((p.held_out for p in profiles if p.test_count or p.is_sealed), None)
     lineage, tested = state.lineage, distinct_names(name for p in profiles for name in p.test_wearers)
     are_new = False if held_out == "later" else lineage.are_new(tested)
-    if held_out == "people" and not settings.init_model:  # even if a private device does not name them
+    if held_out == "people" and not state.is_continued:  # even if a private device does not name them
         are_new = True
     elif held_out == "people" and not are_new:
         held_out = "samples"
@@ -75,7 +75,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
             "scored_on": "validation" if settings.evaluate_on == "validation" else held_out,
             "wearers_are_new": are_new,
             "init_model_knew": state.inherited.known_among(tested),
-            "is_continued": bool(settings.init_model),
+            "is_continued": state.is_continued,
             "contributors": list(lineage.devices),
             "partition": settings.partition if is_dealt_out else None,
             "samples": state.federation.layout.kind,

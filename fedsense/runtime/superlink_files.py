@@ -1,5 +1,6 @@
 """The files of a SuperLink that `fleet init` set up. A fleet's ServerApp runs among them."""
 
+import json
 import os
 import sqlite3
 from contextlib import closing
@@ -11,6 +12,12 @@ from cryptography.hazmat.primitives import serialization
 from common.errors import FedsenseError
 
 BUSY_SECONDS = 5
+PLAN_FILE, REMOVED_FILE = "fleet.json", "removed.json"
+
+
+def own_state_folder() -> Path:
+    """The start scripts put Flower's home in it."""
+    return Path(os.environ.get("FLWR_HOME", ".")).parent
 
 
 def scrub_superlink_database() -> str | None:
@@ -18,8 +25,7 @@ def scrub_superlink_database() -> str | None:
 
     Return why not, if that fails.
     """
-    # The start scripts put both in the state folder.
-    path = Path(os.environ.get("FLWR_HOME", ".")).parent / "state.db"
+    path = own_state_folder() / "state.db"
     if not path.is_file():
         return None
     try:
@@ -47,4 +53,7 @@ def names_by_key(server_folder: Path) -> dict[bytes, str]:
     return names
 
 
-PLAN_FILE = "fleet.json"
+def removed_devices(server_folder: Path) -> list[str]:
+    """Return the devices that `fleet remove` has withdrawn."""
+    path = server_folder / REMOVED_FILE
+    return list(json.loads(path.read_bytes())) if path.exists() else []

@@ -5,8 +5,9 @@ its `device-metrics`.
 """
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import cast
 
@@ -33,10 +34,13 @@ class RunConfig:
     run_id: str
     settings: Settings
     federation: Federation | None = None  # unknown until the first roll call ends
+    # By device, the receipt of the windows that `init-model` has summed. See `fedsense.store.receipts`.
+    counted: Mapping[str, str] = field(default_factory=dict)
 
     def to_record(self) -> ConfigRecord:
         scaling, layout = self.federation.parts() if self.federation else ({}, None)
         document = {"run-id": self.run_id, "settings": self.settings.flat(), "layout": layout}
+        document |= {"counted": dict(self.counted)} if self.counted else {}
         return ConfigRecord({"packed": tensor_file.pack("run-config", scaling, document)})
 
     @staticmethod
@@ -51,7 +55,9 @@ class RunConfig:
 def _unpack_config(packed: bytes) -> RunConfig:
     scaling, document = tensor_file.unpack("run-config", packed, "The server's message")
     federation = Federation.from_parts(scaling, document["layout"]) if document["layout"] else None
-    return RunConfig(document["run-id"], Settings.parse(document["settings"]), federation)
+    return RunConfig(
+        document["run-id"], Settings.parse(document["settings"]), federation, document.get("counted", {})
+    )
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,7 @@ class StepConfig:
     accepted_round: int = 0
     split_digest: str = ""  # from the roll call, so that the device notices when its data changes
     part: Part = "all"
+    fold: int = 0  # tells the server's sums apart, and is not sent
 
     def to_record(self) -> ConfigRecord:
         return ConfigRecord(

@@ -38,6 +38,18 @@ class Checkpoint:
     sent: dict[str, str] = field(default_factory=dict)
     # That of `init-model`.
     inherited: Lineage = field(default_factory=Lineage)
+    # If the run adds to the sums of `init-model`: by device, the receipt of the windows that are in them.
+    counted: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_continued(self) -> bool:
+        """A model that holds a withdrawn device is rebuilt, and not continued."""
+        return bool(self.settings.init_model) and self.inherited != Lineage()
+
+    @property
+    def has_windows_of_init_model(self) -> bool:
+        """Whether some devices hold windows that are in those sums already."""
+        return bool(self.counted) and any(p.overlap in ("all", "some") for p in self.profiles.values())
 
     @property
     def lineage(self) -> Lineage:
@@ -77,6 +89,7 @@ class Checkpoint:
             "verdicts": self.verdicts,
             "sent": self.sent,
             "inherited": self.inherited.model_dump(mode="json"),
+            "counted": self.counted,
         }
         tensor_file.save(path, "checkpoint", arrays, document)
 
@@ -98,6 +111,7 @@ class Checkpoint:
             sent=document.get("sent", {}),
             aggregator=with_prefix(arrays, AGGREGATOR),
             inherited=Lineage.model_validate(document["inherited"]),
+            counted=document.get("counted", {}),
         )
 
 

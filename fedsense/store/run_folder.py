@@ -17,6 +17,7 @@ from common.settings import Settings, read_yaml
 from common.store.atomic import PARTIAL_SUFFIX, write_atomically, writing_to
 from common.store.model_file import MODEL_FILE, StoredModel, model_file
 from fedsense.store.checkpoint import Checkpoint, RoundRecord
+from fedsense.store.open_run import OpenRun
 
 Summary = dict[str, Any]
 LOCK_FILE, SHARED_DIGEST = ".lock", "shared-digest"
@@ -33,6 +34,7 @@ class RunFolder:
         self.model = path / MODEL_FILE
         self.sums = path / "sums.safetensors"
         self.device_state = path / "device-state"
+        self.open = OpenRun(path / "open")
         self.names = path / "names.json"
         self.privacy = path / "privacy.json"
         self.report = path / "report.html"
@@ -44,7 +46,8 @@ class RunFolder:
             raise FedsenseError(f"output-dir {self.path} is a file. Name a folder.")
         held = {file for file in self.path.glob("*") if file.name != LOCK_FILE}
         if held and not (
-            held - {self.device_state, self.privacy} == {self.config, self.summary} and self._never_began()
+            held - {self.device_state, self.privacy, self.open.path} == {self.config, self.summary}
+            and self._never_began()
         ):
             hint = ", or add resume=true to continue that run" if self.checkpoint in held else ""
             raise FedsenseError(f"{self.path} is not empty. Choose another output-dir{hint}.")
@@ -68,6 +71,13 @@ class RunFolder:
             for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
             yield
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a run holds the folder now."""
+        with suppress(Timeout), FileLock(self.path / LOCK_FILE).acquire(timeout=0):
+            return False
+        return True
 
     def load_checkpoint(self) -> Checkpoint | None:
         """Return the state to resume from, or None if the run stopped before its roll call ended."""

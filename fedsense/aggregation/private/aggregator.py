@@ -25,6 +25,7 @@ from fedsense.aggregation.private.messages import (
     Ask,
     Confirmation,
     Confirming,
+    Lock,
     Share,
     Unmasking,
     Uploading,
@@ -47,6 +48,7 @@ class PrivateProgress(Progress):
     heard: dict[str, str] = {}  # each sender's context
     confirmations: dict[str, Confirmation] = {}
     released: dict[str, dict[str, Share]] = {}
+    locks: dict[str, Lock] = {}
 
 
 class PrivateAggregator(Aggregator):
@@ -82,15 +84,27 @@ class PrivateAggregator(Aggregator):
         self._progress = PrivateProgress(keys=KeyExchange(members=list(asked)))
         if not self._is_masked:
             self._begin_upload(list(asked), len(asked))
-        elif len(asked) < LEAST_UPLOADS:
-            raise TooFewDevicesError(
-                f"secure-sum needs at least {LEAST_UPLOADS} devices in each sum, and there are {len(asked)}."
-            )
-        elif set(keys.members) == keys.boxes.keys() == asked:
+            return
+        self._require_members(len(asked))
+        if set(keys.members) == keys.boxes.keys() == asked:
             self._progress.keys = keys
             self._begin_upload(list(keys.boxes), len(keys.members))
         else:
             self._progress.awaited = dict.fromkeys(asked)
+
+    def _require_members(self, members: int) -> None:
+        if members < LEAST_UPLOADS:
+            raise TooFewDevicesError(
+                f"secure-sum needs at least {LEAST_UPLOADS} devices in each sum, and there are {members}."
+            )
+
+    def _require_adders(self, adding: int) -> None:
+        if adding < LEAST_UPLOADS:
+            kind = "held-out samples" if self._sum.phase == SCORE else "samples to learn from"
+            raise TooFewDevicesError(
+                f"secure-sum needs at least {LEAST_UPLOADS} devices with {kind} in each sum, and there are "
+                f"{adding}."
+            )
 
     def _enter(self, stage: Stage, devices: list[str]) -> None:
         self._progress.stage, self._progress.awaited = stage, dict.fromkeys(devices)
@@ -182,22 +196,17 @@ class PrivateAggregator(Aggregator):
             self._enter("confirm", list(progress.heard))
         elif progress.stage == "confirm":
             self._require(len(progress.confirmations), least_survivors(progress.terms.devices))
-            if (adding := sum(each.adds for each in progress.confirmations.values())) < LEAST_UPLOADS:
-                kind = "held-out samples" if self._sum.phase == SCORE else "samples to learn from"
-                raise TooFewDevicesError(
-                    f"secure-sum needs at least {LEAST_UPLOADS} devices with {kind} in each sum, and there "
-                    f"are {adding}."
-                )
+            self._require_adders(sum(each.adds for each in progress.confirmations.values()))
             self._enter("unmask", list(progress.confirmations))
         else:
             self._require(len(progress.heard), 1)
+            if self._is_masked:
+                keys.unmask(self._vector, progress.heard, progress.released)
             self._finish()
         return True
 
     def _finish(self) -> None:
         progress, terms = self._progress, self._progress.terms
-        if self._is_masked:
-            progress.keys.unmask(self._vector, progress.heard, progress.released)
         progress.stage = "done"
         # A device that was silent only at the unmasking has still been heard.
         progress.absent = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+from cryptography.hazmat.primitives.serialization import load_der_public_key, load_ssh_private_key
 
 from common.errors import FedsenseError
 from common.store.atomic import write_atomically
@@ -66,6 +66,7 @@ class Identity:
     device: str
     key: Ed25519PrivateKey
     certificate: bytes
+    node_key: ec.EllipticCurvePrivateKey
     node_key_of: Callable[[str], bytes | None]
 
     @classmethod
@@ -81,6 +82,7 @@ class Identity:
             device,
             key,
             node_key.sign(_claim(device, key.public_key().public_bytes_raw()), ECDSA),
+            node_key,
             node_key_of,
         )
 
@@ -104,6 +106,12 @@ class Identity:
             certificate=self.certificate,
             signature=signature,
         )
+
+    def secret_with(self, peer: str) -> bytes:
+        """Return what only this device and a member can derive, with no message between them."""
+        key = load_der_public_key(self.node_key_of(peer) or b"")
+        assert isinstance(key, ec.EllipticCurvePublicKey)
+        return self.node_key.exchange(ec.ECDH(), key)
 
     def trusts(self, peer: str, signed: Signature, *parts: object) -> bool:
         """Return whether a member has signed these very values."""

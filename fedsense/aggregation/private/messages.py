@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from common.limits import MAX_DEVICES, MAX_SAMPLES
+from common.limits import MAX_COLLECTED_DEVICES, MAX_DEVICES, MAX_SAMPLES
 from common.specs import BadPayloadError
 from fedsense.aggregation.private.sealed import Vector
 
@@ -72,7 +72,10 @@ class Sharing(Packet):
 
 
 class Uploading(Packet):
-    """Without a `session`, the upload is noised but not masked."""
+    """With `members`, the sum takes this one exchange.
+
+    With neither those nor a `session`, the upload is noised but not masked.
+    """
 
     devices: int = Field(ge=1, le=MAX_DEVICES)
     samples: int = Field(ge=1, le=MAX_DEVICES * MAX_SAMPLES)
@@ -80,6 +83,19 @@ class Uploading(Packet):
     largest: int = Field(default=0, ge=0, le=MAX_DEVICES * MAX_SAMPLES)
     session: str = ""
     boxes: dict[str, bytes] = {}
+    members: Devices = []
+
+
+class Lock(Packet):
+    """What takes a device's own mask off a sum of one exchange. Each member has its place in both rows.
+
+    `shares` are those of its secret, each under a pad that only one peer knows. `pads` are the ones that it
+    knows of its peers, and are given only by a device that has added something.
+    """
+
+    threshold: int = Field(ge=1, le=MAX_DEVICES)
+    shares: bytes = Field(max_length=MAX_COLLECTED_DEVICES * SHARE_BYTES)
+    pads: bytes = Field(default=b"", max_length=MAX_COLLECTED_DEVICES * SHARE_BYTES)
 
 
 class Confirming(Packet):
@@ -118,6 +134,7 @@ class Answer(Packet):
     context: str = Field(default="", max_length=64)
     confirmation: Confirmation | None = None
     shares: dict[str, Share] = {}
+    lock: Lock | None = None
 
 
 def derived(secret: bytes, purpose: str) -> bytes:

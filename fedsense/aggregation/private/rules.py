@@ -22,6 +22,11 @@ def check_settings(settings: Settings, method: type[Method]) -> None:
         )
     if settings.dp_unit and not settings.dp_epsilon:
         raise FedsenseError("dp-unit needs dp-epsilon.")
+    if settings.dp_epsilon and settings.collect_for:
+        raise FedsenseError(
+            "collect-for cannot go with dp-epsilon: it repeats a sum that a device has missed, and each "
+            "repeat would spend the budget again."
+        )
     if not settings.is_private:
         return
     asked = f"dp-unit={settings.dp_unit}" if settings.dp_unit else "secure-sum=true"

@@ -10,26 +10,28 @@ import numpy as np
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, RecordDict
 
-from common.arrays import Arrays, digest
+from common.arrays import Array, Arrays, digest
 from common.device_data import DeviceData
 from common.errors import FedsenseError
 from common.federation import SEALED_DATA, DeviceProfile
 from common.method import Method
 from common.names import fold
-from common.phases import FINISH, INSPECT, REPORT, SCORE, TRAIN
+from common.phases import FINISH, INSPECT, REPORT, SCALE, SCORE, TRAIN
 from common.settings import Settings
 from common.specs import BadPayloadError, as_declared, checked
 from common.steps import Step, Task, Upload
 from fedsense.aggregation.payloads import read_arrays
 from fedsense.aggregation.plain import PlainSealer
+from fedsense.aggregation.private import one_exchange
 from fedsense.aggregation.private.identity import Home, Identity, device_secret, simulated_identity
 from fedsense.aggregation.private.masking import Masker
 from fedsense.aggregation.private.membership import keep_roster
 from fedsense.aggregation.private.messages import RECORD, SEALED, Answer, Ask, derived
 from fedsense.aggregation.private.neighbours import noise_makers
+from fedsense.aggregation.private.outbox import reply_once
 from fedsense.aggregation.private.policy import Ledger, Policy
 from fedsense.aggregation.private.rules import check_step
-from fedsense.aggregation.private.sealed import Codec, Terms
+from fedsense.aggregation.private.sealed import Codec, Terms, Vector
 from fedsense.aggregation.sealer import Sealer
 
 logger = logging.getLogger("fedsense")
@@ -55,6 +57,24 @@ def _step_digest(phase: str, request: RecordDict, arrays: Arrays) -> str:
     return digest(run, phase, step, *(np.asarray(array, np.float64) for array in arrays.values()))
 
 
+def _checked_upload(step: Step, arrays: Arrays, task: Task) -> Upload:
+    upload = step.local(arrays, task)
+    try:
+        spec = step.up(upload.count)
+        upload = replace(upload, arrays=checked(as_declared(upload.arrays, spec), spec))
+        if not all(abs(value) < 1e30 for value in upload.diagnostics.values()):
+            raise BadPayloadError("its figures are not finite")
+    except BadPayloadError as error:
+        logger.error("An upload was kept back: %s", error)
+        raise FedsenseError("its upload failed its own check. Its log has the cause.") from None
+    return step.receive(upload, arrays, task.data.device)
+
+
+def _with_vector(reply: RecordDict, packed: Array) -> RecordDict:
+    reply["arrays"] = ArrayRecord({SEALED: FlowerArray(packed)})
+    return reply
+
+
 class PrivateSealer(Sealer):
     """Holds a run to its settings, and to the device's policy."""
 
@@ -65,13 +85,14 @@ class PrivateSealer(Sealer):
         unit = settings.dp_unit
         self._ledger = Ledger(home.folder, policy, unit) if unit and not home.simulated_nodes else None
 
-    def _masker(self) -> Masker:
+    def _identity(self) -> Identity:
         home = self._home
-        if home.simulated_nodes:
-            return Masker(
-                simulated_identity(self._run_id, home.device), home.folder, self._policy.least_peers
-            )
-        return Masker(Identity.enrolled(home), home.folder, self._policy.least_peers)
+        return (
+            simulated_identity(self._run_id, home.device) if home.simulated_nodes else Identity.enrolled(home)
+        )
+
+    def _masker(self) -> Masker:
+        return Masker(self._identity(), self._home.folder, self._policy.least_peers)
 
     def _windows_in_a_unit(self, data: DeviceData) -> int:
         layout = data.layout
@@ -138,26 +159,26 @@ class PrivateSealer(Sealer):
             raise BadPayloadError("it asks for more than the run's settings allow")
         check_step(step, settings)
         makers = noise_makers(asked.devices) if settings.secure_sum else 1
-        arrays, upload = read_arrays(request, step.down(), is_shared=True), None
-        codec = Codec(
-            step,
-            Terms(asked.devices, asked.samples, settings.dp_unit, asked.rho, makers, asked.largest),
-            arrays,
-        )
-        if has_a_part(method, phase, task.data):
-            upload = step.local(arrays, task)
-            try:
-                spec = step.up(upload.count)
-                upload = replace(upload, arrays=checked(as_declared(upload.arrays, spec), spec))
-                if not all(abs(value) < 1e30 for value in upload.diagnostics.values()):
-                    raise BadPayloadError("its figures are not finite")
-            except BadPayloadError as error:
-                logger.error("An upload was kept back: %s", error)
-                raise FedsenseError("its upload failed its own check. Its log has the cause.") from None
-            upload = step.receive(upload, arrays, task.data.device)
-        vector, context = codec.seal(upload, time.thread_time() - started), ""
+        arrays = read_arrays(request, step.down(), is_shared=True)
+        terms = Terms(asked.devices, asked.samples, settings.dp_unit, asked.rho, makers, asked.largest)
+        codec = Codec(step, terms, arrays)
+
+        def unmasked() -> tuple[Vector, bool]:
+            upload = _checked_upload(step, arrays, task) if has_a_part(method, phase, task.data) else None
+            return codec.seal(upload, time.thread_time() - started), self._adds(step, upload)
+
+        def in_one_exchange() -> RecordDict:
+            (vector, adds), least = unmasked(), self._policy.least_peers + 1
+            lock = one_exchange.mask(vector, self._identity(), asked.members, context, least, adds)
+            return _with_vector(RecordDict({RECORD: Answer(lock=lock).to_record()}), codec.pack(vector))
+
+        if settings.collect_for:
+            # The scaling is summed before devices have agreed on a form, and must not mix two.
+            form = task.federation.layout.model_dump(exclude={"classes"}), phase == SCALE and task.data.units
+            context = digest(_step_digest(phase, request, arrays), asked.model_dump(), form)
+            return reply_once(self._home.folder, context, in_one_exchange)
+        (vector, adds), context = unmasked(), ""
         if settings.secure_sum:
-            adds = self._adds(step, upload)
             context = self._masker().mask(asked, vector, _step_digest(phase, request, arrays), adds=adds)
         if self._ledger:
             self._ledger.charge(
@@ -168,8 +189,7 @@ class PrivateSealer(Sealer):
             if settings.secure_sum
             else RecordDict({RECORD: Answer().to_record()})
         )
-        reply["arrays"] = ArrayRecord({SEALED: FlowerArray(codec.pack(vector))})
-        return reply
+        return _with_vector(reply, codec.pack(vector))
 
     def _adds(self, step: Step, upload: Upload | None) -> bool:
         """Under noise, whether it has samples is itself a secret.

@@ -16,12 +16,11 @@ from common.scoring import LogitScore
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from fedsense.methods.heads import fixed_features, ridge
+from fedsense.methods.heads.earlier import EARLIER, LABELLED, with_kept_classes
 from fedsense.methods.heads.ridge import HEAD
 
 MAX_VECTOR_FEATURES = 4096
 MOST_MOMENT = 256  # of a product of two features, as a device's mean, in a secure sum
-# Before the names of sums in a state: those of the model that the run began with, and all that had labels.
-EARLIER, LABELLED = "earlier-", "labelled-"
 RARE = f"{HEAD}rare"
 UNLABELLED_COUNTS = ("unlabelled", "beside-labels")  # the second is of the devices that have labels too
 
@@ -110,7 +109,7 @@ class HeadSums(Step):
 
     def labels(self, arrays: Arrays, task: Task) -> Array:
         """Return the label under which each training sample is summed, if any."""
-        return task.data.train.y
+        return task.data.train.uncounted_labels
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train, features, least = task.data.train, self.features, task.settings.min_count
@@ -124,7 +123,7 @@ class HeadSums(Step):
         return Upload(sums | counts, len(train))
 
     def update(self, state: State, total: Total) -> State:
-        sums = total.arrays
+        sums = with_kept_classes(total.arrays, state)
         if f"{EARLIER}counts" in state:
             sums = ridge.added(sums, {name: state[EARLIER + name] for name in ridge.SUMS})
         if not sums["counts"].any():

@@ -14,8 +14,9 @@ from common.models.time_model import likeliest_path
 from common.specs import ArraySpec, Spec
 from common.steps import State, Step, Task, Total
 from fedsense.methods.heads import ridge
+from fedsense.methods.heads.earlier import LABELLED
 from fedsense.methods.heads.ridge import HEAD
-from fedsense.methods.heads.ridge_head import LABELLED, FixedFeatures, HeadSums, solved_head
+from fedsense.methods.heads.ridge_head import FixedFeatures, HeadSums, solved_head
 
 # With more labelled windows a class, wearers who have no labels add little.
 SCARCE_BELOW = 200

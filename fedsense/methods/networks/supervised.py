@@ -20,6 +20,7 @@ from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import fixed_features
+from fedsense.methods.heads.earlier import kept_classes, with_kept_classes
 from fedsense.methods.heads.ridge import HEAD
 from fedsense.methods.heads.ridge_head import FixedFeatures, RidgeScore
 from fedsense.methods.heads.unlabelled import head_steps
@@ -60,6 +61,16 @@ class SupervisedMethod(NetworkMethod):
     def inherited(cls, previous: StoredModel) -> Overrides:
         return {"network": previous.settings.flat()["network"]} if "network" in previous.features else {}
 
+    @classmethod
+    def keeps_classes(cls, settings: Settings, previous: StoredModel) -> bool:
+        """A class lives on in a head of the same kind. Only a run's folder has a pooled head's sums."""
+        options = SupervisedOptions.parse(settings.flat())
+        if not options.pooled_head:
+            return previous.head == "ridge" or not previous.settings.flat().get("pooled-head")
+        if options.fixed_features and previous.federation.layout.kind != "images":
+            return previous.head == "ridge"
+        return previous.head != "ridge" and f"{HEAD}sums" in previous.arrays
+
     @property
     def _has_ridge_head(self) -> bool:
         return self.options.pooled_head and self.options.fixed_features and self.layout.kind != "images"
@@ -69,7 +80,7 @@ class SupervisedMethod(NetworkMethod):
         return self._has_ridge_head
 
     def continued(self, previous: StoredModel) -> State:
-        """Begin with the earlier encoder, and the earlier head's rows for the classes that remain."""
+        """Begin with the earlier encoder, and what the earlier head knew of each class."""
         is_plain = self.stored_features == previous.features.partition("+")[0] == "network"
         is_own = "network" in previous.features and previous.settings.strategy == self.settings.strategy
         if not (is_plain or is_own) or not previous.is_classifier:
@@ -84,6 +95,9 @@ class SupervisedMethod(NetworkMethod):
         if previous.head == "ridge" or not previous.settings.flat()["pooled-head"]:
             weights[rows[rows >= 0]] = old[:-known].reshape(known, size)[rows >= 0]
             biases[rows[rows >= 0]] = old[-known:][rows >= 0]
+        if self.options.pooled_head and self.keeps_classes(self.settings, previous):
+            unchanged = FixedFeatures(self).size if self._has_ridge_head else size
+            state |= kept_classes(previous, self.layout.classes, unchanged)
         return state | {
             "weights": np.concatenate([previous.arrays["weights"][:encoder], weights.ravel(), biases])
         }
@@ -147,9 +161,10 @@ class PooledHead(Step):
     def update(self, state: State, total: Total) -> State:
         if not total.arrays["counts"].any():
             return state
-        head = np.append(*solve_head(**total.arrays, shrinkage=self._method.options.head_shrinkage))
+        sums = with_kept_classes(total.arrays, state)
+        head = np.append(*solve_head(**sums, shrinkage=self._method.options.head_shrinkage))
         weights = np.append(state["weights"][: -len(head)], head).astype(np.float32)
-        return state | {"weights": weights} | {HEAD + name: sums for name, sums in total.arrays.items()}
+        return state | {"weights": weights} | {HEAD + name: array for name, array in sums.items()}
 
 
 class NetworkScore(LogitScore):

@@ -22,7 +22,7 @@ from tests.helpers import model_arrays, sine_windows, train, write_recordings
 # These say where, how fast and how patiently a run goes, or which run it is. Each has tests of its own.
 OPERATIONAL = {
     "strategy", "dataset", "data-dir", "output-dir", "cache-dir", "resume", "init-model", "threads",
-    "workers", "accelerator", "round-timeout", "join-timeout",
+    "workers", "accelerator", "round-timeout", "join-timeout", "collect-for",
 }  # fmt: skip
 # Another value for each key. Where a list is given, the first that the run does not have already.
 CHANGES = {

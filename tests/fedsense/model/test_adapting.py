@@ -110,14 +110,14 @@ def test_pooled_goes_on_with_a_new_class_and_keeps_one_that_is_gone(pooled, late
     assert model.predict(wearer[0]).tolist() == wearer[1].tolist()
 
 
-def test_a_network_starts_from_the_old_weights_and_reports_a_lost_class(recordings, later):
+def test_a_network_starts_from_the_old_weights_and_keeps_a_class_that_is_gone(recordings, later):
     first = train(dataset="recordings", data_dir=recordings, preset="paper", window=64)
     summary = train(init_model=first["output_dir"], data_dir=later, num_rounds=1, learning_rate=1e-12)
-    assert "no device has running any longer" in summary["warnings"][0] and summary["preset"] == "paper"
+    assert summary["classes"] == ["diving", *first["classes"]] and summary["preset"] == "paper"
     old, new = model_arrays(first)["weights"], model_arrays(summary)["weights"]
-    np.testing.assert_allclose(new[: -4 * 129], old[: -4 * 129], atol=1e-6)
-    # The first class is the new one, and the other three have kept their biases.
-    np.testing.assert_allclose(new[-3:], old[-3:], atol=1e-6)
+    np.testing.assert_allclose(new[: -5 * 129], old[: -4 * 129], atol=1e-6)
+    # The first class is the new one, and the other four have kept their biases.
+    np.testing.assert_allclose(new[-4:], old[-4:], atol=1e-6)
 
 
 def test_feduhd_keeps_its_clusters_names_with_another_seed_and_more_clusters(recordings, wearer):

@@ -1,0 +1,114 @@
+"""Where a run with `init-model` begins, so that it counts no window twice and holds no withdrawn device."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from common.errors import FedsenseError
+from common.federation import Layout
+from common.names import distinct_labels, label_key, listing
+from common.settings import Settings
+from common.store.model_file import StoredModel, model_file
+from fedsense.data.layouts import difference
+from fedsense.methods.heads.earlier import RECEIPTS, kept_classes
+from fedsense.methods.heads.ridge_head import FixedFeatures
+from fedsense.registry import bind_method, method_class
+from fedsense.store.checkpoint import Checkpoint
+from fedsense.store.receipts import copy_receipts, receipt_name
+from fedsense.store.run_folder import RunFolder, open_with_sums
+
+UNNAMED = "?"  # stands for the devices of a model that does not list them
+
+
+def is_sum_of_windows(settings: Settings) -> bool:
+    """Return whether the model is solved from sums to which a later run can add."""
+    return method_class(settings.strategy).cross_validates and not settings.dp_epsilon
+
+
+def with_receipts(model: StoredModel, run: Checkpoint, summed: Iterable[str]) -> StoredModel:
+    """Note beside a model's sums which windows they hold."""
+    if not is_sum_of_windows(run.settings):
+        return model
+    own = dict.fromkeys(summed, receipt_name(run.run_id, is_cumulative=bool(run.counted)))
+    noted = np.frombuffer(json.dumps(run.counted | own).encode(), np.uint8)
+    return replace(model, arrays=model.arrays | {RECEIPTS: noted})
+
+
+class Continuation:
+    """`previous` is None if the run begins afresh. `counted` has its receipts, by device."""
+
+    def __init__(self, settings: Settings, removed: list[str], say: Callable[[str], None]) -> None:
+        self._say, self.previous, self.counted = say, None, dict[str, str]()
+        if not settings.init_model:
+            return
+        previous = open_with_sums(settings.init_model)
+        devices = previous.lineage.devices
+        gone = [*removed, *settings.exclude_devices]
+        barred = settings.replace(exclude_devices=tuple(gone))
+        if held := listing([d for d in devices if barred.excludes(d)] if devices else gone):
+            cause = (
+                f"init-model {'has' if devices else 'may have'} learnt from {held}, whom this run leaves out"
+            )
+            if not is_sum_of_windows(settings):
+                raise FedsenseError(f"{cause}. That cannot be taken out of it, so train without init-model.")
+            say(f"Warning: {cause}. So the model is rebuilt from the data that the other devices have now.")
+            return
+        self.previous = previous
+        if is_sum_of_windows(settings):
+            noted = previous.arrays.get(RECEIPTS)
+            self.counted = (
+                dict.fromkeys(devices or [UNNAMED], "") if noted is None else json.loads(noted.tobytes())
+            )
+            assert settings.output_dir is not None
+            source, own = RunFolder(model_file(settings.init_model).parent), RunFolder(settings.output_dir)
+            copy_receipts(source.device_state, own.device_state, self.counted)
+
+    def begin(self, run: Checkpoint) -> None:
+        """Give a new run the earlier scaling and state, or refuse other samples than the model takes."""
+        previous, settings, layout = self.previous, run.settings, run.federation.layout
+        assert previous is not None
+        if cause := difference(layout, previous.federation.layout, "the model's"):
+            raise FedsenseError(f"The data does not fit init-model: {cause}. Train afresh without it.")
+        run.inherited, run.federation = previous.lineage, replace(previous.federation, layout=layout)
+        overlaps = {d: run.profiles[d].overlap if d in run.profiles else "none" for d in self.counted}
+        is_replaced = (
+            previous.head == "ridge" and bool(overlaps) and {*overlaps.values()} <= {"all", "unknown"}
+        )
+        unsure = self._warn_if_unsure(overlaps, is_replaced=is_replaced)
+        if is_replaced and not unsure:  # the devices still have all that it learnt from
+            return
+        run.federation = replace(run.federation, layout=self._with_lost_classes(settings, layout))
+        method = bind_method(settings, run.federation)
+        if is_replaced:
+            run.state = kept_classes(previous, method.layout.classes, FixedFeatures(method).size)
+        else:
+            run.state, run.counted = method.continued(previous), self.counted
+
+    def _warn_if_unsure(self, overlaps: Mapping[str, str], *, is_replaced: bool) -> bool:
+        unsure = listing(d for d, overlap in overlaps.items() if overlap == "unknown")
+        if unsure or UNNAMED in overlaps:
+            result = (
+                "So it is solved from today's recordings, and keeps only the activities that they lack."
+                if is_replaced
+                else "Any that are still there count twice."
+            )
+            whose = f" of {unsure}" if unsure else ""
+            self._say(
+                f"Warning: there is no record of which recordings{whose} init-model has learnt. {result}"
+            )
+        return bool(unsure)
+
+    def _with_lost_classes(self, settings: Settings, layout: Layout) -> Layout:
+        assert self.previous is not None
+        present, earlier = set(map(label_key, layout.classes)), self.previous.federation.layout.classes
+        if not (lost := [name for name in earlier if label_key(name) not in present]):
+            return layout
+        if method_class(settings.strategy).keeps_classes(settings, self.previous):
+            return layout.model_copy(update={"classes": distinct_labels([*layout.classes, *earlier])})
+        self._say(
+            f"Warning: no device has {listing(lost)} any longer, so the new model loses "
+            f"{'them' if lost[1:] else 'it'}. A run's folder, with its own preset, keeps such classes."
+        )
+        return layout

@@ -1,0 +1,110 @@
+from itertools import count
+from pathlib import Path
+
+import pytest
+from flwr.app import RecordDict
+
+import fedsense
+from common.errors import FedsenseError
+from common.settings import seconds_in
+from fedsense.aggregation.private import outbox
+from fedsense.config.resolve import parse_settings
+from fedsense.runtime import collector
+from fedsense.runtime.installing import send_to_the_rest
+from fedsense.store.run_folder import RunFolder
+from tests.fedsense.runtime.shifts import PowerCut, Shifts
+from tests.helpers import assert_same_model, edit
+
+FEDUHD = {"strategy": "feduhd", "num_rounds": 2}
+
+
+@pytest.fixture
+def fleet(monkeypatch):
+    monkeypatch.setattr(collector, "LONGEST_REST", 0.001)
+    return Shifts(4)
+
+
+def together(fleet, **settings):
+    return fleet.run(**{"strategy": "pooled", "num_rounds": 1, "secure_sum": True} | settings)
+
+
+@pytest.mark.parametrize(("settings", "visits"), [({}, 4), ({"secure_sum": False}, 4), (FEDUHD, 6)])
+def test_shifts_that_never_overlap_give_the_model_of_devices_online_together(fleet, settings, visits):
+    summary = fleet.collect(**settings)
+    assert max(fleet.visits.values()) <= visits and f"about {visits} times" in fleet.said
+    assert not Path("run/open").exists()
+    twin = together(fleet, **settings)
+    assert_same_model(summary, twin)
+    assert all(summary[key] == twin[key] for key in ("accuracy", "device_accuracy", "contributors"))
+
+
+def test_a_device_that_misses_the_deadline_is_left_out_and_gets_the_model_later(fleet):
+    fleet.off = {"d3"}
+    fleet.collect(collect_for="1h", exclude_devices="d3", output_dir="warm")
+    summary = fleet.collect(collect_for="3s")
+    assert summary["contributors"] == ["d0", "d1", "d2"] and "d3: it was not online in time" in fleet.said
+    assert_same_model(summary, "warm")
+    assert "d3" in fleet.enrolled.state.delivery().awaited
+    fleet.off = set()
+    send_to_the_rest(fleet, fleet.enrolled, Path("run").absolute())
+    assert fedsense.load_model(fleet.folder("d3")).contributors == ("d0", "d1", "d2")
+    assert RunFolder(Path("run")).read_summary()["installed_on"] == fleet.names
+    assert fleet.enrolled.state.delivery() is None
+
+
+def test_too_few_at_the_deadline_stop_the_run_with_nothing_unmasked(fleet):
+    fleet.off = {"d2", "d3"}
+    with pytest.raises(FedsenseError, match="at least 3 devices"):
+        fleet.collect(collect_for="2s")
+    assert RunFolder(Path("run")).open.owed() is None
+
+
+def test_power_cuts_on_both_sides_lose_nothing_and_never_reuse_a_mask(fleet):
+    replies = count(1)
+
+    def deliver(device, reply):
+        if (number := next(replies)) % 7 == 0:
+            raise PowerCut
+        return number % 5
+
+    fleet.deliver = deliver
+    for attempt in range(20):
+        try:
+            summary = fleet.collect(resume=attempt > 0)
+            break
+        except PowerCut:
+            assert Path("run/model.safetensors").exists() or RunFolder(Path("run")).open.owed()[0]
+    assert attempt > 3
+    masked = [upload for upload in fleet.uploads if len(upload[1]) > 50_000]
+    # The head's sums are asked for in two parts. However often that was, each was masked once.
+    assert len(masked) > len(set(masked)) and len({upload for upload in masked if len(upload[1]) > 2e5}) <= 8
+    assert_same_model(summary, together(fleet))
+
+
+def test_a_device_in_other_units_is_asked_again_and_converted(fleet):
+    axes = ["acc_x", "acc_y", "acc_z"]
+    for name in fleet.names:
+        factor, unit = (9.80665, "m/s^2") if name == "d1" else (1, "g")
+        edit(
+            fleet.folder(name) / "data/day.csv",
+            lambda f, k=factor, u=unit: f.assign(**{a: k * f[a] for a in axes}).rename(
+                columns={a: f"{a} ({u})" for a in axes}
+            ),
+        )
+    summary = fleet.collect()
+    assert "d1 is converted" in fleet.said
+    assert_same_model(summary, together(fleet))
+
+
+def test_a_reply_that_is_gone_is_never_made_anew(tmp_path):
+    for number in range(outbox.KEPT_REPLIES + 1):
+        outbox.reply_once(tmp_path, f"context-{number:02}", RecordDict)
+    (gone,) = {f"context-{n:02}" for n in range(number + 1)} - {p.stem for p in tmp_path.glob("*/*.reply")}
+    with pytest.raises(FedsenseError, match="has answered this sum before"):
+        outbox.reply_once(tmp_path, gone, RecordDict)
+
+
+def test_a_duration_needs_its_unit():
+    assert [seconds_in(text) for text in ("90m", "24H", "1d 12h", "0.5 min")] == [5400, 86_400, 129_600, 30]
+    with pytest.raises(FedsenseError, match="with its unit"):
+        parse_settings({"collect-for": 24})
