@@ -56,7 +56,7 @@ def main(grid: Grid, context: Context) -> None:
 
     def tell(event: Event) -> None:
         if is_fleet(grid) and event["event"] in ("start", "round", "finished", "failed"):
-            cause = scrub_superlink_database()
+            cause = scrub_superlink_database(own_state_folder())
             if cause and event["event"] in ("finished", "failed"):
                 note(
                     tell,

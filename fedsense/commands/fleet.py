@@ -11,6 +11,7 @@ from fedsense.commands.options import Assignments, print_table, read_overrides
 
 app = typer.Typer(no_args_is_help=True, help="Set up real devices, or try a fleet on this machine.")
 Devices = Annotated[list[str], typer.Argument(metavar="DEVICE...", help="The devices' names.")]
+ServerFolder = Annotated[Path, typer.Argument(metavar="[SERVER_FOLDER]", help="Or the whole fleet's folder.")]
 DEMO_SETTINGS = {"strategy": "feduhd", "num-rounds": 3, "num-clusters": 8}
 
 
@@ -60,8 +61,78 @@ def add(folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")], devices
 
     members = add_devices(folder, devices)
     print(f"Wrote their folders in {folder / 'devices'}, and their public keys in {folder / 'server/keys'}.")
-    print("Copy those keys and server/roster.json to the server, and run `fedsense fleet register` there.")
+    print(f"On the server, run `sudo fedsense fleet install` again, with {folder / 'server'} as it is now.")
     _say_if_too_few(len(members))
+
+
+@app.command()
+def remove(
+    folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")],
+    device: Annotated[str, typer.Argument(metavar="DEVICE")],
+    runs: Annotated[
+        list[Path] | None, typer.Option(help="A further folder in which to look for runs.")
+    ] = None,
+) -> None:
+    """Withdraw a device: revoke it, delete what is held about it, and list the runs that learnt from it."""
+    from fedsense.fleet.withdrawal import remove_device
+
+    for line in remove_device(folder, device, runs or ()):
+        print(line, flush=True)
+
+
+@app.command()
+def install(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The server's, or this device's.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what it would do.")] = False,
+    root: Annotated[Path, typer.Option(help="Install under this root, and start nothing.")] = Path("/"),
+    data_dir: Annotated[Path | None, typer.Option(help="Where this device's logger writes.")] = None,
+) -> None:
+    """With sudo: install a server or a device as a service, and start it. Run it again to upgrade."""
+    from fedsense.fleet import services
+    from fedsense.fleet.installation import Installation
+
+    is_live = root.resolve() == Path("/")
+    if is_live and not dry_run:
+        services.require_systemd()
+    installation = Installation(folder, root.absolute(), data_dir)
+    changes = list(installation.changes())
+    for change in changes:
+        print(change.text, flush=True)
+        if not dry_run:
+            change.apply()
+    for path in installation.kept_files():
+        print(f"{path} differs from the folder's, and is kept. Edit it there.")
+    if not changes:
+        print("The files are up to date.")
+    restarts = any(change.needs_restart for change in changes)
+    if is_live:
+        registers = ", and register the devices' keys" if installation.role == "server" else ""
+        print(
+            f"{'Restart' if restarts else 'Start'} {', '.join(installation.enabled)}{registers}", flush=True
+        )
+    if dry_run:
+        print("This was a dry run, and nothing was changed.")
+    for line in services.start(installation, restarts=restarts) if is_live and not dry_run else ():
+        print(line, flush=True)
+
+
+@app.command()
+def resume(folder: ServerFolder = Path()) -> None:
+    """On the server: take up the runs under collect-for that a restart has cut off. A timer does this."""
+    from fedsense.fleet.places import copies_of_server
+    from fedsense.fleet.unattended import resume_all
+
+    for outcome in resume_all(copies_of_server(folder)[-1]):
+        print(outcome)
+
+
+@app.command()
+def nightly(folder: ServerFolder = Path()) -> None:
+    """On the server: train as nightly.yaml says, from the last nightly model. A timer can do this."""
+    from fedsense.fleet.places import copies_of_server
+    from fedsense.fleet.unattended import train_again
+
+    print(train_again(copies_of_server(folder)[-1]))
 
 
 def _warn_if_open(server_folder: Path) -> None:
@@ -101,22 +172,37 @@ def enrol(
 
 
 @app.command()
-def status(server_folder: Annotated[Path, typer.Argument(metavar="[SERVER_FOLDER]")] = Path()) -> None:
-    """On the server: list each device, whether it is online, and when it was last seen."""
-    from fedsense.fleet.status import fleet_status
+def status(folder: ServerFolder = Path()) -> None:
+    """On the server: list each device, whether it is online, when it was last seen, and what it owes."""
+    from common.names import listing
+    from fedsense.fleet.places import copies_of_server, server_folder_in
+    from fedsense.fleet.plan import FleetPlan
+    from fedsense.fleet.status import fleet_status, owed_by_device, why_never_connected
 
-    if (server_folder / "server").is_dir():  # the whole fleet's folder will do too
-        server_folder /= "server"
-    _warn_if_open(server_folder)
+    try:
+        folder, state = copies_of_server(folder)[-1]
+        owed = owed_by_device(state)
+    except PermissionError:
+        print("To see what the devices owe, run this with sudo.", file=sys.stderr)
+        folder, owed = server_folder_in(folder), {}
+    _warn_if_open(folder)
+    fleet, causes = fleet_status(folder), dict[str, list[str]]()
     rows = [
         (
             each.device,
             each.status,
             f"{each.last_seen.astimezone():%Y-%m-%d %H:%M:%S %Z}" if each.last_seen else "never",
+            *["; ".join(owed.get(each.device, ["nothing"]))] * bool(owed),
         )
-        for each in fleet_status(server_folder)
+        for each in fleet
     ]
-    print_table(("Device", "Status", "Last seen"), rows)
+    print_table(("Device", "Status", "Last seen", *["Owes"] * bool(owed)), rows)
+    for each in (each for each in fleet if not each.last_seen):
+        causes.setdefault(each.status, []).append(each.device)
+    is_any_seen = any(each.last_seen for each in fleet)
+    for status, devices in causes.items():
+        cause = why_never_connected(status, is_any_seen, FleetPlan.load(folder))
+        print(f"Never connected: {listing(devices)}. {cause}")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

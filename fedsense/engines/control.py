@@ -75,6 +75,10 @@ class Control:
             raise
         return True
 
+    def unregister(self, node_id: int) -> None:
+        """Refuse a node's key from now on."""
+        self._ask("supernode", "unregister", str(node_id))
+
     def run_status(self, run_id: str) -> str:
         """Return 'pending', 'starting', 'running' or 'finished'."""
         return str(self._ask("list", "--run-id", run_id)["runs"][0]["status"]).partition(":")[0]

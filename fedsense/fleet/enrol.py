@@ -10,6 +10,7 @@ from common.errors import FedsenseError
 from common.names import natural_key
 from common.store.atomic import write_atomically
 from fedsense.aggregation.private.membership import ROSTER_FILE, SignedRoster, in_der, read_authority
+from fedsense.runtime.superlink_files import removed_devices
 
 
 def authority_of(folder: Path) -> ec.EllipticCurvePrivateKey:
@@ -39,13 +40,14 @@ def _node_key(path: Path) -> bytes:
 
 
 def enrol_devices(folder: Path, added: Iterable[str] | None = None) -> list[str]:
-    """Sign the next roster, and return its devices: the last one's and those `added`, or all."""
+    """Sign the next roster, and return its devices: the last one's and those `added`, or all that stay."""
     authority, path, keys = authority_of(folder), folder / "server" / ROSTER_FILE, folder / "server/keys"
     last = SignedRoster.checked(path.read_bytes(), in_der(authority.public_key())) if path.exists() else None
     members = dict(last.keys) if last and added is not None else {}
     names = added if last and added is not None else (key.stem for key in keys.glob("*.pub"))
     members |= {name: _node_key(keys / f"{name}.pub") for name in names}
-    members = {name: members[name] for name in sorted(members, key=natural_key)}
+    kept = members.keys() - set(removed_devices(folder / "server"))
+    members = {name: members[name] for name in sorted(kept, key=natural_key)}
     if not last or members != last.keys:
         roster = SignedRoster(number=last.number + 1 if last else 1, keys=members).signed(authority)
         write_atomically(path, roster.model_dump_json())

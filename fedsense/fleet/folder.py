@@ -11,10 +11,15 @@ from fedsense.fleet import keys, scripts
 from fedsense.fleet.enrol import authority_of, enrol_devices
 from fedsense.fleet.plan import FIRST_NODE_PORT, FleetPlan, check_names
 from fedsense.fleet.proxy import nginx_config
-from fedsense.fleet.units import systemd_unit
-from fedsense.runtime.superlink_files import PLAN_FILE
+from fedsense.fleet.units import device_units, server_units
+from fedsense.runtime.superlink_files import PLAN_FILE, removed_devices
 
 MODES = {".key": 0o600, ".sh": 0o755}
+NIGHTLY_FILE = "nightly.yaml"
+NIGHTLY_SETTINGS = """# The settings of `fedsense fleet nightly`. Each run continues from the last.
+strategy: pooled
+collect-for: 24h
+"""
 
 
 def _create(folder: Path, files: dict[str, str | bytes]) -> None:
@@ -50,15 +55,11 @@ def write_fleet(folder: Path, plan: FleetPlan, devices: list[str]) -> None:
         "config.toml": tomli_w.dumps(config),
         "start-superlink.sh": scripts.superlink_script(plan),
         "start-superexec.sh": scripts.superexec_script(plan),
-        "fedsense-superlink.service": systemd_unit("SuperLink", "server", "start-superlink.sh"),
-        "fedsense-superexec.service": systemd_unit("SuperExec", "server", "start-superexec.sh"),
+        NIGHTLY_FILE: NIGHTLY_SETTINGS,
+        **server_units(plan),
     }
     if plan.has_proxy:
-        server |= {
-            "nginx.conf": nginx_config(plan),
-            "start-proxy.sh": scripts.proxy_script(),
-            "fedsense-proxy.service": systemd_unit("proxy", "server", "start-proxy.sh"),
-        }
+        server |= {"nginx.conf": nginx_config(plan), "start-proxy.sh": scripts.proxy_script()}
     _create(folder / "server", server | certificates)
     add_devices(folder, devices)
 
@@ -68,12 +69,15 @@ def add_devices(folder: Path, devices: list[str]) -> list[str]:
     plan = FleetPlan.load(folder / "server")
     authority_of(folder)  # before anything is written
     existing = [key.stem for key in (folder / "server/keys").glob("*.pub")]
+    removed = removed_devices(folder / "server")
+    if back := [device for device in devices if device.lower() in map(str.lower, removed)]:
+        raise FedsenseError(f"{back[0]} has been removed from this fleet. Give the new device another name.")
     check_names(existing + devices, "device")
     for device in devices:
         if (folder / "devices" / device).exists():
             raise FedsenseError(f"{folder / 'devices' / device} exists already.")
     authority = (folder / "server/ca.crt").read_bytes()
-    for number, device in enumerate(devices, len(existing)):
+    for number, device in enumerate(devices, len(existing) + len(removed)):
         private, public = keys.node_key_pair()
         own: dict[str, str | bytes] = {
             "node.key": private,
@@ -81,7 +85,7 @@ def add_devices(folder: Path, devices: list[str]) -> list[str]:
             "policy.toml": POLICY,
             # Each has its own local port, so that several can be tried on one machine.
             "start.sh": scripts.node_script(plan, device, FIRST_NODE_PORT + number),
-            "fedsense-device.service": systemd_unit(f"device {device}", "device", "start.sh"),
+            **device_units(device),
         }
         _create(folder / "devices" / device, own)
         (folder / "devices" / device / "data").mkdir()

@@ -13,13 +13,15 @@ from fedsense.engines.control import Control, flower_config_path, known_connecti
 from fedsense.engines.processes import await_port, flower_environment
 from fedsense.fleet.folder import connection
 from fedsense.fleet.plan import FleetPlan
+from fedsense.flower_private import RegisteredNode, registered_nodes
+from fedsense.runtime.superlink_files import flower_key, names_by_key, removed_devices
 
 
 @contextmanager
-def own_control(server_folder: Path) -> Iterator[Control]:
+def own_control(server_folder: Path, wait_seconds: float = 30) -> Iterator[Control]:
     """Yield the control API of a fleet's SuperLink, whatever Flower's config says."""
     plan = FleetPlan.load(server_folder)
-    if not await_port(plan.control_host, plan.control_port):
+    if not await_port(plan.control_host, plan.control_port, wait_seconds):
         raise FedsenseError(
             f"No SuperLink listens on {plan.control_address}. Start {server_folder}/start-superlink.sh."
         )
@@ -28,10 +30,28 @@ def own_control(server_folder: Path) -> Iterator[Control]:
         yield Control(plan.name, flower_environment(FLWR_HOME=home))
 
 
-def register_keys(server_folder: Path) -> dict[str, bool]:
-    """Register each key in the server's `keys` folder. Return, by device, whether it was new."""
-    with own_control(server_folder) as control:
-        return {key.stem: control.register(key) for key in sorted((server_folder / "keys").glob("*.pub"))}
+def nodes_of(server_folder: Path) -> list[RegisteredNode]:
+    """Return the nodes that a fleet's SuperLink accepts."""
+    return registered_nodes(
+        FleetPlan.load(server_folder).control_address, (server_folder / "ca.crt").read_bytes()
+    )
+
+
+def register_keys(server_folder: Path, wait_seconds: float = 30) -> dict[str, bool]:
+    """Register each key in `keys`, and revoke removed devices. Return, by device, whether it was new."""
+    removed = removed_devices(server_folder)
+    revoked = {flower_key(key.encode()) for key in removed.values() if key}
+    with own_control(server_folder, wait_seconds) as control:
+        known = {node.public_key: node.node_id for node in nodes_of(server_folder)}
+        for key in revoked & known.keys():
+            control.unregister(known[key])
+        names = sorted(
+            (name, key) for key, name in names_by_key(server_folder).items() if name not in removed
+        )
+        return {
+            name: key not in known and control.register(server_folder / f"keys/{name}.pub")
+            for name, key in names
+        }
 
 
 def add_connection(server_folder: Path, config_path: Path | None = None) -> Path:

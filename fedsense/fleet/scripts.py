@@ -4,7 +4,7 @@ import shlex
 
 from fedsense.environment import LOOPBACK, SWITCHES
 from fedsense.fleet.plan import FleetPlan
-from fedsense.fleet.units import INSTALL_DIR, STATE_DIR
+from fedsense.fleet.units import STATE_DIR
 
 
 def _script(purpose: str, command: list[str]) -> str:
@@ -83,22 +83,22 @@ def instructions(plan: FleetPlan) -> str:
 The server and every device need the same fedsense, and {flower}.
 Devices must reach port {plan.port}. Control has no login, so it stays on loopback: {plan.control_address}.
 
-On the server, with the folder server/:
+On the server:
+  sudo fedsense fleet install server
+
+On each device, with its own folder from devices/ and no other, and its recordings in data/:
+  sudo fedsense fleet install DEVICE_FOLDER
+
+On the server, see who is online, and train:
+  sudo fedsense fleet status server
+  sudo -iu fedsense fedsense run --superlink {plan.name} strategy=pooled
+
+For devices that are on at different hours, add collect-for=24h. Each device then has the model in
+{STATE_DIR}/device. Its policy.toml says what it requires of a run. Runs use secure sums.
+Only adding or removing a device needs ca.key: keep it off the server.
+
+To try it without installing, run ./start.sh in each device's folder, and on the server:
   server/start-superlink.sh &
   server/start-superexec.sh &
 {proxy}  fedsense fleet register server
-
-On each device, with its own folder from devices/ and no other:
-  put its recordings in data/, then run ./start.sh
-
-On the server, see who is online, and train:
-  fedsense fleet status server
-  fedsense run --superlink {plan.name} strategy=feduhd
-
-Each device then has model.safetensors in its folder. Its policy.toml says what it requires of a run.
-Runs use secure sums. Only adding a device needs ca.key: keep it off the server.
-
-The .service files start all this at boot, as the user 'fedsense', and write to {STATE_DIR}. Copy them to
-/etc/systemd/system. They expect {INSTALL_DIR}/venv, {INSTALL_DIR}/server and {INSTALL_DIR}/device, which
-root must own and the group 'fedsense' only read.
 """

@@ -12,6 +12,7 @@ from common.names import distinct_labels, label_key, listing
 from common.settings import Settings
 from common.store.model_file import StoredModel, model_file
 from fedsense.data.layouts import difference
+from fedsense.methods.heads.calibration import kept_calibration
 from fedsense.methods.heads.earlier import RECEIPTS, kept_classes
 from fedsense.methods.heads.ridge_head import FixedFeatures
 from fedsense.registry import bind_method, method_class
@@ -39,7 +40,7 @@ def with_receipts(model: StoredModel, run: Checkpoint, summed: Iterable[str]) ->
 class Continuation:
     """`previous` is None if the run begins afresh. `counted` has its receipts, by device."""
 
-    def __init__(self, settings: Settings, removed: list[str], say: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, removed: Iterable[str], say: Callable[[str], None]) -> None:
         self._say, self.previous, self.counted = say, None, dict[str, str]()
         if not settings.init_model:
             return
@@ -85,6 +86,7 @@ class Continuation:
             run.state = kept_classes(previous, method.layout.classes, FixedFeatures(method).size)
         else:
             run.state, run.counted = method.continued(previous), self.counted
+        run.state |= kept_calibration(previous, method.layout.classes)
 
     def _warn_if_unsure(self, overlaps: Mapping[str, str], *, is_replaced: bool) -> bool:
         unsure = listing(d for d, overlap in overlaps.items() if overlap == "unknown")

@@ -1,6 +1,7 @@
 """Putting a finished model on the devices' disks."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -59,7 +60,7 @@ def _deliver(grid: Grid, enrolled: Enrolled, delivery: Delivery, seconds: float)
     def is_newest() -> bool:
         return not state or ((noted := state.delivery()) is not None and noted.token == delivery.token)
 
-    def dropped() -> list[str]:
+    def dropped() -> Collection[str]:
         removed = enrolled.removed()
         return removed if is_newest() and learnt_from.isdisjoint(removed) else delivery.awaited
 

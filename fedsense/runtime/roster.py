@@ -4,7 +4,7 @@ import re
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from flwr.app import ConfigRecord, RecordDict
@@ -39,7 +39,7 @@ class Enrolled:
     signed_roster: bytes = b""
     is_real: bool = False
     # Those that have withdrawn, which may happen while a run is on.
-    removed: Callable[[], list[str]] = list
+    removed: Callable[[], Collection[str]] = list
     state: ServerState | None = None
 
 
@@ -141,7 +141,7 @@ class Roster:
             )
             note(self._listener, f"Device {device} joined.{ignored}")
 
-    def removed(self) -> list[str]:
+    def removed(self) -> Collection[str]:
         """Return the devices that have withdrawn, or stop the run if it has learnt from one."""
         removed = self._enrolled.removed()
         require_none_removed(set(removed) & {*self.profiles, *self.inherited})

@@ -4,7 +4,7 @@ Work that needs a sum which is not whole yet is broken off, and done again from 
 devices have answered. So several sums can share a visit, and a restart is only one more such repetition.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -117,7 +117,7 @@ class WaitingRoster(Roster):
         note_owed(is_new=True)
         self.collector.collect(awaited, seconds_in(self._duration), self.removed, note_owed)
 
-    def removed(self) -> list[str]:
+    def removed(self) -> Collection[str]:
         require_none_removed(d for d in self._enrolled.removed() if self.files.has_heard(d))
         return super().removed()
 

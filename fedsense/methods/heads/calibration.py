@@ -10,20 +10,21 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.bouts import bout_spec, bout_sums
-from common.device_data import count_classes, in_blocks, labelled_blocks
+from common.device_data import class_numbers, count_classes, in_blocks, labelled_blocks
 from common.method import Method
 from common.min_count import withhold_small
 from common.models.heads import softmax
 from common.scoring import LogitScore
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
+from common.store.model_file import StoredModel
 from fedsense.methods.heads import ridge
 from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, familiarity_sums, trait_count
 from fedsense.methods.heads.ridge_head import RidgeScore
 from fedsense.methods.heads.strangeness import USUAL, Strangeness
 from fedsense.methods.heads.summary import summary_of, summary_spec
 
-TEMPERATURE = "temperature"
+TEMPERATURE, KEPT = "temperature", "kept-"
 TEMPERATURES = 2 ** np.arange(-6, 10.5, 0.5)
 NEW_WEARERS_COST = 0.015
 
@@ -95,6 +96,9 @@ class Calibration(Step):
             total.arrays["confidences"] / (right + wrong), right / (right + wrong), self.power
         )
         sums = {name: array for name, array in total.arrays.items() if name.startswith((FAMILIAR, "bout"))}
+        is_empty = sums.get(f"{FAMILIAR}counts", 0) == 0
+        for name in (name for name in sums if KEPT + name in state):
+            sums[name] = np.where(is_empty, state[KEPT + name].T, sums[name].T).T
         return state | sums | {TEMPERATURE: np.array([temperature])}
 
 
@@ -131,7 +135,8 @@ class RidgeCalibration(Calibration):
         sums, sizes = total.arrays["strangeness"], total.arrays["sizes"]
         if not sizes.any():
             return state
-        usual = np.where(sizes > 0, sums / sizes.clip(1), sums.sum() / sizes.sum())
+        unseen = np.maximum(sums.sum() / sizes.sum(), state.get(KEPT + USUAL, 0))
+        usual = np.where(sizes > 0, sums / sizes.clip(1), unseen)
         return super().update(state, total) | {USUAL: np.round(usual, 2)}
 
 
@@ -155,6 +160,19 @@ class NoisyCalibration(Calibration):
 
         falling = isotonic_regression(total.arrays["confidences"], increasing=False).x
         return super().update(state, replace(total, arrays=total.arrays | {"confidences": falling}))
+
+
+def kept_calibration(previous: StoredModel, classes: tuple[str, ...]) -> State:
+    """Return what a model's classes were like. Without it, one that no device has now would be unknown."""
+    rows, kept = class_numbers(previous.federation.layout.classes, classes), State()
+    for name, array in previous.arrays.items():
+        if name.startswith(FAMILIAR) or name == USUAL:
+            first = FIRST_CLASS * (name != USUAL)
+            kept[KEPT + name] = np.zeros((first + len(classes), *array.shape[1:]), array.dtype)
+            # A model that was adapted may have classes after those that it was calibrated on.
+            own = rows[: len(array) - first]
+            kept[KEPT + name][first + own[own >= 0]] = array[first:][own >= 0]
+    return kept
 
 
 def calibration_of(state: State) -> Arrays:

@@ -1,6 +1,7 @@
 import shutil
 import ssl
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -51,7 +52,11 @@ def test_keys_are_private_and_each_device_has_only_its_own():
         0o600
     }
     assert [key.name for key in (folder / "devices/pi-1").rglob("*.key")] == ["node.key"]
-    assert all("Restart=always" in unit.read_text() for unit in folder.rglob("*.service"))
+    assert all(
+        "Restart=always" in unit.read_text()
+        for unit in folder.rglob("*.service")
+        if "oneshot" not in unit.read_text()
+    )
     assert all(subprocess.run(["sh", "-n", script]).returncode == 0 for script in folder.rglob("*.sh"))
 
 
@@ -76,7 +81,8 @@ def test_systemd_accepts_the_units_and_finds_them_confined():
     folder = init(transport="https", devices=["pi-1"]).absolute()
     shutil.copytree(folder / "devices/pi-1", folder / "device")
     units = [*folder.glob("server/*.service"), *folder.glob("device/*.service")]
-    assert len(units) == 4
+    assert len(units) == 6
+    (folder / "venv").symlink_to(sys.prefix)
     for unit in units:
         text = unit.read_text()
         assert "ProtectSystem=strict" in text and "ReadWritePaths" not in text

@@ -18,7 +18,7 @@ from fedsense.fleet.device.confinement import confined_app
 from fedsense.fleet.device.executor import FORKING_ENVIRONMENT
 from fedsense.fleet.device.resident import why_not_served
 from fedsense.fleet.synthetic import write_recording
-from fedsense.fleet.units import systemd_unit
+from fedsense.fleet.units import device_units
 from fedsense.runtime.wire import ROLL_CALL, Refusal, RunConfig
 from tests.helpers import snapshot
 
@@ -77,7 +77,7 @@ def outcomes(how, *faults):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 def test_the_fork_servers_socket_lies_in_the_units_own_folder_and_may_be_lost(monkeypatch):
-    assert "RuntimeDirectory=fedsense" in systemd_unit("device", "device", "start.sh")
+    assert "RuntimeDirectory=fedsense" in device_units("pi")["fedsense-device.service"]
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         monkeypatch.setenv("RUNTIME_DIRECTORY", folder)
         assert outcomes("fork", "answer", "clean", "answer") == ["warm True"] * 3
