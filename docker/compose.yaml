@@ -1,4 +1,4 @@
-# A server and two devices, with TLS and node keys. docs/fleet.md has the commands.
+# A server and three devices, with TLS and node keys. docs/fleet.md has the commands.
 name: fedsense
 
 x-fedsense: &fedsense
@@ -43,3 +43,7 @@ services:
   device-2:
     <<: *device
     volumes: [./fleet/devices/device-2:/opt/fedsense/device]
+
+  device-3:
+    <<: *device
+    volumes: [./fleet/devices/device-3:/opt/fedsense/device]

@@ -51,7 +51,7 @@ def visits_forecast(settings: Settings) -> str:
     why = (
         f"one for each of the {rounds} rounds, and {LEAST_VISITS} more"
         if rounds
-        else "more if it has unlabelled time"
+        else "up to 3 more if there is unlabelled time"
     )
     days = visits * seconds_in(wait) / 86_400
     span = f", so the run may take {days:.0f} days" if days >= 2 else ""

@@ -27,6 +27,8 @@ from fedsense.methods.heads.summary import summary_of, summary_spec
 TEMPERATURE, KEPT = "temperature", "kept-"
 TEMPERATURES = 2 ** np.arange(-6, 10.5, 0.5)
 NEW_WEARERS_COST = 0.015
+# Of strangeness. The network's view of a class that no device has any longer is only an estimate.
+ESTIMATED_FEATURES_COST = 1.5
 
 
 def fitted_temperature(confidences: Array, accuracy: float, power: float = 2) -> float:
@@ -135,7 +137,11 @@ class RidgeCalibration(Calibration):
         sums, sizes = total.arrays["strangeness"], total.arrays["sizes"]
         if not sizes.any():
             return state
-        unseen = np.maximum(sums.sum() / sizes.sum(), state.get(KEPT + USUAL, 0))
+        unseen = sums.sum() / sizes.sum()
+        if KEPT + USUAL in state:
+            unseen = np.maximum(
+                unseen + ESTIMATED_FEATURES_COST * self.method.has_network, state[KEPT + USUAL]
+            )
         usual = np.where(sizes > 0, sums / sizes.clip(1), unseen)
         return super().update(state, total) | {USUAL: np.round(usual, 2)}
 

@@ -101,7 +101,7 @@ def test_a_withdrawn_device_is_refused_and_the_printed_command_trains_without_it
         fleet.start_devices(*NAMES[:3], "wearer-4")
         with running(SETTINGS):
             pass
-        assert b"wearer-4" in (fleet.server / "state.db").read_bytes()
+        wait_for(lambda: any(b"wearer-4" in path.read_bytes() for path in fleet.server.glob("state.db*")), 20)
         told = cli("fleet", "remove", "fleet", "wearer-4").stdout
         assert "Its node key is revoked" in told and "To do" not in told
         assert [each.device for each in fleet_status(fleet.server)] == list(NAMES[:3])
