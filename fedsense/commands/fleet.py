@@ -68,7 +68,7 @@ def add(folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")], devices
 @app.command()
 def remove(
     folder: Annotated[Path, typer.Argument(metavar="FLEET_FOLDER")],
-    device: Annotated[str, typer.Argument(metavar="DEVICE")],
+    devices: Devices,
     runs: Annotated[
         list[Path] | None, typer.Option(help="A further folder in which to look for runs.")
     ] = None,
@@ -76,8 +76,9 @@ def remove(
     """Withdraw a device: revoke it, delete what is held about it, and list the runs that learnt from it."""
     from fedsense.fleet.withdrawal import remove_device
 
-    for line in remove_device(folder, device, runs or ()):
-        print(line, flush=True)
+    for device in devices:
+        for line in remove_device(folder, device, runs or ()):
+            print(line, flush=True)
 
 
 @app.command()

@@ -51,12 +51,12 @@ def visits_forecast(settings: Settings) -> str:
     why = (
         f"one for each of the {rounds} rounds, and {LEAST_VISITS} more"
         if rounds
-        else "up to 3 more if there is unlabelled time"
+        else "or up to 3 more if there is unlabelled time"
     )
     days = visits * seconds_in(wait) / 86_400
     span = f", so the run may take {days:.0f} days" if days >= 2 else ""
     return (
-        f"Each device must come online about {visits} times: {why}. Each visit waits for all the devices, "
+        f"Each device must come online about {visits} times, {why}. Each visit waits for all the devices, "
         f"for up to {wait}{span}."
     )
 
