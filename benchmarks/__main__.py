@@ -18,6 +18,7 @@ from benchmarks import (
     recordings,
     server_memory,
     suspects,
+    wearable,
     wearers,
 )
 from fedsense.environment import switches
@@ -44,6 +45,7 @@ BENCHMARKS = {
     "ray": ray_scaling.many_clients,
     "suspects": suspects.planted_faults,
     "suspects-secure": partial(suspects.planted_faults, secure_sum=True),
+    **wearable.BENCHMARKS,
     **wearers.BENCHMARKS,
     **diaries.BENCHMARKS,
     **privacy.BENCHMARKS,

@@ -130,5 +130,5 @@ def test_the_base_install_at_its_lowest_versions(recordings):
 
 def test_compose_builds_its_image_once_and_shares_no_network():
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"].values()
-    assert ["build" in each for each in services] == [True, False, False]
+    assert ["build" in each for each in services] == [True, False, False, False]
     assert not any("network_mode" in each for each in services)

@@ -26,13 +26,19 @@ TINY = 1e-20
 WEIGHTS = {"quantiles": 0.7, "energy": 1.0, "shares": 0.4, "skew": 0.5, "covariance": 0.5, "lead": 0.4}
 
 
-def _band_starts(steps: int) -> Array:
+def band_starts(steps: int) -> Array:
     """Return the first frequency bin of each band, not counting the constant; widths grow geometrically."""
     ends = np.unique(np.rint(np.geomspace(2, steps // 2, BAND_COUNT)).astype(np.int64))
     return np.append(0, ends[:-1])
 
 
-def _pairs(channels: int) -> tuple[Array, Array]:
+def quantile_ranks(steps: int) -> Array:
+    """Return the place of each quantile among a channel's sorted values."""
+    return np.array([round(quantile * (steps - 1)) for quantile in QUANTILES])
+
+
+def channel_pairs(channels: int) -> tuple[Array, Array]:
+    """Return the first and the second channel of each pair that has features."""
     first, second = np.triu_indices(channels, 1)
     near = second - first <= PAIR_REACH
     return first[near], second[near]
@@ -42,11 +48,11 @@ def _band_powers(motion: Array) -> Array:
     steps = motion.shape[2]
     if isinstance(motion, np.ndarray):
         power = np.abs(np.fft.rfft(motion * np.hanning(steps), axis=2)[:, :, 1:] / steps) ** 2
-        return np.asarray(np.add.reduceat(power, _band_starts(steps), axis=2))
+        return np.asarray(np.add.reduceat(power, band_starts(steps), axis=2))
     # In an export: ONNX's own transform is inexact unless the length is a power of two.
     waves = np.fft.rfft(np.diag(np.hanning(steps)), axis=1)[:, 1:] / steps
     power = (motion @ like(motion, waves.real)) ** 2 + (motion @ like(motion, waves.imag)) ** 2
-    return power @ like(motion, np.add.reduceat(np.eye(steps // 2), _band_starts(steps), axis=1))
+    return power @ like(motion, np.add.reduceat(np.eye(steps // 2), band_starts(steps), axis=1))
 
 
 def signal_features(windows: Array) -> Array:
@@ -55,14 +61,13 @@ def signal_features(windows: Array) -> Array:
     _, channels, steps = windows.shape
     motion = values - xp.mean(values, axis=2, keepdims=True)
     # One sort is several times faster than numpy.quantile.
-    ranks = np.rint(np.array(QUANTILES) * (steps - 1))
-    quantiles = pick(ascending(windows), ranks, 2)
+    quantiles = pick(ascending(windows), quantile_ranks(steps), 2)
     bands, squares = _band_powers(motion), motion * motion
     spread = xp.sqrt(xp.mean(squares, axis=2))
     skew = xp.mean(squares * motion, axis=2) / (spread**3 + TINY)
     covariance = motion @ motion.mT / steps
     lagged = motion[:, :, LAG:] @ motion[:, :, :-LAG].mT / (steps - LAG)
-    pairs = np.ravel_multi_index(_pairs(channels), (channels, channels))
+    pairs = np.ravel_multi_index(channel_pairs(channels), (channels, channels))
     groups = (
         quantiles,
         bands**0.25,
@@ -86,7 +91,7 @@ def _signed_root(values: Array) -> Array:
 
 def _groups(channels: int, steps: int) -> list[tuple[int, int, float]]:
     """Return each group's number of blocks, their size, and its weight."""
-    bands, pairs = len(_band_starts(steps)), len(_pairs(channels)[0])
+    bands, pairs = len(band_starts(steps)), len(channel_pairs(channels)[0])
     shapes = [
         (channels, len(QUANTILES)),
         (channels, bands),
@@ -124,7 +129,7 @@ def channel_mean_squares(means: Array, squared_scales: Array, channels: int, *, 
 
 def likely_sizes(units: Array, sensor_of: Array, steps: int) -> tuple[Array, Array]:
     """Return a rough size for each feature, from its channels' sizes; and number those that are alike."""
-    first, second = _pairs(len(units))
+    first, second = channel_pairs(len(units))
     roots, of_pairs = np.sqrt(units), np.sqrt(units[first] * units[second])
     sizes = (1.2 * units, 0.35 * roots, np.full(len(units), 0.4), 0.3 * roots, 0.4 * of_pairs, 0.3 * of_pairs)
     kinds = (*[sensor_of] * 4, *[0 * first] * 2)

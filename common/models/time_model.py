@@ -10,7 +10,7 @@ class Viterbi:
 
     def __init__(self, stays: Array) -> None:
         leaving = np.minimum(1 / stays, 0.5)
-        self._stay, self._change = np.log1p(-leaving), np.log(leaving / max(len(stays) - 1, 1))
+        self.stay, self.change = np.log1p(-leaving), np.log(leaving / max(len(stays) - 1, 1))
         self._scores = np.zeros(len(stays))
         # For each undecided step: which states went on into it, and from which the others came.
         self._back: list[tuple[list[bool], int]] = []
@@ -20,7 +20,7 @@ class Viterbi:
 
     def add(self, evidence: Array) -> None:
         """Take a step's log-likelihood of each state."""
-        changed, stayed = self._scores + self._change, self._scores + self._stay
+        changed, stayed = self._scores + self.change, self._scores + self.stay
         best = int(changed.argmax())
         self._back.append(((stayed >= changed[best]).tolist(), best))
         self._scores = np.maximum(stayed - changed[best], 0) + evidence

@@ -21,11 +21,16 @@ from common.settings import Settings
 
 INFERENCE_BATCH = 128
 
-# MKL picks each function's code at its first call. If two threads make that call at once, one may get a less
-# exact result (PyTorch issue 188792).
-for _function in (torch.exp, torch.log, torch.sqrt, torch.tanh):
-    for _dtype in (torch.float32, torch.float64):
-        _function(torch.ones(1, dtype=_dtype))
+
+@cache
+def _settle_kernels() -> None:
+    """MKL picks each function's code at its first call.
+
+    If two threads make that call at once, one may get a less exact result (PyTorch issue 188792).
+    """
+    for function in (torch.exp, torch.log, torch.sqrt, torch.tanh):
+        for dtype in (torch.float32, torch.float64):
+            function(torch.ones(1, dtype=dtype))
 
 
 @cache
@@ -45,6 +50,7 @@ def cuda_fault() -> str | None:
 def choose_accelerator(settings: Settings) -> torch.device:
     """Return CUDA when it works or is asked for, else the CPU, set up to give repeatable results."""
     torch.set_num_threads(settings.threads)
+    _settle_kernels()
     if settings.accelerator == "cpu" or (fault := cuda_fault()):
         if settings.accelerator == "cuda":
             raise FedsenseError(f"accelerator=cuda, but {fault}. Set accelerator=cpu.")

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +24,7 @@ from fedsense.commands.options import (
 )
 
 if TYPE_CHECKING:
+    from common.store.model_file import StoredModel
     from fedsense.model.model import Model
     from fedsense.model.sources import RecordingSource
 
@@ -167,18 +169,57 @@ def adapt(
     print(f"Wrote {output}")
 
 
+class Format(StrEnum):
+    ONNX = "onnx"
+    C = "c"
+
+
 def export(
     model: ModelPath,
-    output: Annotated[Path | None, output_option("model.onnx, beside the model")] = None,
+    assignments: Assignments = None,
+    form: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="c is source code for a microcontroller.")
+    ] = Format.ONNX,
+    output: Annotated[
+        Path | None, output_option("model.onnx, or for C the folder model-c, beside the model")
+    ] = None,
     force: Force = False,
 ) -> None:
-    """Write a model as ONNX, with its features, for a device without PyTorch or without Python."""
+    """Write a model, with its features, as ONNX or as C, for a device without Python."""
     from common.store.model_file import model_file
     from fedsense.model.onnx_file import describe, export_onnx
     from fedsense.store.run_folder import open_model
 
-    stored = open_model(model)
-    output = output or model_file(model).with_suffix(".onnx")
-    write_new(output, export_onnx(stored), force)
-    print(json.dumps(describe(stored), ensure_ascii=False, indent=2))
+    stored, source = open_model(model), model_file(model)
+    if form == Format.C:
+        output = output or source.with_name(f"{source.stem}-c")
+        _export_c(stored, output, read_overrides(None, assignments), force)
+    elif assignments:
+        raise FedsenseError("An ONNX export takes no settings. They are for --format c.")
+    else:
+        output = output or source.with_suffix(".onnx")
+        write_new(output, export_onnx(stored), force)
+        print(json.dumps(describe(stored), ensure_ascii=False, indent=2))
     print(f"Wrote {output}", file=sys.stderr)
+
+
+def _export_c(stored: "StoredModel", folder: Path, settings: dict[str, Any], force: bool) -> None:
+    from fedsense.model.c.library import c_library
+    from fedsense.model.unit_watch import model_units
+
+    library, layout = c_library(stored, settings), stored.federation.layout
+    if folder.exists() and not folder.is_dir():
+        raise FedsenseError(f"{folder} is a file, and C is written to a folder. Choose another --output.")
+    for name in library.files:
+        require_free(folder / name, force)
+    for name, text in library.files.items():
+        write_new(folder / name, text.encode(), force)
+    no_rate = "not known, so there is no answer over time. Give it, as in sample-rate=50"
+    facts = {
+        "Flash": f"about {library.flash / 1024:.0f} KB on a Cortex-M4F",
+        "RAM": f"about {library.ram / 1024:.0f} KB",
+        "Channels": ", ".join(layout.channels),
+        "Units": ", ".join(model_units(stored)) or "those of the training data",
+        "Rate": f"{library.rate:g} Hz" if library.rate else no_rate * (layout.kind == "windows"),
+    }
+    print("\n".join(f"{title:<10}{text}" for title, text in facts.items() if text))

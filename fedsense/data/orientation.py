@@ -38,11 +38,16 @@ def _frame(acceleration: Array) -> Array:
     return frame
 
 
+def attitudes(channels: Sequence[str]) -> Array:
+    """Mark the channels that are angles or quaternions."""
+    return np.array([bool(ATTITUDE.search(fold(name))) for name in channels])
+
+
 def upright(windows: Array, triads: Array, channels: Sequence[str]) -> Array:
     """Turn each triad into its window's own frame. Angles and quaternions, which cannot be, become 0."""
     xp, values = namespace(windows), wide(windows)
     frames = {row: _frame(pick(values, triads[row, :3], 1)) for row in set(triads[:, 3].tolist())}
-    kept = values * like(values, [[not ATTITUDE.search(fold(name))] for name in channels])
+    kept = values * like(values, ~attitudes(channels)[:, None])
     turned = [frames[int(triad[3])] @ pick(values, triad[:3], 1) for triad in triads]
     places = np.arange(len(channels))
     places[triads[:, :3].ravel()] = len(channels) + np.arange(3 * len(triads))

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,32 @@ CLUSTER_SHARPENING = 3  # their probabilities are not calibrated, and are too ev
 LEAST_UNKNOWN_BOUT = 20  # seconds
 
 
+def states_of(stored: StoredModel) -> list[str]:
+    """Return the labels that a window can get. Clusters may share one."""
+    return list(dict.fromkeys([*stored.labels, UNKNOWN_LABEL]))
+
+
+class Pace(NamedTuple):
+    """A model's time, in windows that begin `hop` seconds apart. `weight` is that of one's evidence."""
+
+    hop: float
+    labels: list[str]
+    stays: Array
+    least_delay: int
+    most_delay: int
+    weight: float
+    stillness: wear.Stillness
+
+    @classmethod
+    def of(cls, stored: StoredModel, settings: Settings, rate: float) -> "Pace":
+        hop, labels = settings.hop / rate, states_of(stored)
+        bouts = np.array([stored.timing.bout_seconds.get(label, LONGEST_SECONDS) for label in labels])
+        bouts[labels.index(UNKNOWN_LABEL)] = max(bouts[:-1].mean(), LEAST_UNKNOWN_BOUT)
+        delays = int(LEAST_DELAY / hop), max(int(MOST_DELAY / hop), 1)
+        stillness = wear.Stillness(stored.federation.layout.channels, model_units(stored), hop)
+        return cls(hop, labels, bouts / hop, *delays, min(2 * settings.hop / settings.window, 1.5), stillness)
+
+
 def alone(judge: Judge, stored: StoredModel, batches: Batches, rate: float) -> Iterator[Span]:
     """Yield each window with its own answer."""
     for samples, times in batches:
@@ -49,12 +76,9 @@ def in_bouts(
     judge: Judge, stored: StoredModel, batches: Batches, settings: Settings, rate: float
 ) -> Iterator[Span]:
     """Yield each window with the label that its neighbours make likeliest, or as not worn."""
-    hop, labels = settings.hop / rate, list(dict.fromkeys([*stored.labels, UNKNOWN_LABEL]))
-    bouts = np.array([stored.timing.bout_seconds.get(label, LONGEST_SECONDS) for label in labels])
-    bouts[unknown := labels.index(UNKNOWN_LABEL)] = max(bouts[:-1].mean(), LEAST_UNKNOWN_BOUT)
+    hop, labels, stays, least, most, weight, stillness = Pace.of(stored, settings, rate)
+    unknown = labels.index(UNKNOWN_LABEL)
     members = np.eye(len(labels))[[labels.index(label) for label in stored.labels]]  # clusters share names
-    stillness = wear.Stillness(stored.federation.layout.channels, model_units(stored), hop)
-    weight = min(2 * settings.hop / settings.window, 1.5)
 
     def heard() -> Iterator[tuple[Span, Array, Array]]:
         for samples, times in batches:
@@ -75,9 +99,8 @@ def in_bouts(
             )
 
     def decided() -> Iterator[Span]:
-        least, most = int(LEAST_DELAY / hop), max(int(MOST_DELAY / hop), 1)
         for _, segment in groupby(heard(), lambda item: item[0].segment):
-            viterbi, waiting = Viterbi(bouts / hop), deque[tuple[Span, Array]]()
+            viterbi, waiting = Viterbi(stays), deque[tuple[Span, Array]]()
             for span, evidence, chances in segment:
                 viterbi.add(evidence)
                 waiting.append((span, chances))
@@ -102,7 +125,7 @@ def _with_not_worn(spans: Iterable[Span], hop: float) -> Iterator[Span]:
             held.append(span)
             if not is_still:
                 yield held.pop()
-            elif count * hop >= wear.LEAST_SECONDS:
+            elif count >= wear.least_windows(hop):
                 yield from (each._replace(label=wear.NOT_WORN, confidence=1.0) for each in held)
                 held.clear()
         yield from held

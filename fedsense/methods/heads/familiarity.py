@@ -12,7 +12,7 @@ from common.arrays import Array, Arrays
 from common.federation import Federation
 from common.min_count import LEAST_WINDOWS, withhold_small
 from common.models.triads import loose_channels
-from common.models.xp import like, namespace, pick, wide
+from common.models.xp import like, namespace, wide
 
 FAMILIAR = "familiar-"  # before the names of the sums in a state and in a model file
 # The groups are these two, and then the classes.
@@ -36,6 +36,23 @@ def trait_count(federation: Federation, triads: Array) -> int:
     return TRAITS * len(_sensors(federation, triads)) if federation.layout.as_seen().kind == "windows" else 1
 
 
+def trait_weights(federation: Federation, triads: Array) -> Array:
+    """Return the (channels, sensors) weights that average a sensor's powers, in units of its usual one."""
+    usual = np.square(federation.mean, dtype=np.float64) + np.square(federation.scale, dtype=np.float64)
+    sensors = _sensors(federation, triads)
+    weights = np.zeros((len(usual), len(sensors)))
+    for sensor, group in enumerate(sensors):
+        weights[group, sensor] = (
+            1 / len(group) / (usual[group].mean() if group[0] in triads[:, :3] else usual[group])
+        )
+    return weights
+
+
+def lag_count(steps: int) -> int:
+    """Return how far back a channel is compared with itself."""
+    return min(LAGS, steps // 4)
+
+
 def _traits(samples: Array, federation: Federation, triads: Array) -> tuple[Array, Array]:
     """Return the logarithms of each sensor's size, motion, changes and their changes; and the structure."""
     xp, values = namespace(samples), wide(samples)
@@ -45,18 +62,15 @@ def _traits(samples: Array, federation: Federation, triads: Array) -> tuple[Arra
         return size[:, None], size * 0 + FAR
     motion, change = values - xp.mean(values, axis=2, keepdims=True), values[:, :, 1:] - values[:, :, :-1]
     powers = [xp.mean(v * v, axis=2) for v in (values, motion, change, change[:, :, 1:] - change[:, :, :-1])]
-    usual = np.square(federation.mean, dtype=np.float64) + np.square(federation.scale, dtype=np.float64)
-    traits = []
-    for group in _sensors(federation, triads):
-        units = usual[group].mean() if group[0] in triads[:, :3] else usual[group]
-        traits += [xp.log(xp.mean(pick(p, group, 1) / like(p, units), axis=1) + 1e-6) / 2 for p in powers]
+    weights = like(values, trait_weights(federation, triads))
+    traits = xp.log(xp.stack([power @ weights for power in powers], axis=2) + 1e-6) / 2
     # The mean squared correlation, of a channel with its own past and with the next two, times the steps.
     shape = motion / (xp.sqrt(powers[1])[:, :, None] + 1e-30)
-    lags = range(1, min(LAGS, values.shape[2] // 4) + 1)
+    lags = range(1, lag_count(values.shape[2]) + 1)
     echoes = [xp.mean(shape[:, :, k:] * shape[:, :, :-k], axis=2) for k in lags]
     echoes += [xp.mean(shape[:, k:] * shape[:, :-k], axis=2) for k in range(1, min(3, values.shape[1]))]
     structure = values.shape[2] * xp.mean(xp.concat(echoes, axis=1) ** 2, axis=1)
-    return xp.stack(traits, axis=1), structure
+    return xp.reshape(traits, (-1, TRAITS * weights.shape[1])), structure
 
 
 def familiarity_sums(
@@ -98,22 +112,22 @@ class Familiarity:
         self._federation, self._triads = federation, triads
         is_used = arrays[f"{FAMILIAR}counts"] > 0
         counts, sums, moments = (arrays[FAMILIAR + name][is_used] for name in ("counts", "sums", "moments"))
-        size, self._means = sums.shape[1], sums / counts[:, None]
-        scatter = moments.reshape(-1, size, size) - sums[:, :, None] * self._means[:, None]
+        size, self.means = sums.shape[1], sums / counts[:, None]
+        scatter = moments.reshape(-1, size, size) - sums[:, :, None] * self.means[:, None]
         within = scatter.sum(axis=0) / counts.sum()
         # Some people do everything more or less vigorously.
         vigour = VIGOUR_SPREAD * (np.arange(size) % TRAITS > 0)
         covariances = (scatter + PRIOR_SAMPLES * within) / (counts + PRIOR_SAMPLES)[:, None, None]
         covariances += LEAST_SPREAD**2 * np.eye(size) + np.outer(vigour, vigour)
-        self._whitening = np.linalg.cholesky(np.linalg.inv(covariances))
-        self._is_not_white = np.flatnonzero(is_used) != WHITE
-        self._limit = LIMIT_BASE + LIMIT_EACH * size
+        self.whitening = np.linalg.cholesky(np.linalg.inv(covariances))
+        self.is_not_white = np.flatnonzero(is_used) != WHITE
+        self.limit = LIMIT_BASE + LIMIT_EACH * size
 
     def is_unknown(self, samples: Array) -> Array:
         """Mark the samples that are far from every group. A white one is compared only with white ones."""
         traits, structure = _traits(samples, self._federation, self._triads)
         xp = namespace(traits)
-        gaps = (traits[None] - like(traits, self._means[:, None])) @ like(traits, self._whitening)
-        barred = wide(structure < WHITE_IN_USE)[None] * like(traits, FAR * self._is_not_white[:, None])
-        result: Array = xp.min(xp.sum(gaps * gaps, axis=2) + barred, axis=0) > self._limit
+        gaps = (traits[None] - like(traits, self.means[:, None])) @ like(traits, self.whitening)
+        barred = wide(structure < WHITE_IN_USE)[None] * like(traits, FAR * self.is_not_white[:, None])
+        result: Array = xp.min(xp.sum(gaps * gaps, axis=2) + barred, axis=0) > self.limit
         return result

@@ -9,6 +9,7 @@ Stored models depend on these exact values: changed features need a new NAME.
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,30 +40,52 @@ def _some_of(purpose: str, rows: int, among: int, least: int = 1) -> Array:
     return np.asarray(ranks < least + (_uniform(f"{purpose} count", rows, 1) * (4 - least)).astype(int))
 
 
-@lru_cache(maxsize=2)
-def _kernels(channels: int, steps: int) -> list[tuple[Array, Array, Array]]:
-    """Return for each dilation the steps that it reads, (taps * channels, kernels) weights and thresholds."""
-    taps = 3.0 * _some_of("taps", KERNELS, TAPS, least=3) - 1
-    mixes = _some_of("mixes", KERNELS, channels) * np.sign(_bell("signs", KERNELS, channels))
-    weights = unit_rows((taps[:, :, None] * mixes[:, None]).reshape(KERNELS, -1))
-    thresholds = 2 ** (-6 * _uniform("thresholds", KERNELS)) * np.sign(_bell("sides", KERNELS))
+class Kernels(NamedTuple):
+    """Each convolution's taps, signs of the channels, and threshold. Each of the `groups` has a dilation."""
+
+    taps: Array
+    mixes: Array
+    thresholds: Array
+    dilations: Array
+    groups: list[Array]
+    centres: Array  # the steps at which they are applied
+
+
+def kernels(channels: int, steps: int) -> Kernels:
+    """Return the convolutions for windows of this shape."""
     dilations = np.unique(np.rint(np.geomspace(1, max((steps - 1) // 8, 1), DILATIONS)).astype(int))
-    centres = np.unique(np.rint(np.linspace(0, steps - 1, POSITIONS)).astype(int))
+    return Kernels(
+        3.0 * _some_of("taps", KERNELS, TAPS, least=3) - 1,
+        _some_of("mixes", KERNELS, channels) * np.sign(_bell("signs", KERNELS, channels)),
+        2 ** (-6 * _uniform("thresholds", KERNELS)) * np.sign(_bell("sides", KERNELS)),
+        dilations,
+        np.array_split(np.arange(KERNELS), len(dilations)),
+        np.unique(np.rint(np.linspace(0, steps - 1, POSITIONS)).astype(int)),
+    )
+
+
+@lru_cache(maxsize=2)
+def _as_products(channels: int, steps: int) -> list[tuple[Array, Array, Array]]:
+    """Return for each dilation the steps that it reads, (taps * channels, kernels) weights and thresholds."""
+    taps, mixes, thresholds, dilations, groups, centres = kernels(channels, steps)
+    weights = unit_rows((taps[:, :, None] * mixes[:, None]).reshape(KERNELS, -1))
     offsets = np.arange(TAPS) - TAPS // 2
     return [
         ((centres[:, None] + dilation * offsets).clip(0, steps - 1).ravel(), weights[own].T, thresholds[own])
-        for dilation, own in zip(dilations, np.array_split(np.arange(KERNELS), len(dilations)), strict=True)
+        for dilation, own in zip(dilations, groups, strict=True)
     ]
 
 
 @lru_cache(maxsize=2)
-def _soft_thresholds(inputs: int) -> tuple[Array, Array]:
+def soft_thresholds(inputs: int) -> tuple[Array, Array]:
+    """Return their (inputs, thresholds) weights, and their offsets."""
     weights = unit_rows(_some_of("inputs", THRESHOLDS, inputs) * _bell("weights", THRESHOLDS, inputs))
     return 2 * weights.T, 1.4 * _bell("offsets", THRESHOLDS)
 
 
 @lru_cache(maxsize=2)
-def _kept_window_features(count: int) -> Array:
+def kept_features(count: int) -> Array:
+    """Return which of so many window features are used."""
     return np.sort(_uniform("kept", count).argsort()[:MOST_WINDOW_FEATURES])
 
 
@@ -74,11 +97,16 @@ def feature_count(layout: Layout, triads: Array) -> int:
     return min(own, MOST_WINDOW_FEATURES) + 2 * KERNELS + THRESHOLDS
 
 
-def _scaled(windows: Array, federation: Federation, triads: Array) -> Array:
+def row_scaling(federation: Federation, triads: Array) -> tuple[Array, Array]:
+    """Return the means and the scales of the channels, and then of the triads' magnitudes."""
     mean, scale, axes = federation.mean, federation.scale, triads[:, :3]
     variances = np.square(scale[axes], dtype=np.float64)
     means = np.append(mean, np.sqrt((variances + np.square(mean[axes], dtype=np.float64)).sum(axis=1)))
-    scales = np.append(scale, np.sqrt(variances.mean(axis=1)))
+    return means, np.append(scale, np.sqrt(variances.mean(axis=1)))
+
+
+def _scaled(windows: Array, federation: Federation, triads: Array) -> Array:
+    (means, scales), axes = row_scaling(federation, triads), triads[:, :3]
     joined = namespace(windows).concat([windows, *(lengths(pick(windows, a, 1), 1) for a in axes)], axis=1)
     result: Array = (joined - like(windows, means[:, None])) / like(windows, scales[:, None])
     return result
@@ -100,10 +128,10 @@ def fixed_features(samples: Array, federation: Federation, triads: Array) -> Arr
     signal = _scaled(samples, federation, triads)
     _, channels, steps = signal.shape
     own = signal_features.signal_features(signal)
-    parts = [pick(own, _kept_window_features(own.shape[1]), 1)]
+    parts = [pick(own, kept_features(own.shape[1]), 1)]
 
     by_step = xp.permute_dims(signal, (0, 2, 1))
-    for reads, weights, thresholds in _kernels(channels, steps):
+    for reads, weights, thresholds in _as_products(channels, steps):
         patches = xp.reshape(pick(by_step, reads, 1), (-1, TAPS * channels))
         output = xp.reshape(patches @ like(signal, weights), (-1, len(reads) // TAPS, len(thresholds)))
         parts.append(xp.log(xp.mean(xp.abs(output), axis=1) + 1e-3) / 3 + 1)
@@ -111,7 +139,7 @@ def fixed_features(samples: Array, federation: Federation, triads: Array) -> Arr
 
     vigour, roughness = _log_spread(signal), _log_spread(signal[:, :, 1:] - signal[:, :, :-1])
     traits = xp.concat([xp.mean(signal, axis=2), vigour / 1.5 + 1, 2 * (roughness - vigour + 1)], axis=1)
-    weights, offsets = _soft_thresholds(3 * channels)
+    weights, offsets = soft_thresholds(3 * channels)
     result: Array = xp.concat(
         [*parts, xp.tanh(traits @ like(signal, weights) + like(signal, offsets))], axis=1
     )

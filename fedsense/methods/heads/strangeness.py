@@ -12,6 +12,11 @@ USUAL = "usual-strangeness"  # each class's mean, on its own training windows
 MARGIN = 1.4
 
 
+def unmixing(loadings: Array) -> Array:
+    """Return the triangle U for which the inverse of I + L'L is I - (UL)'(UL), by Woodbury's identity."""
+    return np.tril(np.linalg.inv(np.linalg.cholesky(np.eye(len(loadings)) + loadings @ loadings.T)))
+
+
 class Strangeness:
     """The logarithm of the squared Mahalanobis distance from the mean."""
 
@@ -19,9 +24,7 @@ class Strangeness:
         self._mean, spreads, directions, own_variances = summarised(arrays)
         sizes = np.sqrt(own_variances + ridge.STRENGTH)
         loadings, self._scale = directions / sizes, 1 / (spreads * sizes)
-        # By Woodbury's identity, the inverse is a diagonal less a few directions.
-        root = np.linalg.cholesky(np.eye(len(loadings)) + loadings @ loadings.T)
-        self._explained = np.linalg.solve(root, loadings).T
+        self._explained = (unmixing(loadings) @ loadings).T
 
     def of(self, features: Array) -> Array:
         xp = namespace(features)

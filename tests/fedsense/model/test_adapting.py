@@ -104,7 +104,7 @@ def later(recordings):
 def test_pooled_goes_on_with_a_new_class_and_keeps_one_that_is_gone(pooled, later, wearer):
     before = snapshot(pooled)
     summary = train(init_model=pooled, data_dir=later)
-    assert summary["strategy"] == "pooled" and summary["window_accuracy"] == 1 and snapshot(pooled) == before
+    assert summary["strategy"] == "pooled" and summary["accuracy"] == 1 and snapshot(pooled) == before
     model = fedsense.load_model(summary["output_dir"])
     assert model.labels == ("diving", "running", "sitting", "standing", "walking")
     assert model.predict(wearer[0]).tolist() == wearer[1].tolist()
