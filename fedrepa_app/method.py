@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from common.federation import Layout
+from common.options import Overrides
 from common.settings import Settings
 from common.specs import ArraySpec, CountSpec, Spec
 from fedrepa_app.client import FedRepaClient
@@ -22,6 +23,12 @@ class FedRepaMethod(SupervisedMethod):
     Options = FedRepaOptions
     options: FedRepaOptions
     client_class = FedRepaClient
+
+    @classmethod
+    def auto(cls, settings: Settings, layout: Layout) -> Overrides:
+        found = super().auto(settings, layout)
+        is_open = settings.preset == "paper" and not cls.Options.parse(settings.flat()).network
+        return {**found, "network": f"unit-{found['network']}"} if is_open else found
 
     @classmethod
     def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:

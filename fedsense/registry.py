@@ -53,7 +53,7 @@ METHODS = {
     "fedavg": Row("fedsense.methods.networks.supervised:SupervisedMethod"),
     "fedprox": _rival("fedprox:FedProxMethod", "FedProxOptions"),
     "fedadam": _rival("fedadam:FedAdamMethod", "FedAdamOptions"),
-    "scaffold": _rival("scaffold:ScaffoldMethod"),
+    "scaffold": _rival("scaffold:ScaffoldMethod", "ScaffoldOptions"),
     "feddyn": _rival("feddyn:FedDynMethod", "FedDynOptions"),
     "moon": _rival("moon:MoonMethod", "MoonOptions"),
     "fedproto": _rival("fedproto:FedProtoMethod", "FedProtoOptions"),

@@ -4,6 +4,7 @@ Batch statistics differ between skewed devices, and a batch of one has none.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -81,10 +82,33 @@ def _resnet18(layout: Layout) -> Encoder:
     return encoder, 512
 
 
+class UnitLength(nn.Module):
+    """Gives features one length. Logits of features of length 1 would be too flat to learn from."""
+
+    LENGTH = 8
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.LENGTH * nn.functional.normalize(features, dim=1)
+
+
+def _unit(build: Callable[[Layout], Encoder], layout: Layout) -> Encoder:
+    """Put `UnitLength` in place of the last ReLU, after which no two classes could have a negative cosine."""
+    encoder, size = build(layout)
+    return nn.Sequential(*list(encoder.children())[:-1], UnitLength()), size
+
+
 ENCODERS: dict[str, dict[str, Callable[[Layout], Encoder]]] = {
-    "windows": {"sensor-cnn": sensor_cnn, "sensor-views": sensor_views},
-    "vectors": {"mlp": _mlp},
-    "images": {"simple-cnn": _simple_cnn, "resnet18": _resnet18},
+    "windows": {
+        "sensor-cnn": sensor_cnn,
+        "sensor-views": sensor_views,
+        "unit-sensor-cnn": partial(_unit, sensor_cnn),
+    },
+    "vectors": {"mlp": _mlp, "unit-mlp": partial(_unit, _mlp)},
+    "images": {
+        "simple-cnn": _simple_cnn,
+        "resnet18": _resnet18,
+        "unit-simple-cnn": partial(_unit, _simple_cnn),
+    },
 }
 
 

@@ -5,13 +5,25 @@ from typing import Literal
 from common.models.options import ClusterOptions, PooledOptions
 from common.options import Count, Options, Positive, Share, Weight, option
 
+NetworkName = Literal[
+    "sensor-cnn",
+    "sensor-views",
+    "mlp",
+    "simple-cnn",
+    "resnet18",
+    "unit-sensor-cnn",
+    "unit-mlp",
+    "unit-simple-cnn",
+]
+
 
 class NetworkOptions(Options):
     """Every method with a network"""
 
-    network: Literal["sensor-cnn", "sensor-views", "mlp", "simple-cnn", "resnet18"] | None = option(
+    network: NetworkName | None = option(
         None,
-        "`sensor-cnn`, `sensor-views`, `mlp`, `simple-cnn`, or `resnet18` (the default for `cifar100`)",
+        "`sensor-cnn`, `sensor-views`, `mlp`, `simple-cnn`, or `resnet18` (the default for `cifar100`). "
+        "`unit-sensor-cnn`, `unit-mlp` and `unit-simple-cnn` give features of one length, as FedREPA's `paper` does",
         shown="by the data and the preset",
     )
     local_epochs: Count = option(1, "Passes over a device's samples in a round")

@@ -27,6 +27,8 @@ def read_config(config: str | PathLike[str] | Overrides | None) -> dict[str, Any
         values["dp-epsilon"] = OFF
     if values.get("logger") == RETIRED_READER:
         del values["logger"]
+    if values["strategy"] == "scaffold":
+        values.setdefault("control-step", 1)
     if values["dataset"] == "recordings":
         values.setdefault("units", AS_RECORDED)
     if (

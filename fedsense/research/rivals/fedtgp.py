@@ -85,7 +85,7 @@ class FedTgp(FedAvg):
 
 
 class FedTgpMethod(FedProtoMethod):
-    defaults: ClassVar = {**PLAIN_SGD, "prototype-weight": 10}
+    defaults: ClassVar = {**PLAIN_SGD, "prototype-weight": 0.1}
     sees_devices = True
 
     def strategy(self) -> FedTgp:

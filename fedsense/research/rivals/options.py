@@ -20,6 +20,18 @@ class FedAdamOptions(SupervisedOptions):
     server_learning_rate: Positive = option(0.01, "Of Adam on the server")
 
 
+class ScaffoldOptions(SupervisedOptions):
+    """`scaffold`"""
+
+    control_step: float = option(
+        1.0,
+        "How far a device's control moves towards the round's mean gradient; 1 is the paper's rule",
+        shown="0.1",
+        gt=0,
+        le=1,
+    )
+
+
 class FedDynOptions(SupervisedOptions):
     """`feddyn`"""
 
@@ -36,7 +48,7 @@ class MoonOptions(SupervisedOptions):
 class FedProtoOptions(PrototypeOptions):
     """`fedproto`, `fedtgp`, `feddpa`"""
 
-    prototype_weight: Weight = option(1.0, "The pull towards the prototypes", shown="1; 10 for `fedtgp`")
+    prototype_weight: Weight = option(1.0, "The pull towards the prototypes", shown="1; 0.1 for `fedtgp`")
 
 
 class FedDpaOptions(FedProtoOptions):
@@ -67,7 +79,7 @@ class FedLcOptions(SupervisedOptions):
 class FedGpsOptions(SupervisedOptions):
     """`fedgps-core`"""
 
-    gps_rho: Weight = option(0.5, "The shift's length, summed over the tensors")
+    gps_rho: Weight = option(0.1, "The shift's length, summed over the tensors")
 
 
 class KrumOptions(SupervisedOptions):

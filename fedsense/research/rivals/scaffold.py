@@ -15,11 +15,14 @@ from common.nn.training import Batch, Loss
 from common.specs import Spec
 from common.steps import State, Total
 from fedsense.methods.networks.supervised import SupervisedMethod
+from fedsense.research.rivals.options import ScaffoldOptions
 from strategies.fedavg import FedAvg, moved
 
 
 class ScaffoldClient(SupervisedClient):
     """Steps along g - c_k + c."""
+
+    options: ScaffoldOptions
 
     def begin(self, arrays: Arrays) -> None:
         control = arrays["control"]
@@ -36,7 +39,8 @@ class ScaffoldClient(SupervisedClient):
     def upload(self) -> Arrays:
         # For plain SGD this is the paper's option II, c_k - c + (x - y) / (K lr). Unlike that
         # form, it stays a mean gradient under momentum.
-        control = to_array(self.gradient_sum / self.steps)
+        step = self.options.control_step
+        control = (1 - step) * self.own_control + step * to_array(self.gradient_sum / self.steps)
         self.task.state.save(self.task.server_round, {"control": control})
         return super().upload() | {"control-change": len(self.trainable) * (control - self.own_control)}
 
@@ -50,7 +54,9 @@ class Scaffold(FedAvg):
 
 
 class ScaffoldMethod(SupervisedMethod):
-    defaults: ClassVar = {"momentum": 0, "learning-rate": 0.05}  # with longer steps, its controls go stale
+    Options = ScaffoldOptions
+    # The paper assumes short local steps. After a whole epoch on one class, a full step overshoots each round.
+    defaults: ClassVar = {"momentum": 0, "learning-rate": 0.1, "control-step": 0.1}
     client_class = ScaffoldClient
 
     def sent(self) -> Spec:

@@ -53,7 +53,8 @@ CHANGES = {
     "neighbours-growth": 30, "min-neighbours": 6, "start-factor": 2, "revive": [False, True], "wire-bits": 2,
     "cluster-price": 0.5, "unknown-quantile": 0.3, "proximal-mu": 1, "server-learning-rate": 0.1,
     "dyn-alpha": 0.1, "moon-mu": 5, "projection-size": 8, "prototype-weight": 3, "calibration-tau": 3,
-    "gps-rho": 2, "contrast-rate": 1, "alignment-weight": 0.7, "bank-decay": 0.5, "num-malicious": 3,
+    "gps-rho": 2, "control-step": 0.5,
+    "contrast-rate": 1, "alignment-weight": 0.7, "bank-decay": 0.5, "num-malicious": 3,
     "view-strength": 0.2, "corruption": 0.1, "target-decay": 0.5, "cluster-temperature": 1,
 }  # fmt: skip
 # These act only on what this data lacks, so they are tried on their own below.

@@ -134,14 +134,15 @@ def test_fedlc():
     close(weights, two_steps(start, lambda w: gradient(loss, w)))
 
 
-def test_scaffold_client_over_two_rounds():
+@pytest.mark.parametrize("step", [1, 0.1])
+def test_scaffold_client_over_two_rounds(step):
     own = torch.zeros_like(noise(0))
     for server_round in (1, 2):
         control = noise(server_round)
-        start, weights, weighted = fit("scaffold", control, server_round=server_round)
+        start, weights, weighted = fit("scaffold", control, server_round=server_round, control_step=step)
         change = weighted / len(X)
         close(weights, two_steps(start, lambda w, shift=control - own: gradient(cross_entropy, w) + shift))
-        close(own + change, own - control + (start - weights) / (2 * RATE))  # option II
+        close(change, step * ((start - weights) / (2 * RATE) - control))  # option II
         own = own + change
 
 
