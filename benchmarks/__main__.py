@@ -34,6 +34,7 @@ BENCHMARKS = {
     "feduhd-federation": feduhd.large_federation,
     "feduhd-device": feduhd.large_device,
     "recordings": recordings.reading,
+    "recordings-day": recordings.day,
     "recordings-live": recordings.live,
     "recordings-limits": recordings.limits,
     "training": _later("training:rounds"),

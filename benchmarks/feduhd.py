@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -33,15 +34,18 @@ def features(count: int, spread: int = 20) -> Array:
 
 def client_round() -> Iterator[str]:
     """The fewer directions the data varies in, the more steps k-means takes to settle."""
-    for spread in (2, 20):
+    for spread, bits in product((2, 20), (0, 3)):
         with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
-            yield _client_round(features(500, spread), Path(scratch))
+            yield f"wire-bits={bits}: {_client_round(features(500, spread), bits, Path(scratch))}"
 
 
-def _client_round(samples: Array, scratch: Path) -> str:
+def _client_round(samples: Array, bits: int, scratch: Path) -> str:
     from sklearn.cluster import KMeans
 
-    settings, layout = with_defaults(LARGE | {"preset": "paper", "removal": "off"}), Layout(shape=(512,))
+    settings, layout = (
+        with_defaults(LARGE | {"preset": "paper", "removal": "off", "wire-bits": bits}),
+        Layout(shape=(512,)),
+    )
     settings, federation = settle(settings, layout, 0), Federation.unscaled(layout)
     split = Split(samples, np.full(len(samples), -1))
     data, memory = DeviceData("0", layout, split, split, "", ""), DeviceState(scratch, "run", "0", 0)
@@ -53,8 +57,10 @@ def _client_round(samples: Array, scratch: Path) -> str:
     (step,) = method.steps(1)
     signs = EncodedSplit(method.options, task, split, state).samples.signs().astype("f")
     reference = KMeans(64, init=state["clusters"].astype("f"), n_init=1, max_iter=10, tol=0)
-    # After round 1, `paper` sends wide integers, which are slower to multiply. Cosine ignores the factor.
-    sent = state | {"clusters": 100 * state["clusters"].astype(np.int16)}
+    # After round 1, clusters are wider integers, which are slower to multiply. Cosine ignores the factor.
+    sent = state | {
+        "clusters": (3 if bits else 100) * state["clusters"].astype(np.int8 if bits else np.int16)
+    }
     ours, theirs = cpu_milliseconds(
         [
             lambda: step.local(sent, task),
@@ -90,10 +96,10 @@ def large_federation() -> Iterator[str]:
             "output-dir": f"{scratch}/r",
         }
         (rounds, products), _, megabytes = in_new_process(_rounds_beside_products, settings)
-    settled, product = statistics.median(rounds[2:]), statistics.median(products[2:])
+    settled, floats = statistics.median(rounds[2:]), statistics.median(products[2:])
     yield (
-        f"{megabytes:.0f} MB; a round {settled:.2f} s, its matrix product {product:.2f} s: "
-        f"{settled / product:.1f} times; the first two rounds take {sum(rounds[:2]):.0f} s"
+        f"{megabytes:.0f} MB; a round {settled:.2f} s, its product as floats {floats:.2f} s: "
+        f"{settled / floats:.1f} times; the first two rounds take {sum(rounds[:2]):.0f} s"
     )
 
 

@@ -92,6 +92,20 @@ def cost() -> Iterator[str]:
         yield f"{strategy}: " + ", ".join(f"{ratio:.2f} times the {name}" for name, ratio in ratios.items())
 
 
+def cpu() -> Iterator[str]:
+    """What secure sums add to a `pooled` run on `watch`, for all devices and the server together."""
+    (people,) = real_sets("watch")
+    held = people.folds()[0]
+    for devices in (10, 100):
+        fleet, seconds = _as_fleet(people, held, devices), []
+        is_held = np.arange(len(fleet.y)) < held.sum()
+        for own in ({}, SECURE):
+            started = time.process_time()
+            fleet.run(~is_held, is_held, strategy="pooled", **own)
+            seconds.append(time.process_time() - started)
+        yield f"{devices} devices: {seconds[0]:.1f} CPU s plain, and {seconds[1] - seconds[0]:.1f} more when secure"
+
+
 def thousand() -> Iterator[str]:
     """The first step of 1,000 simulated devices, a third of which drop before they upload."""
     (people,) = real_sets("watch")
@@ -127,5 +141,6 @@ BENCHMARKS = {
     "privacy-window": partial(table, window),
     "privacy-device": device,
     "privacy-cost": cost,
+    "privacy-cpu": cpu,
     "privacy-thousand": thousand,
 }

@@ -13,9 +13,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import fedsense
+from benchmarks.measure import cpu_milliseconds
+from common.device_data import MODEL_BLOCK
 from fedsense.fleet.synthetic import SAMPLE_RATE, write_recording
+from fedsense.methods.heads.fixed_features import fixed_features
+from fedsense.store.run_folder import open_model
 
 ROOT = Path(__file__).parent.parent
 REPEATS = 3
@@ -29,7 +34,7 @@ COMMAND = (
 BLOCK_ROWS = 10_000
 
 
-def write_rows_of_signal(path: Path, rows: int, seed: int = 0) -> None:
+def write_rows_of_signal(path: Path, rows: int, seed: int = 0, rate: int = 50, bout: int = 500_000) -> None:
     """Write a CSV with a time, six channels and a label."""
     rng = np.random.default_rng(seed)
     values = rng.normal(size=(count := min(rows, BLOCK_ROWS), 6)) * np.linspace(0.1, 2, count)[:, None]
@@ -38,7 +43,7 @@ def write_rows_of_signal(path: Path, rows: int, seed: int = 0) -> None:
     with path.open("w") as file:
         file.write("time_ms,ax,ay,az,gx,gy,gz,label\n")
         file.writelines(
-            f"{20 * row},{tails[row % BLOCK_ROWS]},class-{row // 500_000 % 4}\n" for row in range(rows)
+            f"{1000 * row // rate},{tails[row % BLOCK_ROWS]},class-{row // bout % 4}\n" for row in range(rows)
         )
 
 
@@ -79,6 +84,36 @@ def reading() -> Iterator[str]:
                 write_rows_of_signal(Path(scratch, f"device/{number}/a.csv"), rows, number)
             seconds, megabytes = np.median([_check(Path(scratch)) for _ in range(REPEATS)], axis=0)
         yield f"{files:,} x {rows:,} rows: {seconds:.1f} CPU s and {megabytes:.0f} MB"
+
+
+def day() -> Iterator[str]:
+    """From a day's CSV of six channels at 100 Hz to its diary; and the features beside MiniRocket's."""
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        for device in range(3):
+            write_rows_of_signal(
+                scratch / f"study/{device}/a.csv", 2 * BLOCK_ROWS, device, 100, BLOCK_ROWS // 4
+            )
+        places = (f"data-dir={scratch}/study", f"output-dir={scratch}/run", f"cache-dir={scratch}/cache")
+        _cost(_start("run", "strategy=pooled", *places))
+        write_rows_of_signal(scratch / "day/ann/a.csv", 100 * 86_400, rate=100)
+        seconds, megabytes = _cost(
+            _start("diary", scratch / "run", scratch / "day", "-o", scratch / "out", places[2])
+        )
+        yield f"a day takes {seconds:.0f} CPU s and {megabytes:.0f} MB"
+        stored = open_model(scratch / "run")
+    from aeon.transformations.collection.convolution_based import MiniRocket
+
+    windows = np.random.default_rng(0).normal(size=(MODEL_BLOCK, 6, 128)).astype("f")
+    rocket = MiniRocket(n_jobs=1, random_state=0).fit(windows)
+    with threadpool_limits(1):
+        ours, theirs = cpu_milliseconds(
+            [
+                lambda: fixed_features(windows, stored.federation, stored.triads),
+                lambda: rocket.transform(windows),
+            ]
+        )
+    yield f"features of {len(windows)} windows: ours {ours:.0f} ms, MiniRocket's {theirs:.0f} ms"
 
 
 def live() -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What a new wearer gets, as the mean over three folds of people. Figures are percentages unless named."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,11 +10,14 @@ from importlib.util import find_spec
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+import fedsense
 from benchmarks.people import People, percent, table
 from common.arrays import Array
 from common.models.signal_features import signal_features
 from common.models.triads import ATTITUDE, find_triads
 from common.settings import Settings
+from fedsense.model.suggest import points_of, representatives
+from fedsense.teaching import taught
 
 Figures = Iterator[dict[str, float]]
 
@@ -152,6 +156,33 @@ def clusters(people: People) -> Figures:
                 yield {"adaptive's clusters": summary["cluster_count"]} if name == "adaptive" else {}
 
 
+def naming(people: People) -> Figures:
+    """FedUHD without labels, and then three labelled windows a cluster, as `suggest` and `name` have it."""
+    for seed, held in enumerate(people.folds()):
+        unlabelled = replace(people, y=np.where(held, people.y, -1))
+        model = unlabelled.run(~held, held, strategy="feduhd", seed=seed)[1]
+        stored, x, names, rng = (
+            model._stored,
+            people.x[~held],
+            people.names[~held],
+            np.random.default_rng(seed),
+        )
+        ids, asked, voted = model.predict_index(x), [], [""] * (len(model.labels) + 1)
+        for cluster in np.unique(ids[ids >= 0]):
+            members, votes = np.flatnonzero(ids == cluster), Counter()
+            for member, share in representatives(points_of(stored, x[members]), 3, rng):
+                asked.append(members[member])
+                votes[names[members[member]]] += share
+            voted[cluster] = votes.most_common(1)[0][0]
+        classifier = fedsense.Model(taught(stored, x[ids >= 0], x[asked], names[asked]))
+        yield {
+            "named clusters": percent(
+                np.array(voted)[model.predict_index(people.x[held])] == people.names[held]
+            ),
+            "with the recordings": percent(classifier.predict(people.x[held]) == people.names[held]),
+        }
+
+
 def continuing(people: People) -> Figures:
     """FedREPA on the first fold, from a model that lacks half of its people and one activity."""
     held = people.folds()[0]
@@ -170,5 +201,5 @@ def continuing(people: People) -> Figures:
 
 BENCHMARKS = {
     f"wearers-{measure.__name__.replace('_', '-')}": partial(table, measure)
-    for measure in (peers, classifiers, adapting, few_labels, orientation, clusters, continuing)
+    for measure in (peers, classifiers, adapting, few_labels, orientation, clusters, naming, continuing)
 }

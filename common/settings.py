@@ -141,6 +141,9 @@ class RunOptions(Options):
     link_noise: Weight = option(
         0.0, "Simulated Gaussian noise on an upload's model arrays, as a multiple of each array's RMS"
     )
+    bit_flips: float = option(
+        0.0, "The simulated chance that each of their bits arrives flipped", ge=0, le=0.5
+    )
     packet_loss: float = option(
         0.0,
         "The simulated chance that each 256 of their values, 1,024 bytes of float32, arrive as zeros",

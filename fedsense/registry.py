@@ -124,6 +124,6 @@ def bind_method(settings: Settings, federation: Federation) -> Method:
 
 def over_link(step: Step, settings: Settings, server_round: int) -> Step:
     """Return a round's step behind the simulated noisy link, if the settings ask for one."""
-    if settings.link_noise or settings.packet_loss:
+    if settings.link_noise or settings.packet_loss or settings.bit_flips:
         step = resolve_name("fedsense.research.noisy_link:NoisyLink")(step, settings, server_round)
     return step

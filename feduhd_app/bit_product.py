@@ -1,50 +1,41 @@
-"""Exact products of packed sign bits with integer vectors, on floating-point BLAS."""
+"""Exact products of packed sign bits with integer vectors, as Hamming distances to their bit planes."""
 
+import numkong
 import numpy as np
 
-from common.arrays import Array, blocks, exact_float, peak
+from common.arrays import Array, peak
 from common.models.clusters import row_norms
-
-# A tile of this many samples by this many bytes of each stays in the processor's cache as floats.
-TILE_SAMPLES = 512
-TILE_BYTES = 84
-HALF_A_FLOAT = np.float32(2**12)
 
 
 class BitProduct:
     """Integer vectors, laid out to be multiplied with many samples.
 
-    A tile's product with a 3-bit vector needs only half of a float32's 24 bits. So two such vectors
-    share one column of floats, which halves the work.
+    A vector is a constant plus 2^b times each of its planes b. The product of a sample's signs with a plane
+    is the sample's number of ones less the Hamming distance between the two.
     """
 
     def __init__(self, vectors: Array) -> None:
         self.vectors, self.norms, self.peak = vectors, row_norms(vectors), peak(vectors)
         self._live = np.flatnonzero(self.norms)
-        live, largest = vectors[self._live], 8 * TILE_BYTES * self.peak
-        self._totals = live.sum(axis=1)
-        self._is_paired = 2 * largest < HALF_A_FLOAT
-        lower, upper = np.array_split(live, 2) if self._is_paired else (live, live[:0])
-        self._matrix = lower.astype(exact_float(largest))
-        self._matrix[: len(upper)] += upper * HALF_A_FLOAT
+        live = vectors[self._live]
+        low = int(live.min(initial=0))
+        span = int(live.max(initial=0)) - low
+        offsets = (live - low if span < 128 else live.astype(np.int64) - low).astype(np.min_scalar_type(span))
+        self._low, self._powers = low, 2.0 ** np.arange(span.bit_length())
+        planes = [np.packbits(offsets & (1 << bit) != 0, axis=1) for bit in range(len(self._powers))]
+        # The distance to a last plane of zeros counts a sample's ones.
+        rows = np.concatenate([*planes, np.zeros((1, -(-vectors.shape[1] // 8)), np.uint8)])
+        self._planes = numkong.hammings_pack(rows, dtype="uint1")
 
     def __call__(self, packed: Array) -> Array:
         """Return the (samples, vectors) dot products."""
+        distances = np.asarray(numkong.hammings_packed(np.ascontiguousarray(packed), self._planes))
+        ones = distances[:, -1:].astype(np.float64)
+        by_plane = distances[:, :-1].reshape(len(packed), len(self._powers), len(self._live))
+        shared = ones * self._powers.sum() + self._low * (2 * ones - self.vectors.shape[1])
         dots = np.zeros((len(packed), len(self.vectors)))
-        for rows in blocks(len(packed), TILE_SAMPLES):
-            dots[rows, self._live] = 2 * self._with_bits(packed[rows]) - self._totals  # a sign is 2 * bit - 1
+        dots[:, self._live] = shared - self._powers @ by_plane
         return dots
-
-    def _with_bits(self, packed: Array) -> Array:
-        total, upper = np.zeros((2, len(packed), len(self._matrix)))
-        for columns in blocks(packed.shape[1], TILE_BYTES):
-            part = self._matrix[:, 8 * columns.start : 8 * columns.stop]
-            bits = np.unpackbits(packed[:, columns], axis=1, count=part.shape[1])
-            product = bits.astype(part.dtype) @ part.T
-            total += product
-            if self._is_paired:
-                upper += np.rint(product / HALF_A_FLOAT)
-        return np.hstack([total - HALF_A_FLOAT * upper, upper])[:, : len(self._live)]
 
 
 _latest = BitProduct(np.zeros((1, 1), np.int8))

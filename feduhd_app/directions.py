@@ -11,7 +11,6 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.device_data import in_blocks
-from common.models.linear import symmetric, upper_half
 from common.specs import ArraySpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 
@@ -23,7 +22,8 @@ IN_ORDER_BELOW, OUT_OF_ORDER_FROM = 0.15, 0.35
 MATRICES = ("within", "between", "changes")
 LEVELS = 31  # a direction travels as integers up to this
 LENGTH = 1.5  # of a typical sample afterwards, which is about what it is before
-HALF_FLOAT_SAMPLES = 20_000
+# The matrices travel as one table of whole multiples of UNIT, in WIRE_BITS a value, clipped to MOST a sample.
+TABLE, UNIT, WIRE_BITS, MOST = "spreads", 2**-16, 6, 128
 
 
 def wearer_weight(within: Array, between: Array) -> float:
@@ -65,6 +65,12 @@ def leading_directions(within: Array, between: Array, changes: Array, count: int
     return {"directions": directions, "gain": np.array([LENGTH / np.sqrt(spread)], np.float32)}
 
 
+def _diagonals(size: int) -> tuple[Array, Array]:
+    """Index all that a symmetric matrix holds, in rows that each have values of like size: its diagonals."""
+    columns = np.arange(size)
+    return (columns + np.arange(size // 2 + 1)[:, None]) % size, columns
+
+
 @dataclass
 class FindDirections(Step):
     """The step before the first round's training."""
@@ -77,11 +83,8 @@ class FindDirections(Step):
         return not state["directions"].any()
 
     def up(self, count: int) -> Spec:
-        # The shrinkage is far above the rounding of 16 bits, which halve the largest upload of a run.
-        half = ArraySpec((self.size * (self.size + 1) // 2,), "float16", -65_000, 65_000, 2**-24)
-        return dict.fromkeys(
-            MATRICES, half if count < HALF_FLOAT_SAMPLES else ArraySpec(half.shape, step=half.step)
-        )
+        shape, limit = (len(MATRICES) * (self.size // 2 + 1), self.size), count * MOST / UNIT
+        return {TABLE: ArraySpec(shape, "int", -limit, limit)}
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train, apart = task.data.train, -(-task.settings.window // task.settings.hop)
@@ -93,10 +96,13 @@ class FindDirections(Step):
             changes, pairs = changes + steps.T @ steps, pairs + len(steps)
         between = np.outer(sums, sums) / len(train)
         found = (total - between, between, changes * len(train) / max(2 * pairs, 1))
-        limit, is_sent = self.up(len(train))["within"].high, upper_half(self.size)
-        halves = (matrix[is_sent].clip(-limit, limit) for matrix in found)
-        return Upload(dict(zip(MATRICES, halves, strict=True)), len(train))
+        table = np.concatenate([matrix[_diagonals(self.size)] for matrix in found])
+        limit = MOST * len(train)
+        return Upload({TABLE: np.rint(table.clip(-limit, limit) / UNIT).astype(np.int64)}, len(train))
 
     def update(self, state: State, total: Total) -> State:
-        matrices = {name: symmetric(half / total.count, self.size) for name, half in total.arrays.items()}
-        return state | leading_directions(**matrices, count=self.count)
+        matrices, (rows, columns) = np.zeros((len(MATRICES), self.size, self.size)), _diagonals(self.size)
+        parts = np.stack(np.split(total.arrays[TABLE] * (UNIT / total.count), len(MATRICES)))
+        matrices[:, rows, columns] = parts
+        matrices[:, columns, rows] = parts
+        return state | leading_directions(**dict(zip(MATRICES, matrices, strict=True)), count=self.count)

@@ -62,13 +62,18 @@ class Encoder:
         self._federation, self._anchor = federation, anchor
         self._directions = (sent["directions"] * sent["gain"]).T if sent and "directions" in sent else None
 
-    def bits(self, features: Array) -> Array:
-        """Return the (n, dimension) signs of (n, features) rows, as booleans."""
+    def points(self, features: Array) -> Array:
+        """Return what is projected of (n, features) rows. Hypervectors keep the angles between these."""
         xp, rows = namespace(features), self._federation.scaled(features)
         if self._directions is not None:
             rows = rows @ like(rows, self._directions)
         if self._anchor:
             rows = xp.concat([rows, rows[:, :1] * 0 + self._anchor], axis=1)
+        return rows
+
+    def bits(self, features: Array) -> Array:
+        """Return the (n, dimension) signs of (n, features) rows, as booleans."""
+        xp, rows = namespace(features), self.points(features)
         # The sign ignores a row's scale. As small enough integers, the product has no rounding.
         totals = xp.sum(xp.abs(rows), axis=1, keepdims=True)
         stretched = rows * (FLOAT32_EXACT / PROJECTION_LIMIT / (totals + wide(totals <= 0)))

@@ -21,6 +21,7 @@ from common.steps import State, Step
 from common.store.model_file import StoredModel
 from fedsense.aggregation.quantised import Quantised
 from fedsense.methods.training import Training
+from feduhd_app import directions
 from feduhd_app.client import FedUhdClient
 from feduhd_app.directions import FindDirections
 from feduhd_app.encoder import direction_count, projection_digest, run_projection
@@ -147,6 +148,7 @@ class FedUhdMethod(Method):
                 -count,
                 count,
                 is_model=True,
+                weighted_by="sizes",
                 may_end_early=True,
                 ends_with="clusters",
                 bounded_by="sizes",
@@ -170,7 +172,10 @@ class FedUhdMethod(Method):
             trials = 2 if self.options.device_prior else 1
             training = TrialSplits(training, trials, generator(self.settings.seed, "trials", server_round))
         count = direction_count(self.options, self.layout) * (server_round == 1)
-        opening: list[Step] = [FindDirections(count, self.layout.scaled_count)] if count else []
+        finding = Quantised(
+            FindDirections(count, self.layout.scaled_count), directions.TABLE, directions.WIRE_BITS
+        )
+        opening: list[Step] = [finding] if count else []
         return [*opening, Quantised(training, "sums", bits) if bits else training]
 
     def finishing_steps(self, *, is_last: bool) -> list[Step]:

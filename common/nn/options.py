@@ -23,7 +23,8 @@ class NetworkOptions(Options):
     network: NetworkName | None = option(
         None,
         "`sensor-cnn`, `sensor-views`, `mlp`, `simple-cnn`, or `resnet18` (the default for `cifar100`). "
-        "`unit-sensor-cnn`, `unit-mlp` and `unit-simple-cnn` give features of one length, as FedREPA's `paper` does",
+        "`unit-sensor-cnn`, `unit-mlp` and `unit-simple-cnn` give features of one length, "
+        "as FedREPA's `paper` does",
         shown="by the data and the preset",
     )
     local_epochs: Count = option(1, "Passes over a device's samples in a round")

@@ -2,8 +2,9 @@
 
 import io
 import json
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,8 +17,13 @@ from fedsense.commands.options import (
     output_option,
     print_table,
     read_overrides,
+    require_free,
     write_new,
 )
+
+if TYPE_CHECKING:
+    from common.settings import Settings
+    from common.store.model_file import StoredModel
 
 
 def check(
@@ -63,6 +69,14 @@ def check(
     print("Ready to train.")
 
 
+def _reading(stored: "StoredModel", folder: Path, assignments: list[str] | None) -> "Settings":
+    from fedsense.model.reading import reading_settings
+    from fedsense.recordings.layout.label_files import with_label_path
+
+    overrides = with_label_path(read_overrides(None, assignments), folder.absolute())
+    return reading_settings(stored, overrides).replace(data_dir=folder.absolute())
+
+
 def suggest(
     model: ModelPath,
     folder: Folder,
@@ -73,13 +87,10 @@ def suggest(
 ) -> None:
     """List the time ranges most worth labelling, as a CSV to fill in."""
     from fedsense.model import suggest as suggesting
-    from fedsense.model.reading import reading_settings
-    from fedsense.recordings.layout.label_files import with_label_path
     from fedsense.store.run_folder import open_model
 
     stored = open_model(model)
-    overrides = with_label_path(read_overrides(None, assignments), folder.absolute())
-    settings = reading_settings(stored, overrides).replace(data_dir=folder.absolute())
+    settings = _reading(stored, folder, assignments)
     text = io.StringIO()
     suggesting.write_suggestions(suggesting.suggest(stored, settings, per_cluster), text)
     if output is None:
@@ -87,7 +98,8 @@ def suggest(
         return
     # With the byte order mark, Excel reads the file as UTF-8.
     write_new(output, text.getvalue().encode("utf-8-sig"), force)
-    print(f"Fill in the 'label' column of {output}, then run: fedsense name {model} {output}")
+    words = shlex.join(map(str, (model, output, folder, *(assignments or ()))))
+    print(f"Fill in the 'label' column of {output}, then run: fedsense name {words}")
 
 
 def name(
@@ -95,6 +107,13 @@ def name(
     labels: Annotated[
         Path, typer.Argument(metavar="FILLED.csv", help="The file from `suggest`, with labels.")
     ],
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[DIR]", help="The folder that `suggest` read. With it, the model is more accurate."
+        ),
+    ] = None,
+    assignments: Assignments = None,
     output: Annotated[Path | None, output_option("model-named.safetensors, beside the model")] = None,
     encoding: Annotated[str, typer.Option(help="The text encoding of the filled file.")] = "utf-8-sig",
     force: Force = False,
@@ -105,8 +124,18 @@ def name(
     from fedsense.report.run_page import write_report
     from fedsense.store.run_folder import RunFolder, open_model
 
-    named, source = name_clusters(open_model(model), labels, encoding), model_file(model)
+    stored, source = open_model(model), model_file(model)
     output = output or source.with_name(f"{source.stem}-named.safetensors")
+    require_free(output, force)
+    if folder:
+        from fedsense.teaching import taught_from_file
+
+        taught = taught_from_file(stored, _reading(stored, folder, assignments), labels, encoding)
+        write_new(output, taught.pack(), force)
+        print(f"Wrote {output}, a classifier of: {', '.join(taught.labels)}.")
+        print(f"Give that file to the other commands. {model} still answers with its clusters.")
+        return
+    named = name_clusters(stored, labels, encoding)
     write_new(output, named.pack(), force)
     for cluster, label in enumerate(named.names):
         print(f"cluster-{cluster}: {label or '(no name)'}")

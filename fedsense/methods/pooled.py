@@ -42,7 +42,10 @@ class PooledMethod(Method):
     def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield "strategy=pooled", ("preset", "accelerator")
         if not settings.dp_epsilon:  # it has no rounds
-            yield "strategy=pooled", ("num-rounds", "fraction-train", "link-noise", "packet-loss")
+            yield (
+                "strategy=pooled",
+                ("num-rounds", "fraction-train", "link-noise", "packet-loss", "bit-flips"),
+            )
 
     @classmethod
     def keeps_classes(cls, settings: Settings, previous: StoredModel) -> bool:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,8 +48,19 @@ def _whole_number(text: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def name_clusters(stored: StoredModel, path: Path, encoding: str) -> StoredModel:
-    """Return the model with each labelled cluster named by a weighted vote. The others keep their names."""
+class Ballot(NamedTuple):
+    """A filled-in row. `window` is None in a file from before 0.3, or if its column was removed."""
+
+    row: int
+    label: int
+    cluster: int
+    weight: int
+    device: str
+    window: int | None
+
+
+def read_ballots(stored: StoredModel, path: Path, encoding: str) -> tuple[list[str], list[Ballot]]:
+    """Return the labels' names, and the rows that have one."""
     mark, count = fingerprint(stored), len(stored.names)
     book, ballots = LabelBook(known=dict.fromkeys(filter(None, stored.names))), []
     for row, cells in _read_rows(path, encoding).items():
@@ -68,12 +80,19 @@ def name_clusters(stored: StoredModel, path: Path, encoding: str) -> StoredModel
                 raise FedsenseError(f"the weight '{cells['weight']}' is not a whole number above 0.")
         except FedsenseError as error:
             raise FedsenseError(f"{path}, row {row}: {error}") from None
-        ballots.append((label, cluster, weight))
+        device, window = from_text(cells.get("device", "")), _whole_number(cells.get("window", ""))
+        ballots.append(Ballot(row, label, cluster, weight, device, window))
     if not ballots:
         raise FedsenseError(f"{path} has no labels yet. Fill in its 'label' column.")
-    votes = np.zeros((len(book.names), count), np.int64)
-    for label, cluster, weight in ballots:
-        votes[label, cluster] += weight
-    voted = name_by_vote(votes, book.names)
+    return list(book.names), ballots
+
+
+def name_clusters(stored: StoredModel, path: Path, encoding: str) -> StoredModel:
+    """Return the model with each labelled cluster named by a weighted vote. The others keep their names."""
+    labels, ballots = read_ballots(stored, path, encoding)
+    votes = np.zeros((len(labels), len(stored.names)), np.int64)
+    for ballot in ballots:
+        votes[ballot.label, ballot.cluster] += ballot.weight
+    voted = name_by_vote(votes, labels)
     names = tuple(new or old for new, old in zip(voted, stored.names, strict=True))
     return replace(stored, names=names, timing=Timing(bout_seconds=stored.timing.bout_seconds))

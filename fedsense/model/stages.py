@@ -170,11 +170,11 @@ class Hypervectors(Stage):
     arrays: Arrays
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def encoder(self) -> Encoder:
         return Encoder(self.arrays["projection"], self.federation, self.anchor, self.arrays)
 
     def __call__(self, values: Arrays) -> Arrays:
-        return {"features": 2 * wide(self._encoder.bits(values["seen"])) - 1}
+        return {"features": 2 * wide(self.encoder.bits(values["seen"])) - 1}
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ from common.models.clusters import member_sums, spherical_kmeans
 from common.randomness import generator
 from common.settings import Settings
 from common.store.model_file import StoredModel
-from fedsense.model.assembly import seeing_stages
+from fedsense.model.assembly import feature_stages, seeing_stages
 from fedsense.model.model import Model
-from fedsense.model.stages import walk
+from fedsense.model.stages import Hypervectors, walk
 from fedsense.recordings.device import Recordings
 from fedsense.recordings.files import by_device
 from fedsense.recordings.source import list_folder
@@ -26,7 +26,10 @@ STARTS = 5
 
 @dataclass(frozen=True)
 class Suggestion:
-    """A row of the file to fill in. `weight` is about how many windows this one stands for."""
+    """A row of the file to fill in. `weight` is about how many windows this one stands for.
+
+    `window` is its number among its device's.
+    """
 
     cluster: int
     device: str
@@ -36,6 +39,7 @@ class Suggestion:
     label: str
     weight: int
     model: str
+    window: int
 
 
 def fingerprint(stored: StoredModel) -> str:
@@ -61,43 +65,62 @@ def representatives(points: Array, count: int, rng: np.random.Generator) -> list
     ]
 
 
+def points_of(stored: StoredModel, windows: Array) -> Array:
+    """Return raw windows as vectors whose angles are those that the clusters go by."""
+    features, stage = walk(seeing_stages(stored), windows)["seen"], feature_stages(stored)[-1]
+    return (
+        stage.encoder.points(features)
+        if isinstance(stage, Hypervectors)
+        else stored.federation.scaled(features)
+    )
+
+
+class Candidates:
+    """A folder's training windows that lie in a cluster. `rows` has their devices, numbers and clusters."""
+
+    def __init__(self, stored: StoredModel, settings: Settings) -> None:
+        model, self._seed = Model(stored), settings.seed
+        devices = by_device(list_folder(settings).files)
+        self.devices = [device for device in devices if not settings.excludes(device)]
+        self.recordings = [Recordings(devices[device], settings) for device in self.devices]
+        found = [np.empty((0, 3), np.int64)]
+        for number, device in enumerate(self.recordings):
+            if len(windows := np.flatnonzero(device.sides()[0])):
+                clusters = np.concatenate(
+                    [model.predict_index(b) for b in in_blocks(device.windows, windows)]
+                )
+                found.append(
+                    np.stack([np.full(len(windows), number), windows, clusters], axis=1)[clusters >= 0]
+                )
+        self.rows = np.concatenate(found)
+        if not len(self.rows):
+            raise FedsenseError(
+                f"{settings.data_dir} has no training window that lies in a cluster of this model."
+            )
+
+    def sample(self, cluster: int) -> tuple[Array, Array]:
+        """Return the rows and the windows of a seeded choice of a cluster's members."""
+        rng = generator(self._seed, "suggest", cluster)
+        rows = self.rows[
+            np.sort(rng.permutation(np.flatnonzero(self.rows[:, 2] == cluster))[:CANDIDATES_PER_CLUSTER])
+        ]
+        blocks = [self.recordings[at].windows[rows[rows[:, 0] == at, 1]] for at in np.unique(rows[:, 0])]
+        return rows, np.concatenate(blocks)
+
+
 def suggest(stored: StoredModel, settings: Settings, per_cluster: int) -> list[Suggestion]:
     """Return windows from the training side of the recordings, those of the largest clusters first."""
-    model, mark, seeing = Model(stored), fingerprint(stored), seeing_stages(stored)
-    devices = by_device(list_folder(settings).files)
-    recordings = [
-        Recordings(files, settings) for device, files in devices.items() if not settings.excludes(device)
-    ]
-    found = [np.empty((0, 3), np.int64)]  # each candidate's device, window and cluster
-    for number, device in enumerate(recordings):
-        windows = np.flatnonzero(device.sides()[0])
-        if len(windows):
-            clusters = np.concatenate(
-                [model.predict_index(block) for block in in_blocks(device.windows, windows)]
-            )
-            found.append(np.stack([np.full(len(windows), number), windows, clusters], axis=1)[clusters >= 0])
-    candidates = np.concatenate(found)
-    if not len(candidates):
-        raise FedsenseError(
-            f"{settings.data_dir} has no training window that lies in a cluster of this model."
-        )
-
-    suggestions = []
-    sizes = np.bincount(candidates[:, 2])
+    mark, candidates, suggestions = fingerprint(stored), Candidates(stored, settings), []
+    sizes = np.bincount(candidates.rows[:, 2])
     for cluster in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist():
-        rng = generator(settings.seed, "suggest", cluster)
-        members = candidates[
-            np.sort(rng.permutation(np.flatnonzero(candidates[:, 2] == cluster))[:CANDIDATES_PER_CLUSTER])
-        ]
-        blocks = (
-            recordings[number].windows[members[members[:, 0] == number, 1]]
-            for number in np.unique(members[:, 0])
-        )
-        points = stored.federation.scaled(np.concatenate([walk(seeing, block)["seen"] for block in blocks]))
-        for member, share in representatives(points, per_cluster, rng):
-            file, start, end = recordings[members[member, 0]].place(members[member, 1])
+        (rows, windows), rng = candidates.sample(cluster), generator(settings.seed, "parts", cluster)
+        for member, share in representatives(points_of(stored, windows), per_cluster, rng):
+            device, window = rows[member, :2].tolist()
+            file, start, end = candidates.recordings[device].place(window)
             weight = max(round(share * sizes[cluster]), 1)
-            suggestions.append(Suggestion(cluster, file.device, file.name, start, end, "", weight, mark))
+            suggestions.append(
+                Suggestion(cluster, file.device, file.name, start, end, "", weight, mark, window)
+            )
     return suggestions
 
 

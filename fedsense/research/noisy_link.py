@@ -25,22 +25,52 @@ def damaged(array: Array, noise: float, packet_loss: float, rng: np.random.Gener
     return values.reshape(array.shape)
 
 
+def flipped(array: Array, chance: float, rng: np.random.Generator) -> Array:
+    """Flip each bit as it travels: a float's own, and for whole numbers those that their row's range needs.
+
+    A float that is no longer finite becomes 0.
+    """
+
+    def flips(width: int, kind: np.dtype[np.generic]) -> Array:
+        bits = np.zeros(array.size, kind)
+        chosen = rng.choice(width * array.size, rng.binomial(width * array.size, chance), replace=False)
+        np.bitwise_or.at(bits, chosen // width, (1 << chosen % width).astype(kind))
+        return bits.reshape(array.shape)
+
+    if array.dtype.kind == "f":
+        kind = np.dtype(f"u{array.itemsize}")
+        values = (array.view(kind) ^ flips(8 * array.itemsize, kind)).view(array.dtype)
+        return np.where(np.isfinite(values), values, 0)
+    lows = array.min(axis=-1, keepdims=True).astype(np.int64)
+    widths = np.frexp(array.max(axis=-1, keepdims=True) - lows)[1].astype(np.int64)
+    return np.asarray(lows + ((array - lows) ^ (flips(max(widths.max(), 1), lows.dtype) & (2**widths - 1))))
+
+
 class NoisyLink(Wrapper):
-    """Damages what a device's model would be, so that sending a weighted change does not soften the test."""
+    """Damages what a device's model would be, so that the test does not depend on how that is weighted."""
 
     def __init__(self, inner: Step, settings: Settings, server_round: int) -> None:
         super().__init__(inner)
         self._settings, self._round = settings, server_round
 
     def receive(self, upload: Upload, sent: Arrays, device: str) -> Upload:
-        upload, settings = self.inner.receive(upload, sent, device), self._settings
-        arrays, rng = dict(upload.arrays), generator(settings.seed, "link", self._round, device)
-        for name, spec in self.up(upload.count).items():
-            if spec.is_model:
-                weight, origin = spec.weight_in(upload.arrays, upload.count), sent.get(spec.since or "", 0)
-                model = origin + arrays[name] / np.where(weight > 0, weight, 1)
-                noisy = weight * (damaged(model, settings.link_noise, settings.packet_loss, rng) - origin)
-                # A cluster or a class that the device does not report stays unreported.
-                noisy *= model.any(axis=-1, keepdims=True)
-                arrays[name] = np.rint(noisy).astype(np.int64) if spec.dtype == "int" else noisy
+        settings, rng = self._settings, generator(self._settings.seed, "link", self._round, device)
+        specs = {name: spec for name, spec in self.up(upload.count).items() if spec.is_model}
+        if settings.bit_flips:
+            wire = {
+                n: flipped(upload.arrays[n], settings.bit_flips, rng).clip(s.low, s.high)
+                for n, s in specs.items()
+            }
+            upload = replace(upload, arrays=upload.arrays | wire)
+        upload = self.inner.receive(upload, sent, device)
+        arrays = dict(upload.arrays)
+        for name, spec in specs.items() if settings.link_noise or settings.packet_loss else ():
+            weight, origin = spec.weight_in(upload.arrays, upload.count), sent.get(spec.since or "", 0)
+            weight = weight[: len(arrays[name])]  # a table may end early
+            model = origin + arrays[name] / np.where(weight > 0, weight, 1)
+            # A cluster or a class that the device does not report is not on the link.
+            if (is_sent := model.any(axis=-1)).any():
+                model[is_sent] = damaged(model[is_sent], settings.link_noise, settings.packet_loss, rng)
+            noisy = weight * (model - origin)
+            arrays[name] = np.rint(noisy).astype(np.int64) if spec.dtype == "int" else noisy
         return replace(upload, arrays=arrays)

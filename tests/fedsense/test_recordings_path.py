@@ -182,6 +182,27 @@ def test_suggest_then_name_gives_a_model_that_names_activities(recordings, sugge
     assert [r["label"] for r in ranges if float(r["end"]) - float(r["start"]) > 20] == list(ACTIVITIES)[1:]
 
 
+def test_with_the_recordings_the_names_teach_a_classifier(recordings, suggested):
+    suggested.to_csv("done.csv", index=False, sep=";")
+    command("name", "run", "done.csv", recordings, "-o", "own.safetensors")
+    model, path = fedsense.load_model("own.safetensors"), recordings / "ann/day-1.csv"
+    found = [each.label for each in model.predict_recording(path, merge=True) if each.end - each.start > 20]
+    assert (
+        found == list(ACTIVITIES)[1:]
+        and model.contributors == ("ann", "bob", "cy")
+        and model.sample_rate == 50
+    )
+    assert fedsense.load_model("run").labels[0] == "cluster-0" and not list(Path("run").glob("*named*"))
+    for change, message in (
+        (lambda f: f.assign(window=f["window"][::-1].to_numpy()), "are not as `fedsense suggest` read them"),
+        (lambda f: f.drop(columns="window"), "row 2: its 'window' is missing"),
+        (lambda f: f.assign(label="walking"), "at least two activities"),
+    ):
+        change(suggested).to_csv("done.csv", index=False)
+        with pytest.raises(fedsense.FedsenseError, match=message):
+            command("name", "run", "done.csv", recordings)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

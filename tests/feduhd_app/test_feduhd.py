@@ -16,7 +16,7 @@ from common.steps import Upload
 from fedsense.aggregation import bitplanes
 from fedsense.aggregation.payloads import read_arrays, upload_content
 from fedsense.aggregation.summing import FixedPointSum
-from feduhd_app import bit_product, hypervectors, novelty
+from feduhd_app import hypervectors, novelty
 from feduhd_app.encoder import Encoder, make_projection, projection_digest
 from feduhd_app.hypervectors import Hypervectors
 from feduhd_app.local_kmeans import direct_update, gram_update, local_kmeans
@@ -140,8 +140,6 @@ def test_the_fast_forms_give_the_plain_forms_assignments(seed, count, dimension,
     signs, start = starting_clusters(seed, count, dimension), starting_clusters(seed + 1, 7, dimension)
     samples = packed(signs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bit_product, "TILE_SAMPLES", 3)
-        patch.setattr(bit_product, "TILE_BYTES", 3)
         patch.setattr(hypervectors, "READ_BITS", 16 * dimension)
         patch.setattr(hypervectors, "BYTE_COUNTS_TO", 2)
         for update in (direct_update(samples, 7), gram_update(samples.gram(), 7)):

@@ -12,7 +12,7 @@ from fedrepa_app.prototypes import model_weight
 from fedsense.aggregation.summing import FixedPointSum
 from fedsense.config.resolve import parse_settings
 from fedsense.methods.training import Training
-from fedsense.research.noisy_link import NoisyLink, damaged
+from fedsense.research.noisy_link import NoisyLink, damaged, flipped
 from fedsense.runtime.sampling import quorum, sample_devices, sample_size
 from strategies.fedrepa import FedRepa
 from strategies.feduhd import FedUhd
@@ -100,3 +100,20 @@ def test_packet_loss_zeroes_whole_kilobytes_and_spares_counts():
     packets = received["weights"].reshape(1000, 256).mean(axis=1)
     assert set(packets) == {0, 1} and abs(packets.mean() - 0.7) < 0.05
     assert received["counts"].tolist() == [5] and sent.arrays["weights"].all()
+
+
+def test_a_small_cluster_gets_no_more_noise_than_a_large_one_and_an_unreported_one_none():
+    sizes = np.array([1000, 0, 10, 0])
+    sent = Upload({"sums": sizes[:3, None] * np.ones(20_000, int), "sizes": sizes}, 1010)
+    sums = ArraySpec((4, 20_000), "int", is_model=True, weighted_by="sizes", may_end_early=True)
+    step = Training(None, None, {}, lambda _: {"sums": sums, "sizes": CountSpec((4,))})
+    received = NoisyLink(step, Settings.parse({"link-noise": 1}), 1).receive(sent, {}, "ann").arrays
+    np.testing.assert_allclose(received["sums"].std(axis=1), [1000, 0, 10], rtol=0.02)
+
+
+def test_bits_flip_within_the_width_that_a_row_travels_in():
+    rng, table = np.random.default_rng(0), np.array([[-3, 3] * 5000, [0, 1] * 5000, [7, 7] * 5000])
+    changed = (flipped(table, 0.1, rng) != table).mean(axis=1)
+    np.testing.assert_allclose(changed, [1 - 0.9**3, 0.1, 0], atol=0.015)
+    floats = flipped(np.ones(10_000, "f"), 0.01, rng)
+    assert np.isfinite(floats).all() and abs((floats != 1).mean() - (1 - 0.99**32)) < 0.015

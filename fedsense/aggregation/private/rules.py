@@ -37,7 +37,7 @@ def check_settings(settings: Settings, method: type[Method]) -> None:
             f"dp-unit=window is for pooled and feduhd. In {settings.strategy}, one window changes what the "
             "others add. Use dp-unit=device."
         )
-    required: Overrides = {"link-noise": 0, "packet-loss": 0}
+    required: Overrides = {"link-noise": 0, "packet-loss": 0, "bit-flips": 0}
     if settings.dp_unit:
         required = {**required, **method.required_with_noise(settings)}
     if settings.dp_unit == "window":

@@ -23,6 +23,7 @@ NAME = "fixed-1"
 # At most 1,400 in all, so that their second moments are under 4 MB.
 MOST_WINDOW_FEATURES, KERNELS, THRESHOLDS = 500, 300, 300
 DILATIONS, TAPS, POSITIONS = 6, 9, 64
+CACHED_WINDOWS = 64  # whose convolutions stay in the processor's cache
 
 
 def _uniform(purpose: str, *shape: int) -> Array:
@@ -66,12 +67,16 @@ def kernels(channels: int, steps: int) -> Kernels:
 
 @lru_cache(maxsize=2)
 def _as_products(channels: int, steps: int) -> list[tuple[Array, Array, Array]]:
-    """Return for each dilation the steps that it reads, (taps * channels, kernels) weights and thresholds."""
+    """Return for each dilation the steps that it reads, (kernels, taps * channels) weights and thresholds."""
     taps, mixes, thresholds, dilations, groups, centres = kernels(channels, steps)
     weights = unit_rows((taps[:, :, None] * mixes[:, None]).reshape(KERNELS, -1))
     offsets = np.arange(TAPS) - TAPS // 2
     return [
-        ((centres[:, None] + dilation * offsets).clip(0, steps - 1).ravel(), weights[own].T, thresholds[own])
+        (
+            (centres[:, None] + dilation * offsets).clip(0, steps - 1).ravel(),
+            weights[own],
+            thresholds[own, None],
+        )
         for dilation, own in zip(dilations, groups, strict=True)
     ]
 
@@ -125,17 +130,21 @@ def fixed_features(samples: Array, federation: Federation, triads: Array) -> Arr
     if federation.layout.kind == "vectors":
         scaled: Array = xp.astype(federation.scaled(samples), xp.float32)
         return scaled
+    if isinstance(samples, np.ndarray) and len(samples) > CACHED_WINDOWS:
+        pieces = np.array_split(samples, -(-len(samples) // CACHED_WINDOWS))
+        return np.concatenate([fixed_features(piece, federation, triads) for piece in pieces])
     signal = _scaled(samples, federation, triads)
     _, channels, steps = signal.shape
     own = signal_features.signal_features(signal)
     parts = [pick(own, kept_features(own.shape[1]), 1)]
 
-    by_step = xp.permute_dims(signal, (0, 2, 1))
+    # With the windows last, every copy and every sum runs along them.
+    by_step = xp.reshape(xp.permute_dims(signal, (2, 1, 0)), (steps, -1))
     for reads, weights, thresholds in _as_products(channels, steps):
-        patches = xp.reshape(pick(by_step, reads, 1), (-1, TAPS * channels))
-        output = xp.reshape(patches @ like(signal, weights), (-1, len(reads) // TAPS, len(thresholds)))
-        parts.append(xp.log(xp.mean(xp.abs(output), axis=1) + 1e-3) / 3 + 1)
-        parts.append(xp.mean(xp.astype(output > like(signal, thresholds), signal.dtype), axis=1))
+        patches = xp.reshape(pick(by_step, reads, 0), (len(reads) // TAPS, TAPS * channels, -1))
+        output = like(signal, weights) @ patches
+        parts.append(xp.log(xp.mean(xp.abs(output), axis=0).mT + 1e-3) / 3 + 1)
+        parts.append(xp.mean(xp.astype(output > like(signal, thresholds), signal.dtype), axis=0).mT)
 
     vigour, roughness = _log_spread(signal), _log_spread(signal[:, :, 1:] - signal[:, :, :-1])
     traits = xp.concat([xp.mean(signal, axis=2), vigour / 1.5 + 1, 2 * (roughness - vigour + 1)], axis=1)

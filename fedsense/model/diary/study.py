@@ -15,6 +15,7 @@ from common.names import grouped
 from common.options import Options, Overrides, option
 from common.store.model_file import StoredModel
 from common.wear import NOT_WORN
+from fedsense.model.diary.cores import on_all_cores
 from fedsense.model.diary.days import BOUT, NO_DATA, Day, Total, dated_days, in_order, undated_day
 from fedsense.model.diary.local_time import LocalTime, zone_named
 from fedsense.model.labelled import LabelledFolder
@@ -63,14 +64,15 @@ class Study:
 
     def days(self, witness: Witness = lambda *_: None) -> Iterator[Day]:
         has_any = False
-        for device in self.folder.devices:
-            for day in self._wearer(device, witness):
-                has_any = True
-                yield day
+        with on_all_cores(self._judge) as judge:
+            for device in self.folder.devices:
+                for day in self._wearer(judge, device, witness):
+                    has_any = True
+                    yield day
         if not has_any:
             raise FedsenseError("No recording gave an answer, so there is no diary. The warnings say why.")
 
-    def _wearer(self, device: str, witness: Witness) -> Iterator[Day]:
+    def _wearer(self, judge: Judge, device: str, witness: Witness) -> Iterator[Day]:
         findings, files = Findings(), [file for file in self.folder.devices[device] if file.role == "table"]
         plan = plan_device(files, self.folder.settings, findings)
         for text in grouped(findings.warnings):
@@ -81,7 +83,7 @@ class Study:
         slack = 2 * self.folder.settings.window / (self._stored.federation.layout.sample_rate or np.inf)
         for recording in (planned.recording for planned in plan.recordings):
             try:
-                bouts, own_zone = self._bouts(device, recording, witness)
+                bouts, own_zone = self._bouts(judge, device, recording, witness)
             except (FedsenseError, OSError) as error:
                 warn(_left_out(recording.name, str(error)))
                 continue
@@ -98,7 +100,9 @@ class Study:
                 )
             yield from dated_days(device, bouts, self.labels, zone or UTC)
 
-    def _bouts(self, device: str, recording: Recording, witness: Witness) -> tuple[Array, tzinfo | None]:
+    def _bouts(
+        self, judge: Judge, device: str, recording: Recording, witness: Witness
+    ) -> tuple[Array, tzinfo | None]:
         """Return a recording's bouts and, if it has dates, the wearer's zone."""
         settings = self.folder.settings
         reader = RecordingReader(recording, settings, self._stored.federation.layout.sample_rate)
@@ -107,7 +111,7 @@ class Study:
         def rows() -> Iterator[tuple[float, float, int, float]]:
             nonlocal local
             shift = latest = 0.0
-            for span in merged(window_spans(self._judge, self._stored, opened, settings)):
+            for span in merged(window_spans(judge, self._stored, opened, settings)):
                 witness(device, opened, span)
                 if (clock := opened.signal.clock).is_dated:
                     local = local or LocalTime(clock, self._zone)

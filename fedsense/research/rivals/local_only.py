@@ -24,7 +24,7 @@ class LocalOnlyMethod(SupervisedMethod):
     @classmethod
     def idle_keys(cls, settings: Settings, layout: Layout) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield from super().idle_keys(settings, layout)
-        yield "strategy=local-only", ("link-noise", "packet-loss")
+        yield "strategy=local-only", ("link-noise", "packet-loss", "bit-flips")
         if settings.orientation == "fixed":
             yield "orientation=fixed", ("triads",)
 

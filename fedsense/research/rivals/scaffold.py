@@ -55,7 +55,7 @@ class Scaffold(FedAvg):
 
 class ScaffoldMethod(SupervisedMethod):
     Options = ScaffoldOptions
-    # The paper assumes short local steps. After a whole epoch on one class, a full step overshoots each round.
+    # The paper assumes short local steps. After a whole epoch on one class, the full step overshoots.
     defaults: ClassVar = {"momentum": 0, "learning-rate": 0.1, "control-step": 0.1}
     client_class = ScaffoldClient
 

@@ -28,7 +28,8 @@ OPERATIONAL = {
 CHANGES = {
     "preset": ["paper", "best"], "seed": 1, "num-rounds": 4, "fraction-train": 0.5, "min-clients": 99,
     "evaluate-every": 1, "evaluate-on": "validation", "min-count": 9, "exclude-devices": "0",
-    "link-noise": 0.5, "packet-loss": 0.5, "secure-sum": True, "dp-epsilon": 3, "dp-delta": 1e-3,
+    "link-noise": 0.5, "packet-loss": 0.5, "bit-flips": 0.1,
+    "secure-sum": True, "dp-epsilon": 3, "dp-delta": 1e-3,
     "dp-unit": "device", "classes": "0,1,2",
     "partition": "subject", "alpha": 5, "num-clients": 3, "holdout-fold": 2,
     "orientation": "any", "triads": "acc_y,acc_x,acc_z", "window": 16, "stride": 32, "sample-rate": 25,

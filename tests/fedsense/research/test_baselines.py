@@ -271,7 +271,7 @@ def test_local_only_sends_nothing(windows):
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fedrepa", "feduhd", "kmeans"])
-@pytest.mark.parametrize("link", [{"link-noise": 0.5}, {"packet-loss": 0.5}])
+@pytest.mark.parametrize("link", [{"link-noise": 0.5}, {"packet-loss": 0.5}, {"bit-flips": 0.01}])
 def test_the_noisy_link_damages_any_method_repeatably(windows, strategy, link):
     noisy = train(windows, link, strategy=strategy)
     assert differ(noisy, train(windows, strategy=strategy))
