@@ -103,7 +103,7 @@ def cpu() -> Iterator[str]:
             started = time.process_time()
             fleet.run(~is_held, is_held, strategy="pooled", **own)
             seconds.append(time.process_time() - started)
-        yield f"{devices} devices: {seconds[0]:.1f} CPU s plain, and {seconds[1] - seconds[0]:.1f} more when secure"
+        yield f"{devices} devices: {seconds[0]:.1f} CPU s plain, {seconds[1]:.1f} secure"
 
 
 def thousand() -> Iterator[str]:

@@ -75,6 +75,14 @@ class FedUhdClient(NamedClient):
         encoded = self._encoded(self.task.data.train, arrays)
         samples, count = encoded.samples, len(arrays["clusters"])
         dots, norms = encoded.products()
+        if (
+            self.options.start == "local"
+            and self.task.server_round == 1
+            and not self.task.settings.init_model
+        ):
+            # With fewer samples than clusters, one is drawn twice, and the later of its clusters stays empty.
+            chosen = np.resize(self.task.rng("start").permutation(len(samples)), count)
+            dots, norms = samples.products(samples.signs(chosen))
         in_use = int(np.flatnonzero(norms).max(initial=0)) + 1  # the rest is only room to grow
         dots, norms = dots[:, :in_use], norms[:in_use]
         similarity = float(best_matches(dots, norms)[1].mean() / np.sqrt(samples.dimension))

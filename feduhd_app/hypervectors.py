@@ -26,9 +26,9 @@ class Hypervectors:
     def _reads(self) -> Iterator[tuple[slice, Array]]:
         return ((read, self.packed[read]) for read in blocks(len(self), READ_BITS // self.dimension))
 
-    def signs(self) -> Array:
-        """Return all samples as +1 and -1."""
-        return 2 * np.unpackbits(self.packed[:], axis=1, count=self.dimension).view(np.int8) - 1
+    def signs(self, index: Array | slice = slice(None)) -> Array:
+        """Return the samples, or those at `index`, as +1 and -1."""
+        return 2 * np.unpackbits(self.packed[index], axis=1, count=self.dimension).view(np.int8) - 1
 
     def products(self, clusters: Array) -> tuple[Array, Array]:
         """Return the exact (samples, clusters) dot products with integer vectors, and their lengths."""

@@ -42,7 +42,7 @@ class FedUhdMethod(Method):
     options: FedUhdOptions
     supervised = False
     presets: ClassVar[dict[str, Overrides]] = {
-        "paper": {"partition": "balanced-dirichlet", "start-factor": 1, "anchor": 0},
+        "paper": {"partition": "balanced-dirichlet", "start": "local", "start-factor": 1, "anchor": 0},
         "best": {
             "partition": "balanced-dirichlet",
             "num-clusters": 24,
@@ -56,7 +56,12 @@ class FedUhdMethod(Method):
     }
 
     protects_windows = True
-    with_noise: ClassVar[Overrides] = {"num-rounds": 12, "directions": 0, "start-factor": 1}
+    with_noise: ClassVar[Overrides] = {
+        "num-rounds": 12,
+        "directions": 0,
+        "start": "shared",
+        "start-factor": 1,
+    }
 
     @classmethod
     def required_with_noise(cls, settings: Settings) -> Overrides:
@@ -64,7 +69,7 @@ class FedUhdMethod(Method):
         apart = (
             {"local-steps": 1, "removal": "off", "device-prior": 0} if settings.dp_unit == "window" else {}
         )
-        return {"directions": 0, "start-factor": 1, **apart}
+        return {"directions": 0, "start": "shared", "start-factor": 1, **apart}
 
     @classmethod
     def auto(cls, settings: Settings, layout: Layout) -> Overrides:
@@ -84,6 +89,8 @@ class FedUhdMethod(Method):
             yield f"Data of {layout.kind}", ("directions",)
         if settings.dp_epsilon:
             yield "dp-epsilon", ("wire-bits", "revive", "unknown-quantile")
+        if settings.init_model:
+            yield "init-model", ("start",)
         if settings.orientation == "fixed":
             yield "orientation=fixed", ("triads",)
 
@@ -160,9 +167,10 @@ class FedUhdMethod(Method):
         options, settings = self.options, self.settings
         price = options.cluster_price if options.num_clusters == "adaptive" else None
         first_merge = min(SETTLING_ROUNDS, settings.num_rounds)
-        return FedUhd(
-            options.cluster_count, options.wire_bits, options.revive, price, first_merge, seed=settings.seed
-        )
+        has_few_rows = direction_count(options, self.layout) > 0
+        projection = run_projection(settings.seed, options, self.federation) if has_few_rows else None
+        moves = (options.wire_bits, options.revive, price, first_merge, projection)
+        return FedUhd(options.cluster_count, *moves, seed=settings.seed)
 
     def steps(self, server_round: int) -> list[Step]:
         client, bits = partial(FedUhdClient, self.options), self.options.wire_bits

@@ -49,6 +49,11 @@ class FedUhdOptions(ClusterOptions):
     neighbours: Count = option(16, "k")
     neighbours_growth: Weight = option(0.0, "How much k grows each round")
     min_neighbours: Count = option(1, "A cluster with fewer of its own among them is dropped")
+    start: Literal["shared", "local"] = option(
+        "shared",
+        "Round 1 begins from `shared` seeded vectors, or from each device's own samples",
+        shown="`shared`; `local` in `paper`",
+    )
     start_factor: int = option(
         4,
         "Start with this many times J, and merge down after round 2",

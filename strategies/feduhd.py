@@ -6,7 +6,14 @@ import numpy as np
 from flwr.app import ArrayRecord
 
 from common.arrays import Array
-from common.models.cluster_moves import cluster_price, coarsen, loosest_first, merge_cheapest, split_in_two
+from common.models.cluster_moves import (
+    cleaned,
+    cluster_price,
+    coarsen,
+    loosest_first,
+    merge_cheapest,
+    split_in_two,
+)
 from common.models.clusters import row_cosines
 from common.models.hypervectors import starting_clusters
 from common.randomness import generator
@@ -24,7 +31,8 @@ class FedUhd(SumStrategy):
 
     `num_clusters` is J. `wire_bits` rounds the global clusters to so many bits; 0 keeps them exact. With
     `revive`, an empty cluster becomes half of another. If a run starts with more than J, they are merged in
-    round `first_merge`; with a `cluster_price`, only those stay that add that share of the fit.
+    round `first_merge`; with a `cluster_price`, only those stay that add that share of the fit. With a
+    `projection` of few rows, sums that a link has damaged are cleaned.
     """
 
     num_clusters: int
@@ -32,6 +40,7 @@ class FedUhd(SumStrategy):
     revive: bool = False
     cluster_price: float | None = None
     first_merge: int = SETTLING_ROUNDS
+    projection: Array | None = None
 
     def initial_arrays(self, dimension: int = 1000) -> ArrayRecord:
         """Return the arrays for `start`: seeded clusters, of the length D that hypervectors are to have."""
@@ -41,6 +50,8 @@ class FedUhd(SumStrategy):
         previous, sums, sizes = state["clusters"], total.arrays["sums"], total.arrays["sizes"]
         if len(sums) < len(previous):  # clients leave off the rows after the last that is in use
             sums = np.pad(sums, ((0, len(previous) - len(sums)), (0, 0)))
+        if self.projection is not None:
+            sums = cleaned(sums, self.projection)
         exact = np.where((sums.any(axis=1) & (sizes > 0))[:, None], sums, previous)
         clusters = coarsen(exact, self.wire_bits)[0]
         stability = row_cosines(clusters, previous) @ sizes / max(sizes.sum(), 1)

@@ -11,6 +11,7 @@ from common.models.clusters import row_norms
 
 NUDGED = 0.1  # the share of a vector's values that a split moves
 MIN_PRICE = 0.001  # of the whole fit
+LEAST_IN_SPAN = 0.55  # of a sound sum's energy
 
 
 def merge_cheapest(sums: Array, most: int, min_loss: float = 0.0) -> Array:
@@ -64,6 +65,18 @@ def split_in_two(cluster: Array, rng: np.random.Generator) -> Array:
         [-1, 0, 1], len(wide), p=[NUDGED / 2, 1 - NUDGED, NUDGED / 2]
     )
     return np.asarray(np.stack([wide + nudge, wide - nudge]).clip(wide.min(), wide.max()))
+
+
+def cleaned(sums: Array, projection: Array) -> Array:
+    """Return sums of hypervectors as they are or, if damaged, only their part in the projection's span.
+
+    Signs of a projection keep 2/pi of their energy in its span, and sums of like ones more. Noise lies in
+    all D directions, and so lengthens a cluster of few devices until it wins no sample.
+    """
+    basis = np.linalg.qr(projection.T.astype(np.float64))[0]
+    inside = sums @ basis
+    is_damaged = row_norms(inside) ** 2 < LEAST_IN_SPAN * row_norms(sums) ** 2
+    return np.rint(inside @ basis.T).astype(np.int64) if is_damaged.any() else sums
 
 
 def coarsen(vectors: Array, bits: int) -> tuple[Array, Array]:

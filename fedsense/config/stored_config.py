@@ -13,6 +13,8 @@ from fedsense.registry import options_of
 
 # Only the config.yaml of a run, in any release, gives all of these.
 MARKS = {"strategy", "dataset", "partition", "alpha", "window", "features", "image-encoder", "max-gap"}
+# What a method did before it had these keys.
+SINCE_FORMAT_2: dict[str, dict[str, Any]] = {"scaffold": {"control-step": 1}, "feduhd": {"start": "shared"}}
 
 
 def read_config(config: str | PathLike[str] | Overrides | None) -> dict[str, Any]:
@@ -27,8 +29,7 @@ def read_config(config: str | PathLike[str] | Overrides | None) -> dict[str, Any
         values["dp-epsilon"] = OFF
     if values.get("logger") == RETIRED_READER:
         del values["logger"]
-    if values["strategy"] == "scaffold":
-        values.setdefault("control-step", 1)
+    values = SINCE_FORMAT_2.get(values["strategy"], {}) | values
     if values["dataset"] == "recordings":
         values.setdefault("units", AS_RECORDED)
     if (

@@ -4,5 +4,6 @@ variants:
   paper: {preset: paper}
   paper, no removal: {preset: paper, removal: "off"}
   paper, stateless removal: {preset: paper, removal: nearest-global}
+  paper, shared start: {preset: paper, start: shared}
   kmeans: {preset: paper, strategy: kmeans}
 seeds: 10

@@ -7,12 +7,12 @@ grid:
 first-seed: 3
 seeds: 5
 baseline: fedrepa
+goal: 90
 tune:
   settings: {alpha: 0.1, evaluate-every: 100}  # one choice serves both alphas
   seeds: 2
   starts:
     - {network: sensor-cnn, momentum: 0.9, learning-rate: 0.03}
-    - {network: sensor-cnn, momentum: 0, learning-rate: 0.1}
     - {network: unit-sensor-cnn, momentum: 0.9, learning-rate: 0.01}
   trials: 1
   extra-space:
@@ -22,5 +22,5 @@ tune:
     fedadam: {server-learning-rate: [0.003]}
     feddyn: {dyn-alpha: [0.03]}
     fedproto: {prototype-weight: [3]}
-    fedgps-core: {gps-rho: [0.03]}
+    fedgps-core: {gps-rho: [0.1]}
     fedtgp: {prototype-weight: [1]}

@@ -1,6 +1,9 @@
 import numpy as np
 
+from common.models.cluster_moves import cleaned
+from common.models.clusters import row_cosines
 from feduhd_app.directions import LENGTH, WEARER_WEIGHT, leading_directions, trusted_changes, wearer_weight
+from feduhd_app.encoder import make_projection
 
 # The first four features show the activity, the fifth the wearer, and the last is noise.
 WITHIN, CHANGES = np.diag([4.0, 3, 3, 3, 0.1, 2]), np.diag([0.1, 0.2, 0.2, 0.2, 0.1, 2])
@@ -24,3 +27,16 @@ def test_shuffled_windows_keep_the_main_spread():
     # Neighbours then differ as any two windows do, so their changes say nothing.
     np.testing.assert_allclose(trusted_changes(WITHIN, WITHIN), np.eye(6) * 15.1 / 6)
     np.testing.assert_allclose(trusted_changes(WITHIN, CHANGES), CHANGES)
+
+
+def test_only_damaged_sums_are_cleaned():
+    rng, projection = np.random.default_rng(0), make_projection(0, 25, 1000)
+    points = rng.normal(size=(8, 1, 25)) + 0.3 * rng.normal(size=(8, 40, 25))
+    signs = np.where(points @ projection >= 0, 1, -1)
+    sums = np.concatenate([signs.sum(axis=1), signs[:, 0], np.zeros((1, 1000), int)])
+    assert cleaned(sums, projection) is sums
+    noisy = np.rint(sums[:8] + sums[:8].std() * rng.normal(size=(8, 1000))).astype(int)
+    assert (
+        row_cosines(noisy, sums[:8]).max() < 0.75
+        and row_cosines(cleaned(noisy, projection), sums[:8]).min() > 0.85
+    )

@@ -79,7 +79,8 @@ class FedLcOptions(SupervisedOptions):
 class FedGpsOptions(SupervisedOptions):
     """`fedgps-core`"""
 
-    gps_rho: Weight = option(0.1, "The shift's length, summed over the tensors")
+    # The public code's 0.5 moves a ResNet-18 by a thousandth of its length. This does that to our networks.
+    gps_rho: Weight = option(0.02, "The shift's length, summed over the tensors")
 
 
 class KrumOptions(SupervisedOptions):

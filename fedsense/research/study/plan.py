@@ -62,6 +62,7 @@ class Study(_Section):
     first_seed: int = Field(0, ge=0)
     folds: bool = False
     baseline: str | None = None
+    goal: float | None = Field(None, gt=0, le=100)
     tune: Tuning | None = None
     _narrowed: dict[str, str] = PrivateAttr(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """A study's outcomes as tables: means, spreads and paired differences."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -100,6 +101,16 @@ def _versus(result: ArmResult, baseline: ArmResult, key: str) -> str:
     )
 
 
+def _rounds_to(goal: float, result: ArmResult) -> str:
+    """Give the median over the seeds of the first scored round at the goal, if most of them reach it."""
+    firsts = [
+        next((at for at, accuracy in outcome["curve"] if 100 * accuracy >= goal), math.inf)
+        for outcome in result.outcomes.values()
+        if "curve" in outcome
+    ]
+    return f"{median:g}" if firsts and math.isfinite(median := statistics.median(firsts)) else MISSING
+
+
 def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
     baseline, key = baseline_of(group, study), compared_key(group)
     by_names, has_clusters = key != VOTE, any(result.values(VOTE) for result in group)
@@ -142,6 +153,7 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
             _spread(list(result.scores(key).values())),
             *[_versus(result, baseline, key)] * (len(group) > 1),
             *(_number(figure(result, name), factor, digits) for _, name, factor, digits in shown),
+            *([_rounds_to(study.goal, result)] if study.goal else []),
         ]
         for result in group
     ]
@@ -151,9 +163,8 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
         f"{compared_title(group)} %",
         *[f"Against {baseline.arm.label}"] * (len(group) > 1),
     ]
-    return Table(
-        title, [*header, *(column[0] for column in shown)], rows, _note(group, by_names, has_clusters)
-    )
+    header += [*(column[0] for column in shown), *([f"Rounds to {study.goal:g}%"] if study.goal else [])]
+    return Table(title, header, rows, _note(group, by_names, has_clusters))
 
 
 def _note(group: list[ArmResult], by_names: bool, has_clusters: bool) -> str:
