@@ -93,7 +93,7 @@ def test_dot_products_stay_exact_beyond_float32():
 
 @pytest.mark.parametrize("largest", [1, 3, 4, 127])
 @pytest.mark.parametrize("count", [1, 4, 7])
-def test_dot_products_are_exact_whether_or_not_vectors_share_floats(largest, count):
+def test_dot_products_are_exact_at_any_width(largest, count):
     rng = np.random.default_rng(0)
     signs = np.vstack([np.ones(1500), -np.ones(1500), rng.choice([-1, 1], (300, 1500))])
     extremes = largest * np.outer([1, -1, -1, 0, 1], np.ones(1500))
@@ -309,3 +309,15 @@ def test_adaptive_finds_the_number_of_well_separated_groups(groups):
         and summary["accuracy"] == 1
     )
     assert len(fedsense.load_model(summary["output_dir"]).labels) == groups
+
+
+def test_a_local_start_leaves_no_cluster_empty_and_is_for_round_1_only():
+    x = (5 + np.random.default_rng(0).normal(size=(200, 8))).astype("f")
+
+    def used(**settings):
+        method, client = method_and_client(
+            "feduhd", x, np.full(200, -1), local_steps=1, min_count=1, **settings
+        )
+        return np.count_nonzero(client.train(method.init()).arrays["sizes"])
+
+    assert used() == 12 and used(start="shared") == used(server_round=2) < 12

@@ -44,8 +44,8 @@ TERMS = {
     "ARI": "Adjusted Rand index: how far they agree on pairs of samples, from 0 by chance to 1.",
     "MB": "The arrays that built the model, sent up to the server or down to all the devices.",
     "CPU s": "The devices' processor time, together.",
-    "Rounds to": "The first scored round at that accuracy, as the median over the seeds; a dash if most never "
-    "reach it.",
+    "Rounds to": "The first scored round at that accuracy, as the median over the seeds; a dash if "
+    "most never reach it.",
     "Recall": "The share of a class's samples that the model finds.",
 }
 
