@@ -129,6 +129,7 @@ def test_a_dropped_cluster_returns_only_in_the_stateless_reading(removal, can_re
             server_round=server_round,
             accepted=server_round - 1,
             removal=removal,
+            start="shared",
             local_steps=1,
         )
         sizes = client.train(method.init() | {"clusters": np.array(clusters)}).arrays["sizes"]
@@ -164,6 +165,7 @@ def test_one_step_equals_centralised_kmeans_under_any_split(split):
         dataset="arrays",
         data_dir="x.npz",
         scaling="centre",
+        start="shared",
         dimension=200,
         num_clusters=20,
         num_rounds=4,
