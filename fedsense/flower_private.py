@@ -1,5 +1,6 @@
 """All that we use of Flower's private API. The tests run it on both ends of KNOWN_RELEASES."""
 
+import math
 import os
 import sys
 import time
@@ -19,6 +20,7 @@ from fedsense.environment import switches
 
 KNOWN_RELEASES = ((1, 39), (1, 42))
 SERVER_NODE = 1
+ADDRESSED_SECONDS = 0.02  # well under the simulator's pause between two sweeps of its nodes
 # A message's parts follow it within milliseconds, but Flower would wait a second before asking again.
 FIRST_RETRY_SECONDS = 0.05
 SUPERLINK_REST_SECONDS = 0.05  # each question costs it a fraction of this, which devices then lack
@@ -154,6 +156,29 @@ def on_refused_timestamp(tell: Callable[[], None]) -> None:
 def is_fleet(grid: Grid) -> bool:
     """Return whether a ServerApp's grid leads to real SuperNodes."""
     return type(grid).__name__ == "HttpGrid"
+
+
+def spare_idle_nodes() -> None:
+    """Let Flower's simulator skip the nodes that have no message.
+
+    It searches all waiting messages once for each node, so a round's time grows with the square of the nodes.
+    That runs in a thread of the ServerApp's process. A release that has changed this is left as it is.
+    """
+    with suppress(FedsenseError):
+        require_known_release("")
+        state_class = import_module("flwr.server.superlink.linkstate.in_memory_linkstate").InMemoryLinkState
+        search, addressed, listed_at = state_class.get_message_ins, set[int](), -math.inf
+
+        def search_if_addressed(state: Any, node_id: int, *arguments: Any, **options: Any) -> Any:
+            nonlocal addressed, listed_at
+            if time.monotonic() - listed_at > ADDRESSED_SECONDS:
+                with state.lock:
+                    waiting = [each.metadata for each in state.message_ins_store.values()]
+                addressed = {each.dst_node_id for each in waiting if not each.delivered_at}
+                listed_at = time.monotonic()
+            return search(state, node_id, *arguments, **options) if node_id in addressed else []
+
+        state_class.get_message_ins = search_if_addressed
 
 
 def stop_blocking(fleet: Grid) -> None:

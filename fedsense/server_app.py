@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from common.errors import FedsenseError
 from fedsense.aggregation.private.membership import ROSTER_FILE
 from fedsense.config.resolve import resolve_settings
-from fedsense.flower_private import is_fleet, stop_blocking
+from fedsense.flower_private import is_fleet, spare_idle_nodes, stop_blocking
 from fedsense.report.progress import describe
 from fedsense.runtime.events import EVENT_MARK, LAUNCHER_KEY, Event, note
 from fedsense.runtime.installing import send_to_the_rest
@@ -26,10 +25,6 @@ from fedsense.runtime.superlink_files import (
 )
 from fedsense.serve import serve
 from fedsense.store.server_state import ServerState
-
-# Flower's simulator searches all waiting messages once for each node, in a thread of this process. With
-# hundreds of nodes that thread never rests, and at Python's usual 5 ms it holds up those that feed Ray.
-THREAD_SWITCH_SECONDS = 0.0002
 
 app = ServerApp()
 
@@ -48,7 +43,6 @@ def _enrolled(folder: Path) -> Enrolled:
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run with the settings of Flower's run config."""
-    sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     overrides = dict(context.run_config)
     is_launched = overrides.pop(LAUNCHER_KEY, False)
 
@@ -74,6 +68,8 @@ def main(grid: Grid, context: Context) -> None:
         if is_fleet(grid):
             stop_blocking(grid)
             enrolled = _enrolled(Path())  # a fleet's SuperExec runs in the server's folder
+        else:
+            spare_idle_nodes()
         settings = resolve_settings(overrides, on_fleet=is_fleet(grid))
         assert settings.output_dir is not None
         if enrolled.state:

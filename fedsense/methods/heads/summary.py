@@ -27,7 +27,8 @@ def summary_of(sums: Arrays) -> Arrays:
     covariance = symmetric(sums["moments"] / total, len(mean)) - np.outer(mean, mean)
     spreads = _coarse(np.sqrt(covariance.diagonal().clip(0) + ridge.LEAST_SPREAD**2 / 100))
     count = int(np.clip(total // WINDOWS_A_DIRECTION, 1, min(MOST_DIRECTIONS, len(mean))))
-    correlations = (covariance / np.outer(spreads, spreads)).astype(np.float32)
+    # In float32, the number of BLAS's threads would now and then decide how a value is rounded below.
+    correlations = covariance / np.outer(spreads, spreads)
     variances, axes = eigh(correlations, subset_by_index=(len(mean) - count, len(mean) - 1))
     directions = (axes * np.sqrt(variances.clip(0))).T
     steps = _coarse(abs(directions).max(axis=1) / LEVELS)
