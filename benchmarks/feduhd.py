@@ -50,11 +50,11 @@ def _client_round(samples: Array, bits: int, scratch: Path) -> str:
     split = Split(samples, np.full(len(samples), -1))
     data, memory = DeviceData("0", layout, split, split, "", ""), DeviceState(scratch, "run", "0", 0)
     task, method = (
-        Task(settings, federation, data, 1, memory, Cache(scratch)),
+        Task(settings, federation, data, 2, memory, Cache(scratch)),
         FedUhdMethod(settings, federation),
     )
     state = method.init()
-    (step,) = method.steps(1)
+    (step,) = method.steps(2)
     signs = EncodedSplit(method.options, task, split, state).samples.signs().astype("f")
     reference = KMeans(64, init=state["clusters"].astype("f"), n_init=1, max_iter=10, tol=0)
     # After round 1, clusters are wider integers, which are slower to multiply. Cosine ignores the factor.
