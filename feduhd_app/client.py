@@ -50,7 +50,7 @@ class FedUhdClient(NamedClient):
         if np.ndim(x) != 2:
             raise FedsenseError("x must be (samples, features).")
         task = own_task((x, None), None if x_test is None else (x_test, None), 0, "", seed, state)
-        return cls(FedUhdOptions.parse(known(options, FedUhdOptions)), task)
+        return cls(FedUhdOptions.parse({"start": "local", **known(options, FedUhdOptions)}), task)
 
     def _encoded(self, split: Split, arrays: Arrays) -> EncodedSplit:
         options = self.options.model_copy(update={"dimension": arrays["clusters"].shape[1]})

@@ -28,7 +28,7 @@ def damaged(array: Array, noise: float, packet_loss: float, rng: np.random.Gener
 def flipped(array: Array, chance: float, rng: np.random.Generator) -> Array:
     """Flip each bit as it travels: a float's own, and for whole numbers those that their row's range needs.
 
-    A float that is no longer finite becomes 0.
+    A float that leaves the range of those sent becomes 0, or one flipped exponent would end the run.
     """
 
     def flips(width: int, kind: np.dtype[np.generic]) -> Array:
@@ -40,7 +40,7 @@ def flipped(array: Array, chance: float, rng: np.random.Generator) -> Array:
     if array.dtype.kind == "f":
         kind = np.dtype(f"u{array.itemsize}")
         values = (array.view(kind) ^ flips(8 * array.itemsize, kind)).view(array.dtype)
-        return np.where(np.isfinite(values), values, 0)
+        return np.where(np.abs(values) <= np.abs(array).max(), values, 0)
     lows = array.min(axis=-1, keepdims=True).astype(np.int64)
     widths = np.frexp(array.max(axis=-1, keepdims=True) - lows)[1].astype(np.int64)
     return np.asarray(lows + ((array - lows) ^ (flips(max(widths.max(), 1), lows.dtype) & (2**widths - 1))))

@@ -71,7 +71,7 @@ def test_sam_on_the_head_changes_nothing_and_on_the_encoder_does(windows):
 @pytest.mark.parametrize("switch", [{"beta": 0}, {"trust-aggregation": False}])
 def test_beta_zero_without_the_losses_is_fedavg(windows, switch):
     plain = train(windows, switch, preset="paper", relation_loss=False, contrast_loss=False)
-    assert_same_model(plain, train(windows, preset="paper", strategy="fedavg"))
+    assert_same_model(plain, train(windows, preset="paper", strategy="fedavg", network="unit-sensor-cnn"))
 
 
 @pytest.mark.parametrize("switch", ["relation-loss", "contrast-loss", "trust", "trust-aggregation"])
@@ -80,7 +80,7 @@ def test_each_step_switches_off_alone(windows, switch):
 
 
 def test_round_one_trains_on_cross_entropy_alone(windows):
-    first_round = {"num-rounds": 1, "beta": 0, "preset": "paper"}
+    first_round = {"num-rounds": 1, "beta": 0, "preset": "paper", "network": "unit-sensor-cnn"}
     fedrepa, fedavg = (model_arrays(train(windows, first_round, strategy=s)) for s in ("fedrepa", "fedavg"))
     np.testing.assert_array_equal(fedrepa["weights"], fedavg["weights"])
 

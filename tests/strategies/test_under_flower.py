@@ -82,10 +82,15 @@ def test_flowers_loop_averages_by_hand_and_leaves_out_nan():
 
 def test_feduhd_under_flowers_loop_gives_exactly_our_paper_runs_clusters(example):
     x, _, owners = example.load()
-    clients = [lambda c, own=x[owners == n]: FedUhdClient.from_arrays(own, state=c.state) for n in range(5)]
+    clients = [
+        lambda c, own=x[owners == n]: FedUhdClient.from_arrays(own, state=c.state, start="shared")
+        for n in range(5)
+    ]
     strategy = FedUhd(7)
     result = start(strategy, strategy.initial_arrays(256), 4, clients)
-    ours = our_paper_run(example, strategy="feduhd", num_clusters=7, dimension=256, num_rounds=4)
+    ours = our_paper_run(
+        example, strategy="feduhd", num_clusters=7, dimension=256, num_rounds=4, start="shared"
+    )
     np.testing.assert_array_equal(from_record(result.arrays)["clusters"], model_arrays(ours)["clusters"])
 
 
@@ -99,7 +104,7 @@ def test_fedrepa_under_flowers_loop_gives_our_paper_runs_weights(example):
         for n in range(5)
     ]
     result = start(FedRepa(), FedRepa.initial_arrays(first, 10, 128), 3, clients)
-    ours = model_arrays(our_paper_run(example, num_rounds=3))["weights"]
+    ours = model_arrays(our_paper_run(example, num_rounds=3, network="mlp"))["weights"]
     assert np.abs(ours - first).max() > 0.01
     np.testing.assert_allclose(from_record(result.arrays)["weights"], ours, atol=1e-4)
 
@@ -125,7 +130,8 @@ def test_a_client_refuses_wrong_labels_and_options(y, options, cause):
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize("method", ["fedrepa", pytest.param("feduhd", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fedrepa", "feduhd"])
 def test_flwr_run_runs_the_example_and_it_learns_as_well_as_our_paper_run(example, method):
     assert sum(len(path.read_text().splitlines()) for path in EXAMPLE.glob("*.*")) < 100
     shutil.copytree(EXAMPLE, "flower-app", ignore=shutil.ignore_patterns("__pycache__"))
@@ -148,6 +154,6 @@ def test_flwr_run_runs_the_example_and_it_learns_as_well_as_our_paper_run(exampl
             output = process.stdout.read().decode()
     found = re.search(r"Accuracy: ([\d.]+)", output)
     assert found, output
-    own = {"num-clusters": example.CLUSTERS} if method == "feduhd" else {}
+    own = {"num-clusters": example.CLUSTERS} if method == "feduhd" else {"network": "mlp"}
     ours = our_paper_run(example, strategy=method, num_rounds=20, **own)["final_accuracy"]
     assert float(found[1]) > max(ours - 0.03, 0.75)

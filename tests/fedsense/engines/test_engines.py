@@ -53,7 +53,7 @@ def assignments(settings):
 @pytest.mark.parametrize(
     ("engine", "strategy", "stop"),
     [
-        ("ray", "fedrepa", signal.SIGINT),
+        pytest.param("ray", "fedrepa", signal.SIGINT, marks=pytest.mark.slow),
         pytest.param("ray", "feduhd", signal.SIGKILL, marks=pytest.mark.slow),
         ("local", "fedrepa", signal.SIGKILL),
         ("local", "feduhd", signal.SIGINT),
@@ -156,6 +156,7 @@ def test_rays_workers_are_given_the_launchers_cache(monkeypatch, windows):
     assert sent["cache-dir"] == str(platformdirs.user_cache_path("fedsense"))
 
 
+@pytest.mark.slow
 def test_bare_flwr_run_in_the_checkout(windows, tmp_path, scratch):
     shutil.copytree(
         ROOT, "checkout", ignore=shutil.ignore_patterns(".venv*", ".git", "runs", "results", ".*_cache")

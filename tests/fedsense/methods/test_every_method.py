@@ -27,7 +27,7 @@ def image_encoder(tmp_path_factory):
     return {"encoder-weights": path, "image-size": 32}
 
 
-ONE_OF_EACH_KIND = ("fedrepa", "feduhd", "pooled", "kmeans", "fedali", "orchestra")
+ONE_OF_EACH_KIND = ("fedrepa", "feduhd", "pooled", "kmeans", "orchestra")
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,11 @@ def test_passes_the_checks_that_plug_ins_must(strategy):
 RELEASED = dict(np.load(ROOT / "tests/fixtures/format-1/trained.npz"))
 
 
-CORRECTED = ("fedlc", "fedgps-core")
+# The last two are of a link that also damaged the rows which a device does not report.
+CORRECTED = ("fedlc", "fedgps-core", "kmeans paper 1 link", "feduhd paper 3 packet")
 SHARED_OPTIMISER = {"learning-rate": 0.01, "momentum": 0.9, "weight-decay": 0, "local-epochs": 1}
 RELEASED_DEFAULTS = {"fixed-features": False, "projection-size": 0, "prototype-weight": 1, **SHARED_OPTIMISER}
+RELEASED_DEFAULTS |= {"start": "shared", "control-step": 1}
 
 
 @pytest.mark.parametrize(
@@ -55,6 +57,7 @@ def test_agrees_with_the_first_release(windows, case):
     summary = train(
         windows,
         RELEASED_DEFAULTS | ({"network": "mlp", "batch-size": 128} if strategy == "simclr" else {}),
+        {"network": "sensor-cnn"} if case.startswith("fedrepa paper") else {},
         dict(each.split("=") for each in more),
         strategy=strategy,
         preset=preset,

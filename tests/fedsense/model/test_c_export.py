@@ -65,7 +65,7 @@ def test_it_gives_pythons_labels_on_real_windows(new_people, settings):
     assert agreement(run, np.concatenate([new_people[::2], strange])) >= 0.995
 
 
-@pytest.mark.parametrize("strategy", ["pooled", "feduhd"])
+@pytest.mark.parametrize("strategy", ["pooled", pytest.param("feduhd", marks=pytest.mark.slow)])
 def test_over_time_it_gives_what_merge_does(taught, strategy):
     run = (
         taught

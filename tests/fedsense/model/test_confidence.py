@@ -57,7 +57,7 @@ def test_confidence_is_calibrated_on_new_people():
     "settings",
     [
         {"strategy": "feduhd"},
-        {"strategy": "pooled", "orientation": "any", "adapted": True},
+        pytest.param({"strategy": "pooled", "orientation": "any", "adapted": True}, marks=pytest.mark.slow),
         pytest.param({"strategy": "pooled", "window": 50}, marks=pytest.mark.slow),
         pytest.param({"strategy": "feduhd", "preset": "paper"}, marks=pytest.mark.slow),
         pytest.param({"strategy": "fedrepa", "adapted": True}, marks=pytest.mark.slow),

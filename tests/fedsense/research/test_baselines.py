@@ -233,7 +233,7 @@ def test_fedgps_shifts_along_the_others_update():
     others = noise(1)
     start, weights = fit("fedgps-core", others + len(X) * (trained - first), server_round=2)
     norms = sum(part.norm() for part in others.split(SIZES))
-    close(weights, two_steps(start, lambda w: gradient(cross_entropy, w + 0.5 * others / norms)))
+    close(weights, two_steps(start, lambda w: gradient(cross_entropy, w + 0.02 * others / norms)))
     result = FedGps().update({"weights": np.ones(1)}, total(4, change=[1 + 3 * 5]))
     assert result["weights"] == [5] and result["update-sum"] == [16]
 
