@@ -26,9 +26,13 @@ FIRST_RETRY_SECONDS = 0.05
 SUPERLINK_REST_SECONDS = 0.05  # each question costs it a fraction of this, which devices then lack
 
 
+def _is_known_release() -> bool:
+    return KNOWN_RELEASES[0] <= tuple(map(int, version("flwr").split(".")[:2])) <= KNOWN_RELEASES[1]
+
+
 def require_known_release(purpose: str) -> None:
     """Refuse a Flower whose insides may have changed."""
-    if not KNOWN_RELEASES[0] <= tuple(map(int, version("flwr").split(".")[:2])) <= KNOWN_RELEASES[1]:
+    if not _is_known_release():
         first, last = (f"{major}.{minor}" for major, minor in KNOWN_RELEASES)
         raise FedsenseError(
             f"{purpose} works with Flower {first} to {last}, and {version('flwr')} is installed. Upgrade "
@@ -164,21 +168,21 @@ def spare_idle_nodes() -> None:
     It searches all waiting messages once for each node, so a round's time grows with the square of the nodes.
     That runs in a thread of the ServerApp's process. A release that has changed this is left as it is.
     """
-    with suppress(FedsenseError):
-        require_known_release("")
-        state_class = import_module("flwr.server.superlink.linkstate.in_memory_linkstate").InMemoryLinkState
-        search, addressed, listed_at = state_class.get_message_ins, set[int](), -math.inf
+    if not _is_known_release():
+        return
+    state_class = import_module("flwr.server.superlink.linkstate.in_memory_linkstate").InMemoryLinkState
+    search, addressed, listed_at = state_class.get_message_ins, set[int](), -math.inf
 
-        def search_if_addressed(state: Any, node_id: int, *arguments: Any, **options: Any) -> Any:
-            nonlocal addressed, listed_at
-            if time.monotonic() - listed_at > ADDRESSED_SECONDS:
-                with state.lock:
-                    waiting = [each.metadata for each in state.message_ins_store.values()]
-                addressed = {each.dst_node_id for each in waiting if not each.delivered_at}
-                listed_at = time.monotonic()
-            return search(state, node_id, *arguments, **options) if node_id in addressed else []
+    def search_if_addressed(state: Any, node_id: int, *arguments: Any, **options: Any) -> Any:
+        nonlocal addressed, listed_at
+        if time.monotonic() - listed_at > ADDRESSED_SECONDS:
+            with state.lock:
+                waiting = [each.metadata for each in state.message_ins_store.values()]
+            addressed = {each.dst_node_id for each in waiting if not each.delivered_at}
+            listed_at = time.monotonic()
+        return search(state, node_id, *arguments, **options) if node_id in addressed else []
 
-        state_class.get_message_ins = search_if_addressed
+    state_class.get_message_ins = search_if_addressed
 
 
 def stop_blocking(fleet: Grid) -> None:

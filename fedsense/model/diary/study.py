@@ -19,9 +19,8 @@ from fedsense.model.diary.cores import on_all_cores
 from fedsense.model.diary.days import BOUT, NO_DATA, Day, Total, dated_days, in_order, undated_day
 from fedsense.model.diary.local_time import LocalTime, zone_named
 from fedsense.model.labelled import LabelledFolder
-from fedsense.model.over_time import Judge
+from fedsense.model.over_time import Judge, states_of
 from fedsense.model.predicting import too_short, warn, window_spans
-from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.sources import Opened
 from fedsense.model.spans import Span, merged
 from fedsense.recordings.frame_files import as_folder
@@ -60,7 +59,7 @@ class Study:
         self._zone = zone_named(self.options.timezone) if self.options.timezone else None
         self._judge, self._stored, self._has_assumed_utc = judge, stored, False
         self.folder = LabelledFolder(stored, path, keys)
-        self.labels = (*dict.fromkeys([*stored.labels, UNKNOWN_LABEL, NOT_WORN]), NO_DATA)
+        self.labels = (*dict.fromkeys([*states_of(stored), NOT_WORN]), NO_DATA)
 
     def days(self, witness: Witness = lambda *_: None) -> Iterator[Day]:
         has_any = False
