@@ -66,7 +66,8 @@ def _simple_cnn(layout: Layout) -> Encoder:
     width = layout.shape[2]
     for out in (32, 64):
         conv = nn.Conv2d(width, out, 3, padding=1)
-        layers += [conv, nn.GroupNorm(GROUPS, out), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True)]
+        # Pooling before the ReLU gives the same values, and leaves it a quarter of the work.
+        layers += [conv, nn.GroupNorm(GROUPS, out), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
         width = out
     pooled = [nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(16 * width, FEATURE_SIZE), nn.ReLU()]
     return nn.Sequential(*layers, *pooled), FEATURE_SIZE

@@ -20,7 +20,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # its library reads this
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-BATCH = 32
+BATCH = 8  # a larger one outgrows a CPU's cache
 
 
 State = dict[str, Tensor]
