@@ -34,3 +34,16 @@ def windows(tmp_path_factory):
 def recordings(tmp_path_factory):
     """A folder with three devices' made-up recordings."""
     return write_recordings(tmp_path_factory.mktemp("recordings"))
+
+
+@pytest.fixture(scope="session")
+def image_encoder(tmp_path_factory):
+    """An untrained ResNet-18, as a user's own weights file."""
+    import torch
+    from safetensors.torch import save_file
+    from torchvision.models import resnet18
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("encoder") / "resnet18.safetensors"
+    save_file(resnet18().state_dict(), path)
+    return {"encoder-weights": path, "image-size": 32}

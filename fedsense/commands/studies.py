@@ -36,8 +36,9 @@ def bench(
     jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: one for each core.")] = None,
 ) -> None:
     """Run a grid of settings and seeds, and write tables and plots. Run it again to resume."""
+    from loky import cpu_count
+
     from fedsense.api import ENGINES
-    from fedsense.engines.simulation import core_count
     from fedsense.report.progress import progress_bar
     from fedsense.research.study.bench import run_study, write_results
     from fedsense.research.study.cells import CellStore, Outcome, process_runner, ray_runner
@@ -51,7 +52,7 @@ def bench(
         raise not_a_choice("engine", engine, ENGINES)
     study = read_study(_found(study_file), read_overrides(None, assignments))
     planned = arms(study)
-    runner = ray_runner(jobs) if engine == "ray" else process_runner(jobs or core_count())
+    runner = ray_runner(jobs) if engine == "ray" else process_runner(jobs or cpu_count())
     with runner as (run, at_once), progress_bar("Runs") as bar:
 
         def show(cell: Cell, outcome: Outcome, done: int, total: int) -> None:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
+from loky import cpu_count
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -89,7 +91,7 @@ class ImageEncoder:
     def __init__(self, settings: Settings) -> None:
         encoder, path = ENCODERS[settings.image_encoder], weights_file(settings)
         self._size = settings.image_size or encoder.image_size
-        self._device = choose_accelerator(settings)
+        self._device, self._threads = choose_accelerator(settings), settings.threads
         try:
             is_safetensors = path.suffix == ".safetensors"
             state = (
@@ -114,7 +116,13 @@ class ImageEncoder:
         )
 
     def __call__(self, images: Array) -> Array:
-        return np.concatenate([to_array(self._encode(images[block])) for block in blocks(len(images), BATCH)])
+        """Encode batches side by side, so that the number of cores does not change the result."""
+        workers = max(cpu_count() // self._threads, 1)
+        with ThreadPoolExecutor(
+            workers, initializer=torch.set_num_threads, initargs=(self._threads,)
+        ) as pool:
+            batches = (images[block] for block in blocks(len(images), BATCH))
+            return np.concatenate(list(map(to_array, pool.map(self._encode, batches))))
 
     @torch.no_grad()
     def _encode(self, images: Array) -> Tensor:

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from filelock import FileLock
 
-from common.arrays import blocks
+from common.arrays import Array, blocks
 from common.errors import require_extra
 from common.settings import Settings
 from common.store.cache import Cache, Entry
 from fedsense.data.benchmark import Benchmark
 
-PROGRESS_STEP = 256
+PART = 256  # images. Encoding a data set can take hours, so each part is cached as it is done
 
 
 def with_image_features(benchmark: Benchmark, settings: Settings) -> Benchmark:
@@ -24,10 +24,13 @@ def with_image_features(benchmark: Benchmark, settings: Settings) -> Benchmark:
         from rich.progress import track
 
         encode, images = ImageEncoder(settings), np.concatenate([benchmark.train.x, benchmark.test.x])
-        steps = track(
-            list(blocks(len(images), PROGRESS_STEP)), "Encoding images", console=Console(stderr=True)
-        )
-        return {"features": np.concatenate([encode(images[block]) for block in steps])}, {}
+
+        def part(block: slice) -> Array:
+            entry = cache.fetch("image-part", (key, block.start), lambda: ({"x": encode(images[block])}, {}))
+            return entry[0]["x"]
+
+        parts = track(list(blocks(len(images), PART)), "Encoding images", console=Console(stderr=True))
+        return {"features": np.concatenate([part(block) for block in parts])}, {}
 
     cache = Cache(settings.cache_dir)
     size = settings.image_size or ENCODERS[settings.image_encoder].image_size

@@ -1,7 +1,8 @@
 """What the two simulating engines do before they start."""
 
-import os
 import sys
+
+from loky import cpu_count
 
 from common.errors import FedsenseError
 from common.names import require_among
@@ -63,11 +64,6 @@ def _has_gpu(on_cluster: bool | None, listener: Listener) -> bool:
     return not cuda_fault()
 
 
-def core_count() -> int:
-    """Return the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def gpu_count(settings: Settings) -> int:
     """Return how many of this machine's GPUs a prepared run uses."""
     return sys.modules["torch"].cuda.device_count() if wants_gpu(settings, has_gpus=False) else 0
@@ -81,4 +77,4 @@ def wants_gpu(settings: Settings, has_gpus: bool) -> bool:
 
 def worker_count(settings: Settings) -> int:
     """Return how many simulated devices work at once."""
-    return min(settings.workers or max(core_count() // settings.threads, 1), settings.num_clients or 1)
+    return min(settings.workers or max(cpu_count() // settings.threads, 1), settings.num_clients or 1)

@@ -2,8 +2,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from safetensors.torch import save_file
 
 import fedsense
 from common.models.linear import solve_head
@@ -14,17 +12,6 @@ from tests.helpers import ROOT, assert_same_model, history, make_windows, method
 
 SMALL = {"dataset": "arrays", "dimension": 128, "num-clusters": 5}
 SELF_SUPERVISED = ("simclr", "simsiam", "byol", "specloss", "orchestra")
-
-
-@pytest.fixture(scope="module")
-def image_encoder(tmp_path_factory):
-    """An untrained ResNet-18, as a user's own weights file."""
-    from torchvision.models import resnet18
-
-    torch.manual_seed(0)
-    path = tmp_path_factory.mktemp("encoder") / "resnet18.safetensors"
-    save_file(resnet18().state_dict(), path)
-    return {"encoder-weights": path, "image-size": 32}
 
 
 ONE_OF_EACH_KIND = ("fedrepa", "feduhd", "pooled", "kmeans", "orchestra")
