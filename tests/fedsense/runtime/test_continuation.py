@@ -11,7 +11,7 @@ import fedsense
 from common.errors import FedsenseError
 from fedsense.fleet.synthetic import write_recording
 from fedsense.methods.heads.earlier import KEPT_COUNTS, KEPT_MEANS, with_kept_classes
-from tests.helpers import assert_same_model, command, edit, model_arrays, train, write_recordings
+from tests.helpers import ROOT, assert_same_model, command, edit, model_arrays, train, write_recordings
 
 DEVICES = ("ann", "bob", "cy", "dee")
 
@@ -42,6 +42,18 @@ def test_the_same_folder_with_more_days_gives_the_model_of_a_fresh_run(first, se
     assert counts(second) == counts(fresh) != counts(first) and not second["warnings"]
     assert second["accuracy"] == pytest.approx(fresh["accuracy"], abs=0.01)
     assert counts(pooled(init_model=second["output_dir"])) == counts(fresh)
+
+
+def test_receipts_of_format_3_still_know_their_windows():
+    fixtures = ROOT / "tests/fixtures"
+    settings = {"data_dir": fixtures / "format-1/recordings", "window": 32, "stride": 32}
+    settings |= {"cross_validate": False, "holdout_fraction": 0}
+    first = pooled(**settings)
+    own = sorted(Path(first["output_dir"], "device-state").glob("receipt-*"))
+    for stored, path in zip(sorted((fixtures / "format-3/receipts").iterdir()), own, strict=True):
+        assert stored.name.split("-")[1] == path.name.split("-")[1]  # of the same device
+        shutil.copyfile(stored, path)
+    assert counts(pooled(init_model=first["output_dir"], **settings)) == counts(first)
 
 
 def test_a_file_that_has_grown_is_not_counted_twice():

@@ -1,3 +1,4 @@
+import shutil
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from fedsense.runtime import collector
 from fedsense.runtime.installing import send_to_the_rest
 from fedsense.store.run_folder import RunFolder
 from tests.fedsense.runtime.shifts import PowerCut, Shifts
-from tests.helpers import assert_same_model, edit
+from tests.helpers import ROOT, assert_same_model, edit
 
 FEDUHD = {"strategy": "feduhd", "num_rounds": 2}
 
@@ -79,6 +80,21 @@ def test_power_cuts_on_both_sides_lose_nothing_and_never_reuse_a_mask(fleet):
     # The head's sums are asked for in two parts. However often that was, each was masked once.
     assert len(masked) > len(set(masked)) and len({upload for upload in masked if len(upload[1]) > 2e5}) <= 8
     assert_same_model(summary, together(fleet))
+
+
+def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(monkeypatch):
+    monkeypatch.setattr(collector, "LONGEST_REST", 0.001)
+    fleet, fixtures = Shifts(3), ROOT / "tests/fixtures"
+    for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
+        shutil.rmtree(fleet.folder(name) / "data")
+        shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")
+    shutil.copytree(fixtures / "format-3/waiting", "run")
+    (begun,) = Path("run/open").glob("1.*.sum")
+    seen = set()
+    fleet.deliver = lambda device, reply: seen.update(Path("run/open").glob("1.*.sum")) or True
+    summary = fleet.collect(resume=True, strategy="feduhd")
+    assert summary["rounds"] == 2 and summary["contributors"] == fleet.names
+    assert seen == {begun}  # round 1 was not begun again
 
 
 def test_a_device_in_other_units_is_asked_again_and_converted(fleet):
