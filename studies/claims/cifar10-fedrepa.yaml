@@ -1,6 +1,6 @@
 title: FedREPA, three rivals and its ablations on CIFAR-10, with the paper's SimpleCNN
 # For CIFAR-100, add dataset=cifar100 network=resnet18. That needs a GPU.
-settings: {dataset: cifar10, preset: paper, num-clients: 10, alpha: 0.1, num-rounds: 30,
+settings: {dataset: cifar10, preset: paper, num-clients: 10, alpha: 0.1, num-rounds: 80,
            network: unit-simple-cnn, momentum: 0.9, learning-rate: 0.01}
 variants:
   fedrepa: {}
