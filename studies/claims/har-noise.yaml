@@ -1,5 +1,6 @@
 title: A bad uplink on UCI HAR, for FedUHD
-# For its best neural rival, add strategy=orchestra with the settings that har-feduhd-rivals chooses.
+# For its best neural rival, as har-feduhd-rivals tunes it, add: strategy=orchestra preset=paper local-epochs=1
+# batch-size=64 network=sensor-cnn view-strength=1 learning-rate=0.03 target-decay=0.99
 settings: {dataset: uci-har, strategy: feduhd, num-clients: 10, alpha: 0.1, num-rounds: 20, evaluate-every: 100}
 variants:
   sound: {}
