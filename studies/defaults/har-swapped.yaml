@@ -3,5 +3,5 @@ settings: {dataset: uci-har, preset: paper, num-clients: 10, alpha: 0.1, num-rou
 grid:
   strategy: [fedavg, scaffold, fedtgp, fedgps-core, fedrepa, fedprox, fedadam, feddyn, fedproto, fedlc, feddpa,
              fedsam, moon]
-first-seed: 8
+first-seed: 11
 seeds: 3
