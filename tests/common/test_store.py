@@ -98,3 +98,16 @@ def test_a_model_of_format_3_answers_as_it_did_and_adapts():
     for name in ("outputs", "confidence", "doubt"):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-3)
     assert model.adapt(expected["windows"]).labels == tuple(model._stored.timing.bout_seconds)
+
+
+@pytest.mark.parametrize("name", ["fedrepa", "feduhd"])
+def test_a_run_of_format_3_answers_and_resumes_as_it_did(name):
+    folder, data = FIXTURES.with_name("format-3"), FIXTURES / "recordings"
+    expected = np.load(folder / "runs-expected.npz")
+    shutil.copytree(folder / f"{name}-run", "run")
+    found = list(fedsense.load_model("run").predict_recording(data / "ann"))
+    assert [each.label for each in found] == expected[f"{name}-labels"].tolist()
+    np.testing.assert_allclose([each.confidence for each in found], expected[f"{name}-confidence"], atol=1e-3)
+    train(output_dir="run", resume=True, data_dir=data, num_rounds=4)
+    found = fedsense.load_model("run").predict_recording(data / "ann")
+    np.testing.assert_allclose([each.confidence for each in found], expected[f"{name}-resumed"], atol=0.01)

@@ -2,6 +2,7 @@ import shutil
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 from flwr.app import RecordDict
 
@@ -14,7 +15,7 @@ from fedsense.runtime import collector
 from fedsense.runtime.installing import send_to_the_rest
 from fedsense.store.run_folder import RunFolder
 from tests.fedsense.runtime.shifts import PowerCut, Shifts
-from tests.helpers import ROOT, assert_same_model, edit
+from tests.helpers import ROOT, assert_same_model, edit, model_arrays
 
 FEDUHD = {"strategy": "feduhd", "num_rounds": 2}
 
@@ -82,19 +83,32 @@ def test_power_cuts_on_both_sides_lose_nothing_and_never_reuse_a_mask(fleet):
     assert_same_model(summary, together(fleet))
 
 
-def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(monkeypatch):
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(monkeypatch, is_masked):
     monkeypatch.setattr(collector, "LONGEST_REST", 0.001)
     fleet, fixtures = Shifts(3), ROOT / "tests/fixtures"
     for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
         shutil.rmtree(fleet.folder(name) / "data")
         shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")
-    shutil.copytree(fixtures / "format-3/waiting", "run")
+    if is_masked:
+        shutil.copytree(fixtures / "format-3/masked-waiting", ".", dirs_exist_ok=True)
+    else:
+        shutil.copytree(fixtures / "format-3/waiting", "run")
     (begun,) = Path("run/open").glob("1.*.sum")
-    seen = set()
-    fleet.deliver = lambda device, reply: seen.update(Path("run/open").glob("1.*.sum")) or True
+    seen, asked = set(), []
+
+    def deliver(device, reply):
+        seen.update(Path("run/open").glob("1.*.sum"))
+        asked.extend([device] * (reply.metadata.message_type == "train" and begun.exists()))
+        return True
+
+    fleet.deliver = deliver
     summary = fleet.collect(resume=True, strategy="feduhd")
     assert summary["rounds"] == 2 and summary["contributors"] == fleet.names
-    assert seen == {begun}  # round 1 was not begun again
+    assert seen == {begun} and len(asked) == 3 - is_masked  # round 1 was not begun again
+    if is_masked:
+        expected = np.load(fixtures / "format-3/runs-expected.npz")["masked-clusters"]
+        np.testing.assert_array_equal(model_arrays(summary)["clusters"], expected)
 
 
 def test_a_device_in_other_units_is_asked_again_and_converted(fleet):
