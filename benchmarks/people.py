@@ -20,11 +20,11 @@ from common.federation import Layout
 from common.names import distinct_names
 from common.settings import FOLDS
 from fedsense.config.resolve import resolve_settings, with_defaults
+from fedsense.data.recordings import training_windows
 from fedsense.data.sources import source_named
 from fedsense.engines.local import run_local
-from fedsense.recordings.device import Recordings
 from fedsense.recordings.files import by_device
-from fedsense.recordings.source import list_folder
+from fedsense.recordings.study import list_folder
 from fedsense.research.study.plan import read_study
 
 STUDIES = Path(__file__).parent.parent / "studies/new-wearers"
@@ -99,10 +99,11 @@ def _load(name: str, overrides: dict[str, object]) -> People:
             np.concatenate([getattr(p, a) for p in (whole.train, whole.test)]) for a in ("x", "y", "subjects")
         )
         return People(name, overrides, whole.layout, x, y, np.unique(person, return_inverse=True)[1])
-    files = by_device(list_folder(settings).files).values()
-    rate = statistics.median_low(Recordings(own, settings).index.rate for own in files)
+    files = by_device(list_folder(settings.data_dir, settings).files).values()
+    rate = statistics.median_low(training_windows(own, settings).signal.index.rate for own in files)
     read = [
-        Recordings(own, settings.replace(sample_rate=rate, holdout_fraction=0)).as_device("") for own in files
+        training_windows(own, settings.replace(sample_rate=rate, holdout_fraction=0)).as_device("")
+        for own in files
     ]
     classes = distinct_names(each for data in read for each in data.layout.classes)
     read = [data.with_classes(classes) for data in read]

@@ -129,6 +129,7 @@ class DeviceData:
     # Of recordings: the time that a score rests on, and that of the LATE samples alone.
     timeline: Callable[[], Timeline] | None = None
     late_timeline: Callable[[], Timeline] | None = None
+    stuck_share: float = 0.0  # of the labelled time, which is in no sample because the sensor froze
 
     @property
     def cache_key(self) -> str:

@@ -88,7 +88,8 @@ class DeviceProfile(BaseModel):
     def has_data_of(self, earlier: "DeviceProfile") -> bool:
         """Return whether it holds the samples that it held at an earlier roll call."""
         if earlier.split_digest == ANY_SPLIT:
-            return self.data_digest == earlier.data_digest
+            is_read_alike = self.layout.channels == earlier.layout.channels
+            return is_read_alike and earlier.data_digest in (self.data_digest, ANY_SPLIT)
         return self.split_digest == earlier.split_digest
 
     @model_validator(mode="after")

@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from common.errors import FedsenseError, not_a_choice
@@ -13,6 +14,7 @@ from common.options import given
 from fedsense.config.idle_keys import overruled_warning
 from fedsense.config.resolve import resolve_settings
 from fedsense.config.stored_config import read_config
+from fedsense.data.recordings import cache_frame
 from fedsense.report.progress import progress_bar
 from fedsense.runtime.events import Event
 
@@ -61,20 +63,19 @@ def run(
     hyphens, override it: `run(strategy="feduhd", num_rounds=10)`. Raises `FedsenseError` on failure.
     `data` takes the place of `data-dir`: a DataFrame such as `fedsense.read` returns.
     """
-    if data is not None:
-        from fedsense.recordings.frame_files import as_folder
-
-        if superlink or {"data-dir", "dataset"} & given(settings).keys():
-            raise FedsenseError("data takes the place of dataset and data-dir, and is for simulations.")
-        with as_folder(data) as folder:
-            settings |= {"dataset": "recordings", "data_dir": folder}
-            return run(config, engine=engine, progress=progress, **settings)
     overrides = read_config(config) | {key.replace("_", "-"): value for key, value in settings.items()}
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
     if superlink and engine != "local":
         raise FedsenseError("A run has an engine or a SuperLink, not both.")
-    with progress_bar("Rounds") if progress else nullcontext() as bar:
+    if data is not None and (superlink or {"data-dir", "dataset"} & given(settings).keys()):
+        raise FedsenseError("data takes the place of dataset and data-dir, and is for simulations.")
+    with ExitStack() as stack:
+        if data is not None:
+            folder = stack.enter_context(TemporaryDirectory(prefix="fedsense-"))
+            overrides |= {"dataset": "recordings", "data-dir": folder}
+            cache_frame(data, resolve_settings(overrides))
+        bar = stack.enter_context(progress_bar("Rounds")) if progress else None
         listener = bar.listen if bar else _warn_of_idle_keys
         if overruled := overruled_warning(overrides):
             listener({"event": "note", "text": f"Warning: {overruled}", "is_about_keys": True})

@@ -1,24 +1,26 @@
 """Reading and scoring from Python."""
 
-from os import PathLike
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from common.errors import FedsenseError
+from common.names import distinct_labels, grouped, label_key
 from common.options import given
 from common.settings import Settings
 from fedsense.config.resolve import parse_settings
 from fedsense.model import evaluating
-from fedsense.model.labelled import LabelledFolder
 from fedsense.model.model import Model, load_model
-from fedsense.model.predicting import noting_warnings
-from fedsense.recordings.frame_files import as_folder
-from fedsense.recordings.frames import read_recordings
+from fedsense.model.reading import open_study
+from fedsense.recordings.files import by_device
+from fedsense.recordings.index import UNWORN
 from fedsense.recordings.layout.label_files import with_label_path
-
-Location = str | PathLike[str]
+from fedsense.recordings.notes import noting_warnings, warn
+from fedsense.recordings.signal import Reading, Signal
+from fedsense.recordings.study import Location, agreed_signals, list_source
 
 
 def read(path: Location, **settings: Any) -> pd.DataFrame:
@@ -28,12 +30,43 @@ def read(path: Location, **settings: Any) -> pd.DataFrame:
     the recording's own clock, since 1970 if that gives dates. `attrs["sample_rate"]` is the rate. `settings`
     are those of a run, with underscores. What was left out or mended gives a `UserWarning`.
     """
-    place = Path(path).expanduser().absolute()
-    if not place.exists():
-        raise FedsenseError(f"Cannot read {path}: No such file or directory.")
     parse_settings(settings)
-    chosen = with_label_path(given(settings), place if place.is_dir() else place.parent)
-    return read_recordings(place, Settings.parse(chosen))
+    place = Path(path).expanduser().absolute()
+    chosen = Settings.parse(with_label_path(given(settings), place if place.is_dir() else place.parent))
+    listed = list_source(path, chosen)
+    signals, shared, channels, misfits = agreed_signals(by_device(listed.files), chosen, Reading())
+    for signal in signals.values():
+        signal.require_whole()
+    if misfits:
+        raise FedsenseError(grouped(misfits)[0])
+    remarks = grouped(each for signal in signals.values() for each in signal.index.findings.warnings)
+    for text in (*listed.problems, *listed.remarks, *remarks):
+        warn(text)
+    classes = distinct_labels(name for signal in signals.values() for name in signal.index.classes)
+    parts = [
+        part for device, signal in signals.items() for part in _frames(device, signal, channels, classes)
+    ]
+    frame = pd.concat(parts, ignore_index=True)
+    frame.attrs["sample_rate"] = shared.sample_rate
+    return frame
+
+
+def _frames(
+    device: str, signal: Signal, channels: tuple[str, ...], classes: tuple[str, ...]
+) -> Iterator[pd.DataFrame]:
+    """Yield the worn time, with its labels spelt as in `classes`."""
+    spellings = {label_key(name): name for name in classes}
+    labels = np.array([*(spellings[label_key(name)] for name in signal.index.classes), None], object)
+    names = np.array([facts.name for facts in signal.index.findings.recordings], object)
+    for block in signal.blocks():
+        facts = {
+            "device": np.full(len(block.times), device, object),
+            "recording": names[block.recordings],
+            "time": block.times,
+            "label": labels[block.labels.clip(-1)],
+        }
+        values = pd.DataFrame(block.values, columns=list(channels))
+        yield pd.concat([pd.DataFrame(facts), values], axis=1)[block.labels != UNWORN]
 
 
 def evaluate(
@@ -45,7 +78,7 @@ def evaluate(
     training data. Each of the result's `warnings` is a `UserWarning` too.
     """
     loaded = model if isinstance(model, Model) else load_model(model)
-    with as_folder(source) as path, noting_warnings() as said:
-        recordings = LabelledFolder(loaded._stored, path, settings)
-        found = evaluating.evaluate(loaded.judge, loaded._stored, recordings, smooth)
+    with noting_warnings() as said:
+        study = open_study(loaded._stored, source, settings)
+        found = evaluating.evaluate(loaded.judge, loaded._stored, study, smooth)
     return found | {"warnings": said}

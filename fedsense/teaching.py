@@ -19,7 +19,7 @@ from fedsense.config.resolve import resolve_settings
 from fedsense.engines.local import run_local
 from fedsense.model.naming import Ballot, read_ballots
 from fedsense.model.suggest import Candidates, points_of
-from fedsense.recordings.device import READING_KEYS
+from fedsense.recordings.signal import READING_KEYS
 from fedsense.store.run_folder import open_model
 
 MOST_WINDOWS = 24_000

@@ -23,7 +23,7 @@ from common.store.tensor_file import Document
 Entry = tuple[Arrays, Document]
 
 # Raise this when cached values are computed differently, so that old entries go unused.
-CACHE_VERSION = 5
+CACHE_VERSION = 6
 BUDGET_BYTES = 2 * 2**30
 IN_USE_SECONDS = 3600
 _LOCKS_GUARD = threading.Lock()
@@ -45,8 +45,10 @@ class Cache:
         """Return where the entry `name` for `key` lies."""
         return self.root / "entries" / f"{name}-{digest(CACHE_VERSION, key)}{suffix}"
 
-    def fetch(self, name: str, key: object, compute: Callable[[], Entry]) -> Entry:
-        """Return the stored entry, computing and storing it if it is missing or damaged."""
+    def fetch(
+        self, name: str, key: object, compute: Callable[[], Entry], is_kept: Callable[[Entry], bool] = bool
+    ) -> Entry:
+        """Return the stored entry. If it is missing or damaged, compute it, and store it if it `is_kept`."""
         path = self.path(name, key)
         with _LOCKS_GUARD:
             lock = _entry_lock(path)
@@ -56,7 +58,8 @@ class Cache:
                 mark_used(path)
                 return entry
             entry = compute()
-            tensor_file.save(path, "cache entry", *entry)
+            if is_kept(entry):
+                tensor_file.save(path, "cache entry", *entry)
         return entry
 
     def fetch_rows(

@@ -1,6 +1,7 @@
 """Bringing what an earlier release stored up to today's format."""
 
 import re
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -71,10 +72,21 @@ def _to_format_3(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
     return arrays | ({"aggregator/sample-count": np.array([count])} if count else {})
 
 
+def _to_format_4(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
+    if kind == "checkpoint" and document["settings"]["dataset"] == "recordings":
+        # Still time is no longer a gap, and files that meet are one signal, so the windows may be others.
+        anew = {"split_digest": ANY_SPLIT}
+        if PurePath(document["settings"]["data-dir"]).name.startswith("fedsense-"):  # a DataFrame's files
+            anew["data_digest"] = ANY_SPLIT
+        document["profiles"] = [each | anew for each in document["profiles"]]
+    return arrays
+
+
 def migrated(
     kind: str, version: int, arrays: Arrays, document: dict[str, Any]
 ) -> tuple[Arrays, dict[str, Any]]:
     """Return a file's content as today's release would have written it."""
-    for migration in (_to_format_2, _to_format_3)[version - 1 :] if kind in ("model", "checkpoint") else ():
+    migrations = (_to_format_2, _to_format_3, _to_format_4) if kind in ("model", "checkpoint") else ()
+    for migration in migrations[version - 1 :]:
         arrays = migration(kind, arrays, document)
     return arrays, document

@@ -29,7 +29,11 @@ class RowFile:
             return np.fromfile(self.path, self.dtype, len(rows) * width, offset=offset).reshape(-1, width)
         return np.array(np.memmap(self.path, self.dtype, "r", shape=self.shape)[index])
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
     def is_whole(self) -> bool:
         """Return whether the file exists at its full size."""
-        size = math.prod(self.shape) * np.dtype(self.dtype).itemsize
-        return self.path.is_file() and self.path.stat().st_size == size
+        return self.path.is_file() and self.path.stat().st_size == self.size

@@ -13,7 +13,7 @@ from common.errors import FedsenseError
 from common.store.atomic import write_atomically
 from common.store.migrations import migrated
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 Document = dict[str, Any]
 
 

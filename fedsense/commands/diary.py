@@ -26,9 +26,8 @@ def diary(
     force: Force = False,
 ) -> None:
     """Write how each wearer spent each day: three tables and a page."""
-    from fedsense.model.diary.study import Study
+    from fedsense.model.diary.diary import Diary
     from fedsense.model.model import load_model
-    from fedsense.model.predicting import noting_warnings
     from fedsense.report.diary_files import FILES, PAGE, write_diary
 
     if output.resolve().is_relative_to(folder.resolve()):
@@ -42,13 +41,12 @@ def diary(
     def show(device: str, recording: str, hours: float) -> None:
         if (key := (recording, int(hours // 24))) not in shown:
             shown.add(key)
-            place = f"{list(study.folder.devices).index(device) + 1}/{len(study.folder.devices)}"
+            place = f"{list(found.study.devices).index(device) + 1}/{len(found.study.devices)}"
             print(
                 f"[{place}] {recording}" + f", day {key[1] + 1}" * bool(key[1]), file=sys.stderr, flush=True
             )
 
     with warnings_shown():
-        with noting_warnings() as said:
-            study = Study(loaded.judge, loaded._stored, folder, read_overrides(None, assignments))
-        write_diary(study, loaded._stored.timing, output, show, said)
+        found = Diary(loaded.judge, loaded._stored, folder, read_overrides(None, assignments))
+        write_diary(found, loaded._stored.timing, output, show)
     print(f"Wrote {', '.join(FILES[:-1])} and {output / PAGE}")

@@ -26,7 +26,7 @@ from fedsense.commands.options import (
 if TYPE_CHECKING:
     from common.store.model_file import StoredModel
     from fedsense.model.model import Model
-    from fedsense.model.sources import RecordingSource
+    from fedsense.model.predicting import RecordingSource
 
 Smooth = Annotated[
     float,
@@ -137,8 +137,8 @@ def adapt(
     from common.store.model_file import model_file
     from fedsense.model import wearer
     from fedsense.model.adapting import adapted, require_adaptable
-    from fedsense.model.labelled import LabelledFolder
     from fedsense.model.model import load_model
+    from fedsense.model.reading import open_study
 
     stored, source = load_model(model)._stored, model_file(model)
     require_adaptable(stored)
@@ -147,7 +147,7 @@ def adapt(
         raise FedsenseError(f"{output} is the model to adapt, which is kept. Choose another --output.")
     require_free(output, force)
     with warnings_shown():
-        recordings = LabelledFolder(stored, folder, read_overrides(None, assignments))
+        recordings = open_study(stored, folder, read_overrides(None, assignments))
         windows, labels = wearer.read_windows(stored, recordings)
     fitted = adapted(stored, windows, labels, tuple(recordings.devices))
     labelled = sum(label is not None for label in labels)

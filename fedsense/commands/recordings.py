@@ -36,35 +36,35 @@ def check(
     from common.errors import FedsenseError
     from common.names import grouped
     from fedsense.config.resolve import parse_settings
+    from fedsense.data.check import HEADER, Checked, check_recordings
     from fedsense.recordings import account
-    from fedsense.recordings.check import HEADER, Findings, check_recordings
     from fedsense.recordings.layout.label_files import with_label_path
 
     overrides = with_label_path(read_overrides(config, assignments), folder.absolute())
     settings = parse_settings({**overrides, "data-dir": folder})
     try:
-        findings = check_recordings(settings)
+        checked = check_recordings(settings)
     except FedsenseError as error:
-        findings = Findings(errors=[("", str(error))])
+        checked = Checked(errors=[("", str(error))])
     if as_json:
-        print(json.dumps(findings.as_json(), ensure_ascii=False, indent=2))
-        raise typer.Exit(int(not findings.as_json()["ready"]))
-    if findings.rows:
-        print_table(HEADER, findings.rows)
+        print(json.dumps(checked.as_json(), ensure_ascii=False, indent=2))
+        raise typer.Exit(int(not checked.as_json()["ready"]))
+    if checked.rows:
+        print_table(HEADER, checked.rows)
         print()
-        print_table(account.SECONDS_HEADER, account.seconds_rows(findings.devices))
-        if labels := account.label_rows(findings.devices):
+        print_table(account.SECONDS_HEADER, account.seconds_rows(checked.devices))
+        if labels := account.label_rows(checked.devices):
             print()
             print_table(account.LABELS_HEADER, labels)
-        print(f"\nChannels: {', '.join(findings.channels)}\nA run resamples to {findings.sample_rate:g} Hz.")
-        if findings.units:
-            print(f"Units: {', '.join(findings.units)}")
-    for line in findings.understood:
+        print(f"\nChannels: {', '.join(checked.channels)}\nA run resamples to {checked.sample_rate:g} Hz.")
+        if checked.units:
+            print(f"Units: {', '.join(checked.units)}")
+    for line in checked.understood:
         print(line)
-    for kind, problems in (("Warning", findings.warnings), ("Problem", findings.errors)):
+    for kind, problems in (("Warning", checked.warnings), ("Problem", checked.errors)):
         for problem in grouped(problems):
             print(f"{kind}: {problem}")
-    if findings.errors or not findings.rows:
+    if checked.errors or not checked.rows:
         raise typer.Exit(1)
     print("Ready to train.")
 

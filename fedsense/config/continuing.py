@@ -4,7 +4,7 @@ from common.errors import FedsenseError
 from common.method import cannot_continue
 from common.options import Overrides, given
 from common.settings import Settings
-from fedsense.recordings.device import READING_KEYS
+from fedsense.recordings.signal import READING_KEYS
 from fedsense.registry import method_class
 from fedsense.store.run_folder import open_model
 

@@ -11,7 +11,7 @@ from common.errors import FedsenseError
 from common.federation import HeldOut, Layout
 from common.randomness import generator
 from common.settings import FOLDS
-from fedsense.recordings.holdout import VALIDATION_SHARE, last_of_each_class
+from fedsense.data.holdout import VALIDATION_SHARE, last_of_each_class
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from fedsense.data.benchmark import Benchmark, Part
 from fedsense.data.dataset import Dataset
 from fedsense.data.features import with_upright_windows, with_window_features
 from fedsense.data.partitions import group_by_owner, partition
+from fedsense.data.recordings import RecordingsSource
 from fedsense.data.selection import selected
 from fedsense.plugins import DATASETS_GROUP, load_plugin, plugin_names
 from fedsense.recordings.layout.snapshot import Snapshot
-from fedsense.recordings.source import RecordingsSource
 
 DEFAULT_CLIENTS = 10
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from common import wear
 from common.arrays import Array, Arrays, blocks, unit_rows
 from common.device_data import MODEL_BLOCK, UNLABELLED, in_blocks
 from common.errors import FedsenseError
@@ -23,6 +22,7 @@ from fedsense.model.assembly import stages_of
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.stages import walk
 from fedsense.model.unit_watch import model_units
+from fedsense.recordings import wear
 from fedsense.recordings.label_book import LabelBook, label_name
 
 MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
@@ -64,7 +64,7 @@ def adapted(
     names, numbers = _numbered(stored.labels, labels, len(windows))
     is_kept = (numbers >= 0) | _is_worn(stored, windows)
     chosen = np.concatenate(
-        [_evenly(np.flatnonzero((numbers == label) & is_kept), most) for label, most in _quotas(numbers)]
+        [evenly(np.flatnonzero((numbers == label) & is_kept), most) for label, most in _quotas(numbers)]
     )
     if not len(chosen):
         raise FedsenseError(NEVER_WORN)
@@ -160,7 +160,7 @@ def _quotas(numbers: Array) -> list[tuple[int, int]]:
     return [(label, MOST_WINDOWS if label < 0 else max(MOST_WINDOWS // len(labels), 1)) for label in labels]
 
 
-def _evenly(index: Array, most: int) -> Array:
+def evenly(index: Array, most: int) -> Array:
     return index[:: max(-(-len(index) // most), 1)]
 
 
@@ -168,7 +168,7 @@ def _balanced(index: Array, guesses: Array) -> Array:
     """Thin out an activity that fills the day. Evening out would else give part of it to the others."""
     groups = [index[guesses[index] == each] for each in np.unique(guesses[index])]
     sizes = [len(group) for group in groups if len(group) >= LEAST_PRESENT] or [len(index)]
-    return np.concatenate([index[:0], *(_evenly(group, int(2 * np.median(sizes))) for group in groups)])
+    return np.concatenate([index[:0], *(evenly(group, int(2 * np.median(sizes))) for group in groups)])
 
 
 def _weighted_sums(features: Array, labels: Array, weights: Array, classes: int) -> Arrays:

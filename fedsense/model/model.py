@@ -25,8 +25,8 @@ from fedsense.store.run_folder import open_model
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fedsense.model.predicting import RecordingSource
     from fedsense.model.prediction import Prediction
-    from fedsense.model.sources import RecordingSource
 
 
 class Model:
@@ -123,7 +123,7 @@ class Model:
         `source` is a study's folder, a file or a DataFrame. `settings` are `timezone`, and how to read it.
         A file that cannot be read gives a `UserWarning`.
         """
-        from fedsense.model.diary.study import days_frame
+        from fedsense.model.diary.diary import days_frame
 
         return days_frame(self.judge, self._stored, source, settings)
 

@@ -1,4 +1,4 @@
-"""A model's answers over time: each window judged with its neighbours, and time that was not worn."""
+"""A model's answers over time: each window judged with its neighbours."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from common import wear
 from common.arrays import Array
 from common.bouts import LONGEST_SECONDS
 from common.device_data import Times
@@ -18,9 +17,10 @@ from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.spans import Span
 from fedsense.model.stages import Judgement
 from fedsense.model.unit_watch import model_units
+from fedsense.recordings import wear
 
 Judge = Callable[[Array], Judgement]
-Batches = Iterable[tuple[Array, Times]]  # raw windows of one recording, in time order
+Batches = Iterable[tuple[Array, Times]]  # raw windows, in time order
 # A window is decided once this much has followed it, some seconds' worth at a time.
 LEAST_DELAY, MOST_DELAY = 25, 30
 # Overlapping windows repeat each other's mistakes, and none may rule a state out alone. The two that straddle
@@ -75,8 +75,8 @@ def _spans(found: Judgement, stored: StoredModel, times: Times, rate: float) -> 
 def in_bouts(
     judge: Judge, stored: StoredModel, batches: Batches, settings: Settings, rate: float
 ) -> Iterator[Span]:
-    """Yield each window with the label that its neighbours make likeliest, or as not worn."""
-    hop, labels, stays, least, most, weight, stillness = Pace.of(stored, settings, rate)
+    """Yield each window with the label that its neighbours make likeliest."""
+    _, labels, stays, least, most, weight, _ = Pace.of(stored, settings, rate)
     unknown = labels.index(UNKNOWN_LABEL)
     members = np.eye(len(labels))[[labels.index(label) for label in stored.labels]]  # clusters share names
 
@@ -90,13 +90,7 @@ def in_bouts(
             evidence = among_taught + np.log1p(-doubt)[:, None]
             evidence[:, unknown] = np.maximum(evidence[:, unknown], among_taught.max(axis=1) + np.log(doubt))
             chances[:, unknown] = np.maximum(chances[:, unknown], found.doubt)
-            spans = zip(_spans(found, stored, times, rate), stillness.of(samples).tolist(), strict=True)
-            yield from zip(
-                (span._replace(is_still=flag) for span, flag in spans),
-                weight * evidence,
-                chances,
-                strict=True,
-            )
+            yield from zip(_spans(found, stored, times, rate), weight * evidence, chances, strict=True)
 
     def decided() -> Iterator[Span]:
         for _, segment in groupby(heard(), lambda item: item[0].segment):
@@ -114,18 +108,4 @@ def in_bouts(
         confidence = float(chances[state]) if stored.is_classifier else span.confidence
         return span._replace(label=labels[state], confidence=confidence)
 
-    return _with_not_worn(decided(), hop)
-
-
-def _with_not_worn(spans: Iterable[Span], hop: float) -> Iterator[Span]:
-    """Hold still windows back until the sensor moves, or has been still for too long to be worn."""
-    for is_still, run in groupby(spans, lambda span: span.is_still):
-        held: list[Span] = []
-        for count, span in enumerate(run, 1):
-            held.append(span)
-            if not is_still:
-                yield held.pop()
-            elif count >= wear.least_windows(hop):
-                yield from (each._replace(label=wear.NOT_WORN, confidence=1.0) for each in held)
-                held.clear()
-        yield from held
+    return decided()

@@ -1,51 +1,28 @@
-"""Predicting over a recording or a live stream."""
+"""Predicting over a file, a folder, a DataFrame or a live stream."""
 
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
-from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
 
-from common.arrays import Array
-from common.device_data import Times
-from common.errors import FedsenseError
+import pandas as pd
+
 from common.options import Overrides
-from common.settings import Settings
 from common.store.model_file import StoredModel
-from common.wear import NOT_WORN
-from fedsense.model.over_time import Judge, alone, in_bouts
+from fedsense.model.answering import Answerer
+from fedsense.model.live import LiveStream
+from fedsense.model.over_time import Judge
 from fedsense.model.prediction import Prediction
-from fedsense.model.reading import reading_settings, stream_windows
-from fedsense.model.sources import Opened, RecordingSource, open_recordings
-from fedsense.model.spans import Span, merged, smoothed
-from fedsense.model.unit_watch import UnitWatch
-from fedsense.recordings.signal.resampling import Piece
+from fedsense.model.reading import open_study, reading_settings
+from fedsense.model.spans import Span, merged
+from fedsense.recordings.clock import Clock
+from fedsense.recordings.study import Location
 
-MAX_SMOOTHING_SECONDS = 3600
-_SAID = ContextVar[list[str]]("said")
-UNLIKE_FROM, LEAST_JUDGED = 0.6, 30  # a share of the worn windows, and their number
-UNLIKE = (
-    "{:.0%} of {} is unlike the training data. Either those activities were not taught, or the sensor was "
-    "worn on another part of the body or turned another way. If it was, the other answers mean little too."
-)
-
-
-def warn(text: str) -> None:
-    """Tell the caller of something that does not stop the answers."""
-    _SAID.get([]).append(text)
-    warnings.warn(text, stacklevel=2)
-
-
-@contextmanager
-def noting_warnings() -> Iterator[list[str]]:
-    """Yield a list that gets each warning of the block, whatever the caller's filters do with it."""
-    token = _SAID.set([])
-    try:
-        yield _SAID.get()
-    finally:
-        _SAID.reset(token)
+RecordingSource = Location | IO[Any] | pd.DataFrame
+Arrange = Callable[[Iterator[Span]], Iterator[Span]]
+# A span in the times of a recording's clock, and that recording's name if its source holds others.
+Answer = tuple[Span, Clock, str | None]
 
 
 def predict_recording(
@@ -58,10 +35,11 @@ def predict_recording(
     smooth: float = 0,
 ) -> Iterator[Prediction]:
     """Yield predictions, a recording at a time."""
-    for opened, span in _answered(judge, stored, source, overrides, smooth, merged if merge else None):
-        clock = opened.signal.clock
+    for span, clock, recording in _answers(
+        judge, stored, source, overrides, smooth, merged if merge else None
+    ):
         prediction = Prediction(clock.at(span.start), clock.at(span.end), span.label, span.confidence)
-        prediction.recording = None if opened.is_alone else opened.name
+        prediction.recording = recording
         yield prediction
 
 
@@ -69,82 +47,50 @@ def durations(
     judge: Judge, stored: StoredModel, source: RecordingSource, overrides: Overrides, smooth: float
 ) -> Iterator[tuple[str, float]]:
     """Yield each window's label, and the seconds that it stands for."""
-    for _, span in _answered(judge, stored, source, overrides, smooth, partial(merged, join=False)):
+    for span, _, _ in _answers(judge, stored, source, overrides, smooth, partial(merged, join=False)):
         yield span.label, (span.end - span.start) / 1e6
 
 
-def _answered(
+def _answers(
     judge: Judge,
     stored: StoredModel,
     source: RecordingSource,
     overrides: Overrides,
     smooth: float,
-    arrange: Callable[[Iterator[Span]], Iterator[Span]] | None,
-) -> Iterator[tuple[Opened, Span]]:
-    settings = reading_settings(stored, overrides)
-    short, is_answered, stops = [], False, list[BaseException]()
-    for opened in open_recordings(source, settings, stored.federation.layout.sample_rate, warn):
-        opened = replace(opened, pieces=_until_stopped(opened.pieces, stops))
-        spans, span = window_spans(judge, stored, opened, settings, smooth, over_time=bool(arrange)), None
-        for span in arrange(spans) if arrange else spans:
-            yield opened, span
-        if stops:
-            raise stops[0]
-        is_answered |= span is not None
-        if span is None:
-            short.append(too_short(opened, settings))
-    if not is_answered:
-        raise FedsenseError(short[0])
-    for text in short:
-        warn(text)
-
-
-def _until_stopped(pieces: Iterator[Piece], stops: list[BaseException]) -> Iterator[Piece]:
-    """End at Ctrl-C or at a fault in the source, so that the windows that wait for an answer still get it."""
-    try:
-        yield from pieces
-    except (KeyboardInterrupt, FedsenseError) as stop:
-        stops.append(stop)
-
-
-def too_short(opened: Opened, settings: Settings) -> str:
-    """Say why a recording gave no window."""
-    rate = opened.signal.rate or 1
-    return (
-        f"{opened.name} is shorter than a window: the model needs {settings.window} rows at {rate:g} "
-        f"Hz ({settings.window / rate:g} s) without a gap."
-    )
-
-
-def window_spans(
-    judge: Judge,
-    stored: StoredModel,
-    opened: Opened,
-    settings: Settings,
-    smooth: float = 0,
-    *,
-    over_time: bool = True,
-) -> Iterator[Span]:
-    """Yield a span for each window of a recording: smoothed over some seconds, else in bouts, else alone."""
-    if not 0 <= smooth <= MAX_SMOOTHING_SECONDS:
-        raise FedsenseError(f"smooth must be from 0 to {MAX_SMOOTHING_SECONDS:,} seconds, not {smooth}.")
-    units, cut = UnitWatch(stored, opened.name, warn), stream_windows(opened, settings)
-    if (first := next(cut, None)) is None:  # only now is the rate known
-        return
-
-    def batches() -> Iterator[tuple[Array, Times]]:
-        for windows in chain([first], cut):
-            units.look_at(samples := windows[:])
-            yield samples, windows.times
-
-    if over_time and not smooth:
-        spans = in_bouts(judge, stored, batches(), settings, opened.signal.rate)
+    arrange: Arrange | None,
+) -> Iterator[Answer]:
+    answerer = Answerer(judge, stored, reading_settings(stored, overrides), smooth, over_time=bool(arrange))
+    if not isinstance(source, str | PathLike | pd.DataFrame):
+        yield from _of_stream(answerer, source, arrange)
+    elif isinstance(source, str | PathLike) and (Path(source).is_fifo() or Path(source).is_char_device()):
+        with Path(source).open("rb") as stream:
+            yield from _of_stream(answerer, stream, arrange)
     else:
-        spans = alone(judge, stored, batches(), opened.signal.rate)
-    worn, strange = 0, 0.0
-    for span in smoothed(spans, smooth * 1e6) if smooth else spans:
-        if span.label != NOT_WORN:
-            worn, strange = worn + 1, strange + span.strange
-        yield span
-    if worn >= LEAST_JUDGED and strange > UNLIKE_FROM * worn:
-        warn(UNLIKE.format(strange / worn, opened.name))
+        yield from _of_study(answerer, source, overrides, arrange)
+
+
+def _of_stream(answerer: Answerer, source: IO[Any], arrange: Arrange | None) -> Iterator[Answer]:
+    stream = LiveStream(source, answerer.settings, answerer.stored.federation.layout.sample_rate)
+    spans = stream.spans(answerer)
+    for span in arrange(spans) if arrange else spans:
+        yield span, stream.signal.clock, None
+    stream.raise_if_stopped()
+
+
+def _of_study(
+    answerer: Answerer, source: Location | pd.DataFrame, overrides: Overrides, arrange: Arrange | None
+) -> Iterator[Answer]:
+    study = open_study(answerer.stored, source, overrides, takes_any_layout=True)
+    for _, signal in study.signals(needs_labels=False):
+        is_alone = len(study.devices) == len(signal.index.findings.recordings) == 1
+        spans = answerer.of_signal(signal)
+        for span in arrange(spans) if arrange else spans:
+            parts = list(signal.in_files(span.segment, span.start, span.end))
+            if not arrange:  # a window stays whole, in the file in which it begins
+                parts = [parts[0]._replace(end=parts[0].start + span.end - span.start)]
+            for recording, start, end in parts:
+                yield (
+                    span._replace(start=start, end=end),
+                    recording.clock,
+                    None if is_alone else recording.name,
+                )

@@ -1,21 +1,28 @@
 """Reading a recording the way a model's training data was read."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from common.arrays import blocks
-from common.device_data import BLOCK_VALUES
 from common.errors import FedsenseError
+from common.names import fold
 from common.options import Overrides, given
 from common.settings import Settings
 from common.store.model_file import StoredModel
-from common.windows import Stretches, Windows
 from fedsense.config.resolve import parse_settings
-from fedsense.model.sources import Opened
 from fedsense.model.unit_watch import model_units
-from fedsense.recordings.device import READING_KEYS
-from fedsense.recordings.rows import Rows
+from fedsense.recordings.files import by_device
+from fedsense.recordings.layout.label_files import named_files, with_label_path
+from fedsense.recordings.layout.listing import Listing, find_recordings
+from fedsense.recordings.layout.walking import is_folder
+from fedsense.recordings.signal import READING_KEYS, Reading
+from fedsense.recordings.study import Location, Study, list_source, taking_part
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMN_KEYS = ("time-column", "label-column", "sensor-column")
 ADJUSTABLE_KEYS = (
     *READING_KEYS,
     "stride",
@@ -51,20 +58,64 @@ def reading_settings(stored: StoredModel, overrides: Overrides) -> Settings:
     return settings
 
 
-def stream_windows(opened: Opened, settings: Settings) -> Iterator[Windows]:
-    """Yield a recording's windows in batches, each as soon as its last row has been read."""
-    window, hop = settings.window, settings.hop
-    held: Rows | None = None
-    gaps = 0
-    offset = 0  # of the next window in `held`; past its end when the stride is longer than a window
-    for piece in opened.pieces:
-        held, offset = (piece.rows, 0) if held is None or piece.follows_gap else (held + piece.rows, offset)
-        gaps += piece.follows_gap
-        found = Windows.cut(held.values, Stretches.whole(0, 0, gaps, offset), window, hop, opened.signal.rate)
-        found = replace(found, times=replace(found.times, starts=held.times[found.first_rows]))
-        for block in blocks(len(found), BLOCK_VALUES // (window * len(settings.channels))):
-            yield found.take(block)
-        offset += len(found) * hop
-        held, offset = held[offset:], max(offset - len(held), 0)
-        if opened.feed:
-            opened.feed.await_lines(int((offset + window - len(held)) * opened.signal.rows_a_step))
+def open_study(
+    stored: StoredModel,
+    source: "Location | pd.DataFrame",
+    overrides: Overrides,
+    *,
+    takes_any_layout: bool = False,
+) -> Study:
+    """Return the participants of a folder, a file or a DataFrame, to be read as a model needs them.
+
+    With `takes_any_layout`, nothing depends on whose a recording is, and each that can be read counts.
+    """
+    overrides = given(overrides)
+    path = Path(source).expanduser().absolute() if isinstance(source, str | PathLike) else None
+    folder = path and (path if is_folder(path) else path.parent)
+    # Who was held out or left out in training says nothing of these recordings.
+    unfitting = ["holdout-devices", "exclude-devices", "holdout-fold"]
+    if not (folder and _holds(folder, stored.settings.label_file)):
+        unfitting.append("label-file")
+    if not isinstance(source, str | PathLike):
+        unfitting += _unfitting_keys(source, stored.settings)
+    fitting = replace(stored, settings=stored.settings.replace(**dict.fromkeys(unfitting)))
+    settings = reading_settings(fitting, with_label_path(overrides, folder))
+    if path and path == folder:
+        listed = _listed(
+            path, settings, is_strict="file-pattern" in overrides, takes_any_layout=takes_any_layout
+        )
+    else:
+        listed = list_source(source, settings)
+    devices = taking_part(by_device(listed.files), settings)[0]
+    chosen = set(map(fold, settings.holdout_devices or devices))
+    devices = {device: files for device, files in devices.items() if fold(device) in chosen}
+    reading = Reading(stored.federation.layout.sample_rate)
+    return Study(devices, [*listed.problems, *listed.remarks], settings, reading)
+
+
+def _holds(folder: Path, table: str | None) -> bool:
+    if not table or fold(table) == "none":
+        return True
+    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+    return bool(named_files(folder, names, table, may_lack=True))
+
+
+def _unfitting_keys(frame: "pd.DataFrame", settings: Settings) -> list[str]:
+    """Return the keys that described the training files' columns, and do not describe a DataFrame's."""
+    columns = [fold(str(name)) for name in getattr(frame, "columns", ())]
+    if columns[:3] == ["device", "recording", "time"]:  # as `fedsense.read` gave it
+        return [*COLUMN_KEYS, "time-unit"]
+    keys = [key for key in COLUMN_KEYS if fold(str(settings.flat()[key])) not in (*columns, "auto", "none")]
+    return keys + ["time-unit"] * ("time-column" in keys)
+
+
+def _listed(folder: Path, settings: Settings, *, is_strict: bool, takes_any_layout: bool) -> Listing:
+    """List a folder as training would or, if the model's pattern does not fit, as a part of such a folder."""
+    try:
+        listed = find_recordings(folder, settings)
+        if not (takes_any_layout and (listed.passed_over or listed.problems) and not is_strict):
+            return listed
+    except FedsenseError:
+        if not takes_any_layout and (is_strict or not settings.file_pattern):
+            raise
+    return find_recordings(folder, settings, is_part=True)

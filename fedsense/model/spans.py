@@ -18,9 +18,7 @@ class Span(NamedTuple):
     segment: int = 0
     windows: int = 1
     strange: float = 0.0  # the share of them that are unlike the training data
-    # Of a single window: its label and confidence by itself, and whether the sensor lay still.
-    own_answer: tuple[str, float] = ("", 0.0)
-    is_still: bool = False
+    own_answer: tuple[str, float] = ("", 0.0)  # of a single window: its label and confidence by itself
 
 
 def smoothed(spans: Iterable[Span], length: float) -> Iterator[Span]:

@@ -12,12 +12,13 @@ from common.models.clusters import member_sums, spherical_kmeans
 from common.randomness import generator
 from common.settings import Settings
 from common.store.model_file import StoredModel
+from fedsense.data.recordings import training_windows
 from fedsense.model.assembly import feature_stages, seeing_stages
 from fedsense.model.model import Model
 from fedsense.model.stages import Hypervectors, walk
-from fedsense.recordings.device import Recordings
 from fedsense.recordings.files import by_device
-from fedsense.recordings.source import list_folder
+from fedsense.recordings.layout.listing import existing
+from fedsense.recordings.study import list_folder
 from fedsense.spreadsheet import write_rows
 
 CANDIDATES_PER_CLUSTER = 1000
@@ -80,9 +81,9 @@ class Candidates:
 
     def __init__(self, stored: StoredModel, settings: Settings) -> None:
         model, self._seed = Model(stored), settings.seed
-        devices = by_device(list_folder(settings).files)
+        devices = by_device(list_folder(existing(settings.data_dir, "recordings"), settings).files)
         self.devices = [device for device in devices if not settings.excludes(device)]
-        self.recordings = [Recordings(devices[device], settings) for device in self.devices]
+        self.recordings = [training_windows(devices[device], settings) for device in self.devices]
         found = [np.empty((0, 3), np.int64)]
         for number, device in enumerate(self.recordings):
             if len(windows := np.flatnonzero(device.sides()[0])):

@@ -1,21 +1,50 @@
-"""Devices score a finished model as `fedsense evaluate` would: by time, changes included."""
+"""Scoring by time: for how long a model gave each answer under each label. Runs and `evaluate` both do."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from common.arrays import Array, Arrays, blocks
-from common.device_data import MODEL_BLOCK, Times, class_numbers
+from common.arrays import Array, Arrays
+from common.device_data import Timeline, class_numbers
 from common.limits import MAX_MODEL_BYTES
+from common.names import label_key
 from common.specs import ArraySpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
+from fedsense.model.answering import Answerer, in_batches
 from fedsense.model.model import Model
-from fedsense.model.over_time import in_bouts
+from fedsense.model.prediction import UNKNOWN_LABEL
 
 MODEL, SECONDS, SECONDS_OFF = "model-file", "seconds", "seconds-off"
 MOST_SECONDS = 1e9
+CONFIDENCE_BINS = 10
+
+
+@dataclass
+class Tally:
+    """Labelled seconds: by (label, answer), and by confidence as (all, right, confidence's sum)."""
+
+    seconds: dict[tuple[str, str], float] = field(default_factory=dict)
+    by_confidence: Array = field(default_factory=lambda: np.zeros((CONFIDENCE_BINS, 3)))
+    windows: int = 0
+
+
+def tally_of(timeline: Timeline, answerer: Answerer, rate: float, name: str | None = None) -> Tally:
+    """Lay a model's answers over the labels. With a `name`, warn if the windows do not suit the model."""
+    tally = Tally(windows=len(np.unique(timeline.owners)))
+    firsts = np.searchsorted(timeline.owners, np.arange(len(timeline.windows) + 1)).tolist()
+    labels = [timeline.classes[label] for label in timeline.labels.tolist()]
+    lengths = timeline.seconds.tolist()
+    for number, span in enumerate(answerer.spans(in_batches(timeline.windows, timeline.times), rate, name)):
+        own_label, confidence = span.own_answer
+        for piece in range(firsts[number], firsts[number + 1]):
+            key = (labels[piece], span.label)
+            tally.seconds[key] = tally.seconds.get(key, 0) + lengths[piece]
+            if own_label != UNKNOWN_LABEL:
+                is_right = label_key(labels[piece]) == label_key(own_label)
+                place = min(int(confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
+                tally.by_confidence[place] += lengths[piece] * np.array([1, is_right, confidence])
+    return tally
 
 
 @dataclass
@@ -39,30 +68,13 @@ class TimedScore(Step):
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         assert task.data.timeline is not None
-        stored, timeline = (
-            StoredModel.unpack(arrays[MODEL].tobytes(), "The server's model"),
-            task.data.timeline(),
-        )
-        layout, times = task.federation.layout, timeline.times
-        judge, rate = Model(stored).judge, layout.sample_rate or 1
-
-        def batches(index: Array) -> Iterator[tuple[Array, Times]]:
-            return (
-                (timeline.windows[index[rows]], times.take(index[rows]))
-                for rows in blocks(len(index), MODEL_BLOCK)
-            )
-
-        runs = np.split(
-            np.arange(len(times.starts)), np.flatnonzero(~times.follows(1e6 * task.settings.hop / rate))[1:]
-        )
-        said = [
-            span.label for run in runs for span in in_bouts(judge, stored, batches(run), task.settings, rate)
-        ]
-        names, answers = np.unique(np.array(said, str), return_inverse=True)
-        columns = class_numbers(tuple(names.tolist()), layout.classes)[answers]
-        rows = class_numbers(timeline.classes, layout.classes)[timeline.labels]
+        stored = StoredModel.unpack(arrays[MODEL].tobytes(), "The server's model")
+        layout = task.federation.layout
+        rate = layout.sample_rate or 1
+        tally = tally_of(task.data.timeline(), Answerer(Model(stored).judge, stored, task.settings), rate)
         seconds = np.zeros((self.classes + 1, self.classes + 1))  # the last row takes what is no class
-        np.add.at(seconds, (rows, columns[timeline.owners]), timeline.seconds)
+        for names, length in tally.seconds.items():
+            seconds[tuple(class_numbers(names, layout.classes))] += length
         least = (task.settings.min_count - 1) * task.settings.hop / rate
         seconds = seconds[:-1] * (seconds[:-1].sum(axis=1, keepdims=True) > least)
         off = abs(seconds.sum(axis=0)[:-1] - seconds.sum(axis=1))

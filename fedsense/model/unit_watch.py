@@ -1,13 +1,15 @@
 """Noticing that a recording is in another unit than the model's training data."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from common import sensors as units
 from common.arrays import Array
+from common.device_data import Times
 from common.store.model_file import StoredModel
 from fedsense.methods.scaling import channel_mean_squares
+from fedsense.recordings.notes import warn
 from fedsense.recordings.units import ACCELERATION
 
 # Gravity keeps an accelerometer's magnitude within this factor, and its units are 9.8 or more apart.
@@ -36,19 +38,21 @@ def model_units(stored: StoredModel) -> tuple[str, ...]:
 class UnitWatch:
     """Warns once for each sensor."""
 
-    def __init__(self, stored: StoredModel, name: str, warn: Callable[[str], None]) -> None:
-        self._name, self._warn = name, warn
-        squares, sensors = (
-            channel_mean_squares(stored.federation, stored.settings),
-            units.sensors(stored.federation.layout.channels),
-        )
+    def __init__(self, stored: StoredModel, name: str) -> None:
+        self._name = name
+        squares = channel_mean_squares(stored.federation, stored.settings)
         self._watched = {
-            sensor: (group, size)
-            for sensor, group in sensors.items()
-            if squares is not None and (size := float(np.sqrt(squares[group].sum())))
+            sensor: (group, float(np.sqrt(squares[group].sum())))
+            for sensor, group in units.sensors(stored.federation.layout.channels).items()
+            if squares is not None and squares[group].any()
         }
 
-    def look_at(self, windows: Array) -> None:
+    def watching(self, batches: Iterable[tuple[Array, Times]]) -> Iterator[tuple[Array, Times]]:
+        for windows, times in batches:
+            self._look_at(windows)
+            yield windows, times
+
+    def _look_at(self, windows: Array) -> None:
         for sensor, (group, usual) in list(self._watched.items()):
             size = float(
                 np.median(np.sqrt(np.square(windows[:, group], dtype=np.float64).mean(axis=2).sum(axis=1)))
@@ -64,7 +68,7 @@ class UnitWatch:
             else:
                 continue
             del self._watched[sensor]
-            self._warn(
+            warn(
                 f"{self._name}: '{sensor}' {cause}. Convert it to the model's unit, or the answers mean "
                 "little."
             )

@@ -1,12 +1,22 @@
-"""One device's account: every file, column, second and label."""
+"""One participant's account: every file, column, second and label."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from fedsense.recordings.index import FileAccount, Seconds, SignalIndex
+from fedsense.recordings.index import UNWORN, FileAccount, Seconds, SignalIndex
 from fedsense.recordings.layout.listing import LeftOut
 
-SECONDS_HEADER = ("Device", "Files read", "Left out", "Measured s", "Filled in s", "Upsampled s", "Gap s")
+SECONDS_HEADER = (
+    "Device",
+    "Files read",
+    "Left out",
+    "Measured s",
+    "Filled in s",
+    "Upsampled s",
+    "Gap s",
+    "Worn s",
+    "Labelled s",
+)
 LABELS_HEADER = ("Device", "Labels from", "Stated s", "On the signal s")
 
 
@@ -21,6 +31,8 @@ def device_account(index: SignalIndex, left_out: Sequence[LeftOut]) -> dict[str,
     return {
         "files": [file.model_dump() for file in (*findings.files.values(), *others)],
         "seconds": seconds(*(facts.seconds for facts in findings.recordings)),
+        "worn_seconds": round(index.seconds(index.labels != UNWORN), 3),
+        "labelled_seconds": round(index.seconds(index.labels >= 0), 3),
         "recordings": [
             {"name": f.name, "rate": f.own_rate, "seconds": seconds(f.seconds), "conversions": f.conversions}
             for f in findings.recordings
@@ -34,7 +46,8 @@ def seconds_rows(devices: dict[str, dict[str, Any]]) -> list[list[str]]:
     rows = []
     for device, account in devices.items():
         unread = sum(file["role"] == "left out" for file in account["files"])
-        figures = (len(account["files"]) - unread, unread, *account["seconds"].values())
+        seconds = (*account["seconds"].values(), account["worn_seconds"], account["labelled_seconds"])
+        figures = (len(account["files"]) - unread, unread, *seconds)
         rows.append([device, *(f"{figure:,.0f}" for figure in figures)])
     return rows
 

@@ -1,21 +1,15 @@
-"""A second look at a device's parsed signal, for what must not be trained on."""
-
-from itertools import pairwise
+"""A second look at a parsed signal, for columns that are no sensor's."""
 
 import numpy as np
 
-from common import wear
-from common.arrays import Array, blocks
 from common.device_data import Samples
-from common.sensors import may_feel_gravity, sensors
+from common.names import listing
+from common.sensors import sensors
 from fedsense.recordings.column_names import name_words
-from fedsense.recordings.index import FIRST_ROW, LABEL, RECORDING, START_TIME, SignalIndex
+from fedsense.recordings.index import FIRST_ROW, LABEL, Remark, SignalIndex
 from fedsense.recordings.layout.sensor_names import SENSOR_NAME
 
-FROZEN_SECONDS = 20  # a worn sensor's last digit changes far sooner
-BLOCK_ROWS = 2**20
 STEADY_SHARE = 0.97
-SAMPLED_ROWS = 2000
 
 
 def label_codes(index: SignalIndex, signal: Samples) -> list[str]:
@@ -46,82 +40,26 @@ def label_codes(index: SignalIndex, signal: Samples) -> list[str]:
     return codes if len(codes) < len(index.channels) else []
 
 
-def frozen_rows(index: SignalIndex, signal: Samples) -> Array:
-    """Return the (first row, end) of each long run of one row, as a sleeping logger repeats its last."""
-    groups = [g for name, g in sensors(index.channels).items() if len(g) == 3 and may_feel_gravity(name)]
-    least, found, start = max(int(FROZEN_SECONDS * index.rate), 20), [], 0
-    restarts = index.stretches[1:, FIRST_ROW][
-        (np.diff(index.stretches[:, RECORDING]) != 0) | (np.diff(index.segments) != 0)
-    ]
-    for block in blocks(index.row_count, BLOCK_ROWS) if groups else ():
-        first = max(block.start - 1, 0)
-        values = signal[first : block.stop]
-        is_new = values[1:, 0] != values[:-1, 0]
-        same = np.flatnonzero(~is_new)
-        is_new[same] = (values[same + 1] != values[same]).any(axis=1)
-        is_new[restarts[(restarts > first) & (restarts < first + len(values))] - first - 1] = True
-        edges = np.append(start, np.flatnonzero(is_new) + first + 1)
-        found += [edges[at : at + 2] for at in np.flatnonzero(np.diff(edges) >= least)]
-        start = edges[-1]
-    found += [np.array([start, index.row_count])] * bool(groups and index.row_count - start >= least)
-    return np.array(found, np.int64).reshape(-1, 2)
-
-
-def unworn_rows(index: SignalIndex, signal: Samples) -> Array:
-    """Return the (first row, end) of each stretch of time for which the sensor was not worn."""
-    size, least = max(round(wear.EPOCH_SECONDS * index.rate), 2), int(wear.LEAST_SECONDS * index.rate)
-
-    def are_still(first: int, count: int) -> Array:
-        epochs = signal[first : first + count * size].reshape(count, size, -1).transpose(0, 2, 1)
-        return wear.Stillness(index.channels, index.findings.units, wear.EPOCH_SECONDS).of(epochs)
-
-    found = [np.empty((0, 2), np.int64)]
-    firsts = index.stretches[np.diff(index.stretches[:, RECORDING], prepend=-1) != 0, FIRST_ROW].tolist()
-    for first, end in pairwise([*firsts, index.row_count]):
-        # Any such stretch holds one of these epochs, so most recordings need not be read through.
-        if end - first >= least and any(
-            are_still(at, 1)[0] for at in range(first, end - size, least // 2 + 1)
-        ):
-            parts = blocks((end - first) // size, BLOCK_ROWS // 8 // size)
-            flags = np.concatenate(
-                [are_still(first + size * part.start, part.stop - part.start) for part in parts]
-            )
-            found.append(first + size * wear.unworn_runs(flags, size / index.rate))
-    return np.concatenate(found)
-
-
-def repeated_rows(index: SignalIndex, signal: Samples, later: int, earlier: int) -> Array:
-    """Return the ranges of a recording's rows that another has too: at the same times, with like values."""
-    step, recordings = 1e6 / index.rate, index.findings.recordings
-    spans = []
-    for number in (later, earlier):
-        own = index.stretches[:, RECORDING] == number
-        starts = index.stretches[own, START_TIME] + recordings[number].clock.position
-        spans.append((index.stretches[own, FIRST_ROW], starts, starts + index.lengths[own] * step))
-    (other_rows, other_starts, other_ends), found, differences, spreads = spans[1], [], [], []
-    for row, start, end in zip(*spans[0], strict=True):
-        for at in np.flatnonzero((other_starts < end) & (other_ends > start)):
-            since, until = max(start, other_starts[at]), min(end, other_ends[at])
-            first, other = (
-                row + round((since - start) / step),
-                other_rows[at] + round((since - other_starts[at]) / step),
-            )
-            if (count := int((until - since) / step + 1e-3)) > 8:
-                rows = np.linspace(0, count - 2, min(count - 1, SAMPLED_ROWS)).astype(int)
-                mine, theirs = signal[first + rows], signal[other + rows]
-                differences.append(abs(mine - theirs).sum())
-                spreads.append(abs(mine - mine.mean(axis=0)).sum())
-                found.append((first, first + count))
-    return np.array(found if sum(differences) < 0.05 * sum(spreads) else [], np.int64).reshape(-1, 2)
-
-
-def repeated_slots(index: SignalIndex, window: int) -> Array:
-    """Return the rows of each window whose dated slot an earlier recording has filled already."""
-    clocks = [facts.clock for facts in index.findings.recordings]
-    whole = index.stretches[
-        (index.lengths >= window)
-        & np.array([c.is_dated for c in clocks], bool)[index.stretches[:, RECORDING]]
-    ]
-    places = np.array([clock.position for clock in clocks])[whole[:, RECORDING]] + whole[:, START_TIME]
-    firsts = np.unique(np.rint(places * index.rate / window / 1e6), return_index=True)[1]
-    return np.asarray(np.delete(whole[:, FIRST_ROW], firsts)[:, None] + [0, window])
+def channel_warnings(index: SignalIndex) -> list[Remark]:
+    """Name the channels that never vary, that only ever rise, or that have empty cells."""
+    recordings = index.findings.recordings
+    flat = index.flat_channels
+    warnings = []
+    if flat:
+        name = listing((facts.name for facts in recordings), 3)
+        verb = "vary" if flat[1:] else "varies"
+        warnings.append((name, f"{name} is flat: {listing(flat)} never {verb}. Is its sensor stuck?"))
+    for facts in recordings:
+        texts = [
+            f", column '{name}' only ever rises. If it is the time, set time-column; if a counter, list the "
+            "others in channels."
+            for name in facts.rising
+        ]
+        if facts.empty_cells:
+            counts = listing(f"{count} in '{name}'" for name, count in facts.empty_cells.items())
+            texts.append(f" has empty cells: {counts}. Short runs are filled; long ones are gaps.")
+        stuck = [name for name in facts.flat if name not in flat]
+        if facts.rows > 1 and stuck:
+            texts.append(f" is flat in {listing(stuck)}.")
+        warnings += [(facts.name, facts.name + text) for text in texts]
+    return warnings

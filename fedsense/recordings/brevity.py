@@ -7,9 +7,9 @@ from contextlib import suppress
 from common.errors import FedsenseError
 from common.names import grouped
 from common.settings import Settings
-from fedsense.recordings.device import Recordings
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.formats.archives import open_bytes
+from fedsense.recordings.signal import Reading, Signal
 from fedsense.recordings.text import file_chunks
 
 FEW_FILES = 4
@@ -31,23 +31,23 @@ def refuse_if_all_short(files: Sequence[RecordingFile], settings: Settings) -> N
     tables = [file for file in files if file.role == "table"]
     if len(tables) <= 8 * FEW_FILES or not all(file.format == "text" for file in tables):
         return
-    lines, causes = {}, []
+    lines = {}
+    causes = []
     with suppress(FedsenseError):  # reading them all will say what else is wrong
         for file in tables:
-            if (count := _lines(file, settings.window)) >= settings.window:
+            lines[file] = _lines(file, settings.window)
+            if lines[file] >= settings.window:
                 return
-            lines[file] = count
-        chosen = dict.fromkeys(
-            [*tables[:FEW_FILES], *heapq.nlargest(FEW_FILES, lines, key=lines.__getitem__)]
-        )
-        read = [Recordings([file], settings) for file in chosen]
-        # A slower sensor, or one that is resampled, gives more rows than it has lines.
-        if len({each.facts[0].own_rate for each in read}) == 1 and not any(
-            len(each.windows) for each in read
-        ):
-            causes = grouped(cause for each in read for cause in each.unused())
+        # The first files may meet, and are read together. A slower sensor gives more rows than it has lines.
+        longest = heapq.nlargest(FEW_FILES, lines, key=lines.__getitem__)
+        signal = Signal.read(list(dict.fromkeys([*tables[:FEW_FILES], *longest])), settings, Reading())
+        signal.require_whole()
+        index = signal.index
+        if len({facts.own_rate for facts in index.findings.recordings}) == 1 and index.begins_segment.all():
+            short = signal.too_short(settings.window)
+            causes = grouped(short) if len(short) == len(index.findings.recordings) else []
     if causes:
         raise FedsenseError(
-            f"All {len(tables):,} files are shorter than a window. {causes[0]} Record for longer, or lower "
-            "window."
+            f"All {len(tables):,} files are shorter than a window. {causes[0]} Record for longer, "
+            "or lower window."
         )

@@ -1,14 +1,16 @@
 """A file among the recordings, and what its path says of it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from common.names import id_key
 
-# A DataFrame is written as such files, and their index.
-FRAME_SUFFIX, FRAME_INDEX = ".frame", "frames.fedsense"
+if TYPE_CHECKING:
+    import pandas as pd
+
+FRAME_LIST = "frames.fedsense"  # stands for a DataFrame's recordings, whose signals are in the cache
 LABEL_WORDS = re.compile(
     r"(?<![a-z])(label(led|ed|s)?( track)?|annotations?|ranges|segments|diary|diaries|predictions?)(?![a-z])",
     re.I,
@@ -20,7 +22,6 @@ FORMATS = {
     "workbook": r"(xlsx|xlsm|xls|ods)(/[^/]+)?",
     "binary": r"cwa|gt3x|bin",
     "archive": "zip",
-    "frame": FRAME_SUFFIX[1:],
 }
 _ENDINGS = {name: re.compile(rf"\.({ends})(\.gz)?$", re.IGNORECASE) for name, ends in FORMATS.items()}
 CONTAINER = re.compile(r"\.(zip|xlsx|xlsm|xls|ods)(?=/|$)", re.IGNORECASE)
@@ -37,7 +38,8 @@ class RecordingFile:
 
     `label-file` names the `labels`; a `candidate` is no recording, but its name suggests labels. `size` and
     `digest` say what it held when it was listed, and `stamp` when that was last changed. A `member` is a
-    file of the zip archive at `path`, or a sheet of that workbook.
+    file of the zip archive at `path`, or a sheet of that workbook. A DataFrame's recording is no file, and
+    has its rows in `frame`.
     """
 
     path: Path
@@ -51,6 +53,7 @@ class RecordingFile:
     digest: str | None = None
     stamp: str | None = None
     member: str | None = None
+    frame: "pd.DataFrame | None" = field(default=None, compare=False, repr=False)
 
     @classmethod
     def below(cls, folder: Path, name: str, member: str | None = None, **fields: Any) -> "RecordingFile":
@@ -60,6 +63,8 @@ class RecordingFile:
     @property
     def format(self) -> str:
         """A file that the user's pattern asks for is text, unless its name says otherwise."""
+        if self.frame is not None:
+            return "frame"
         is_sheet = self.member and format_of(self.path.name) == "workbook"
         return "workbook" if is_sheet else format_of(self.name) or "text"
 

@@ -1,4 +1,4 @@
-"""What is known of a device's parsed signal. Using it needs no table reader, so a warm cache loads fast."""
+"""What is known of a parsed signal. Using it needs no table reader, so a warm cache loads fast."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -7,9 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from common.arrays import Array
-from common.device_data import Samples, Times
 from common.store.cache import Entry
-from common.windows import Stretches, Windows
 from fedsense.recordings.agreement import Form
 from fedsense.recordings.clock import Clock
 
@@ -17,9 +15,8 @@ from fedsense.recordings.clock import Clock
 FIRST_ROW, LABEL, RECORDING, START_TIME = range(4)
 # The name of a file or a recording, and what the user should know of it.
 Remark = tuple[str, str]
-
-
-LEFT_OUT = -2  # as a stretch's label: its rows are stored, and never used
+# In place of a label, beside UNLABELLED: the sensor was not worn; or it froze, which its label contradicts.
+UNWORN, FROZEN = -2, -3
 
 
 class ColumnAccount(BaseModel):
@@ -96,7 +93,11 @@ class Findings(BaseModel):
 
 @dataclass(frozen=True)
 class SignalIndex:
-    """A stretch is a run of rows with one recording, one label and no gap. No window leaves its stretch."""
+    """A stretch is some rows with one recording, one label and no gap.
+
+    A segment is stretches that follow without a gap, even from one file to the next, and are all worn or
+    all not worn. `begins_segment` marks its first.
+    """
 
     channels: tuple[str, ...]
     classes: tuple[str, ...]
@@ -104,13 +105,7 @@ class SignalIndex:
     row_count: int
     findings: Findings
     stretches: Array
-    segments: Array  # for each stretch, the gaps before it in its recording
-
-    def windows(self, signal: Samples, length: int, stride: int) -> Windows:
-        """Cut the signal that this is the index of."""
-        times = Times(self.stretches[:, START_TIME], self.stretches[:, RECORDING], self.segments)
-        found = Windows.cut(signal, Stretches(self.stretches[:, FIRST_ROW], times), length, stride, self.rate)
-        return found.take(self.stretches[found.stretches, LABEL] != LEFT_OUT)
+    begins_segment: Array
 
     @property
     def form(self) -> Form:
@@ -121,20 +116,78 @@ class SignalIndex:
         """Each stretch's rows."""
         return np.diff(self.stretches[:, FIRST_ROW], append=self.row_count)
 
-    def without(self, ranges: Array) -> "SignalIndex":
-        """Return the index with some (first row, end) ranges left out, so that each is a gap."""
-        if not len(ranges):
-            return self
-        firsts = np.union1d(self.stretches[:, FIRST_ROW], ranges[ranges < self.row_count])
-        parents = np.searchsorted(self.stretches[:, FIRST_ROW], firsts, side="right") - 1
+    @property
+    def first_rows(self) -> Array:
+        return self.stretches[:, FIRST_ROW]
+
+    @property
+    def labels(self) -> Array:
+        return self.stretches[:, LABEL]
+
+    @property
+    def recordings(self) -> Array:
+        return self.stretches[:, RECORDING]
+
+    @property
+    def segments(self) -> Array:
+        """The number of each stretch's segment."""
+        return np.cumsum(self.begins_segment) - 1
+
+    @property
+    def starts(self) -> Array:
+        """Each stretch's start in microseconds, since 1970 if its recording has dates."""
+        origins = np.array([facts.clock.position for facts in self.findings.recordings], np.float64)
+        return np.asarray(origins[self.recordings] + self.stretches[:, START_TIME])
+
+    @property
+    def ends(self) -> Array:
+        return np.asarray(self.starts + self.lengths * (1e6 / self.rate))
+
+    @property
+    def flat_channels(self) -> list[str]:
+        """Those that vary in none of the recordings."""
+        measured = [facts for facts in self.findings.recordings if facts.rows > 1]
+        return [name for name in self.channels if measured and all(name in f.flat for f in measured)]
+
+    def stretch_of(self, rows: Array | int) -> Array:
+        return np.asarray(np.searchsorted(self.first_rows, rows, side="right") - 1)
+
+    def seconds(self, is_counted: Array) -> float:
+        """Return the length of the marked stretches."""
+        return float(self.lengths[is_counted].sum() / self.rate)
+
+    def time_of(self, row: int) -> tuple[RecordingFacts, float]:
+        """Return a row's recording, and its microseconds since that one's first row."""
+        first, _, recording, start = self.stretches[self.stretch_of(row)].tolist()
+        return self.findings.recordings[recording], start + (row - first) * 1e6 / self.rate
+
+    def warn_of(self, is_marked: Array, cause: str, end: str) -> None:
+        """Warn once for each recording of the marked stretches, with their start and their seconds."""
+        for number in np.unique(self.recordings[is_marked]):
+            own = is_marked & (self.recordings == number)
+            facts, start = self.time_of(int(self.first_rows[own][0]))
+            place = f"{facts.name}, from {facts.clock.at(start)}"
+            text = f"{place}: it {cause} for {self.seconds(own):,.0f} s, {end}"
+            self.findings.warnings.append((facts.name, text))
+
+    def split(self, ranges: Array) -> tuple["SignalIndex", Array]:
+        """Cut the stretches at both ends of some (first row, end) ranges, and mark those within them."""
+        firsts = np.union1d(self.first_rows, ranges[ranges < self.row_count])
+        parents = self.stretch_of(firsts)
+        offsets = firsts - self.first_rows[parents]
         stretches = self.stretches[parents]
-        stretches[:, START_TIME] += np.rint((firsts - stretches[:, FIRST_ROW]) * 1e6 / self.rate).astype(
-            np.int64
-        )
         stretches[:, FIRST_ROW] = firsts
-        begun, ended = (np.searchsorted(np.sort(ranges[:, side]), firsts, side="right") for side in (0, 1))
-        stretches[begun > ended, LABEL] = LEFT_OUT
-        return replace(self, stretches=stretches, segments=self.segments[parents] + ended)
+        stretches[:, START_TIME] += np.rint(offsets * 1e6 / self.rate).astype(np.int64)
+        begins = self.begins_segment[parents] & (offsets == 0)
+        is_within = within(firsts, np.sort(ranges[:, 0]), np.sort(ranges[:, 1]))
+        return replace(self, stretches=stretches, begins_segment=begins), is_within
+
+    def relabelled(self, is_changed: Array, label: int) -> "SignalIndex":
+        """Return the index with another label on the marked stretches."""
+        stretches = self.stretches.copy()
+        stretches[is_changed, LABEL] = label
+        changes_wear = np.diff(stretches[:, LABEL] == UNWORN, prepend=False)
+        return replace(self, stretches=stretches, begins_segment=self.begins_segment | changes_wear)
 
     def to_entry(self) -> Entry:
         document = {
@@ -144,13 +197,22 @@ class SignalIndex:
             "rows": self.row_count,
             "findings": self.findings.model_dump(mode="json"),
         }
-        return {"stretches": self.stretches, "segments": self.segments}, document
+        return {"stretches": self.stretches, "begins-segment": self.begins_segment}, document
 
     @classmethod
     def from_entry(cls, entry: Entry) -> "SignalIndex":
         arrays, document = entry
-        names = (tuple(document["channels"]), tuple(document["classes"]))
-        findings = Findings.model_validate(document["findings"])
         return cls(
-            *names, document["rate"], document["rows"], findings, arrays["stretches"], arrays["segments"]
+            tuple(document["channels"]),
+            tuple(document["classes"]),
+            document["rate"],
+            document["rows"],
+            Findings.model_validate(document["findings"]),
+            arrays["stretches"],
+            arrays["begins-segment"],
         )
+
+
+def within(rows: Array, firsts: Array, ends: Array) -> Array:
+    """Mark the rows that lie in any of some ranges, which are in order and may overlap."""
+    return np.asarray(np.searchsorted(firsts, rows, side="right") > np.searchsorted(ends, rows, side="right"))

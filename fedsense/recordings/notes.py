@@ -1,7 +1,10 @@
-"""What the user should know of a file: rows that were left out or mended."""
+"""What the user should know of a file, such as rows that were left out or mended, and how it is said."""
 
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from common.errors import FedsenseError
@@ -9,6 +12,23 @@ from common.errors import FedsenseError
 NAMED_ROWS = 5
 # A live stream tells of this many faults of a kind, and from then on of one in this many.
 TOLD_AT_ONCE = 100
+_SAID = ContextVar[list[str]]("said")
+
+
+def warn(text: str) -> None:
+    """Tell the caller of something that does not stop the work."""
+    _SAID.get([]).append(text)
+    warnings.warn(text, stacklevel=2)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Yield a list that gets each warning of the block, whatever the caller's filters do with it."""
+    token = _SAID.set([])
+    try:
+        yield _SAID.get()
+    finally:
+        _SAID.reset(token)
 
 
 class EmptyTableError(FedsenseError):

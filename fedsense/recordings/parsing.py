@@ -1,4 +1,4 @@
-"""Reading a device's files once, into one even signal on disk and an index of it."""
+"""Reading a participant's files once, into one even signal on disk and an index of it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,98 +11,126 @@ from common.names import channel_difference, fold, listing
 from common.settings import Settings
 from common.store.row_file import RowFile
 from fedsense.recordings.agreement import Form, agreed, commonest, sharing_advice
-from fedsense.recordings.audit import frozen_rows, label_codes, repeated_rows, repeated_slots, unworn_rows
+from fedsense.recordings.audit import channel_warnings, label_codes
 from fedsense.recordings.files import RecordingFile
-from fedsense.recordings.index import (
-    FIRST_ROW,
-    LABEL,
-    RECORDING,
-    START_TIME,
-    FileAccount,
-    Findings,
-    LabelAccount,
-    RecordingFacts,
-    Seconds,
-    SignalIndex,
-)
+from fedsense.recordings.index import LABEL, FileAccount, Findings, LabelAccount, RecordingFacts, SignalIndex
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.labels.coverage import Coverage
 from fedsense.recordings.labels.matching import share_out
 from fedsense.recordings.labels.ranges import RangeTable, read_ranges
-from fedsense.recordings.overlaps import overlaps
+from fedsense.recordings.meeting import dated_order, joined, rewritten
+from fedsense.recordings.overlaps import copied_rows
 from fedsense.recordings.planning import Planned, plan_device
 from fedsense.recordings.reading import RecordingReader
+from fedsense.recordings.stillness import with_frozen_marked, with_unworn_marked
 from fedsense.recordings.units import commonest_units, differ
 from fedsense.recordings.writing import SignalWriter
 
 SLOW_RATIO = 5
-SAME_TIME = (
-    "{} covers the same time as {}, and is read after it, not beside it. If they are sensors of one "
-    "recording, "
-    "mark what differs with {{sensor}} in file-pattern."
-)
 
 
-def parse_device(files: Sequence[RecordingFile], settings: Settings, output: BinaryIO) -> SignalIndex:
-    """Write the files' signal to `output` as float32 rows, and leave out what must not be trained on.
+class Parser:
+    """Writes some files' signal to `output` as float32 rows, at `rate` Hz or else at the settings' rate.
 
     One recording's problem does not hide another's: all are in the index's findings.
     """
-    index, signal = _parsed(files, settings, output)
-    if not (settings.channels or settings.dp_epsilon) and (codes := label_codes(index, signal)):
-        earlier, rest = index.findings, tuple(name for name in index.channels if name not in codes)
-        output.seek(0)
-        output.truncate()
-        index, signal = _parsed(files, settings.replace(channels=rest), output)
-        _account_for_codes(earlier, codes, index.findings)
-    if settings.dp_unit == "window":
-        return index.without(repeated_slots(index, settings.window))
-    findings, left_out = index.findings, [frozen_rows(index, signal)]
-    for first, end in left_out[0].tolist():
-        _leave_out(
-            index, first, end, "repeats one row for {:,.0f} s, as a sleeping logger does. That is a gap."
-        )
-    for first, end in unworn_rows(index, signal).tolist():
-        if still := end - first - np.diff(left_out[0].clip(first, end)).sum():
-            _leave_out(
-                index, first, first + still, "lies still for {:,.0f} s, so it was not worn. That is a gap."
+
+    reader_class = RecordingReader
+
+    def __init__(
+        self, files: Sequence[RecordingFile], settings: Settings, rate: float | None, output: BinaryIO
+    ) -> None:
+        self.files = files
+        self.settings = settings
+        self._rate = rate
+        self.output = output
+
+    def parse(self) -> SignalIndex:
+        index = self._written(self.settings)
+        codes = self.label_codes(index)
+        if codes:
+            earlier = index.findings
+            others = tuple(name for name in index.channels if name not in codes)
+            index = self._written(self.settings.replace(channels=others))
+            _account_for_codes(earlier, codes, index.findings)
+        index = self.audited(index)
+        index.findings.warnings += channel_warnings(index)
+        index.findings.labels += _own_labels(index, self.files)
+        return index
+
+    def rows(self, index: SignalIndex) -> RowFile:
+        return RowFile(Path(self.output.name), (index.row_count, len(index.channels)), "float32")
+
+    def label_codes(self, index: SignalIndex) -> list[str]:
+        return [] if self.settings.channels else label_codes(index, self.rows(index))
+
+    def audited(self, index: SignalIndex) -> SignalIndex:
+        """Leave out copies, join the files that meet, and mark the time that must not be trained on."""
+        files = [self.files[facts.files[0]] for facts in index.findings.recordings]
+        index, is_copy = index.split(copied_rows(index, self.rows(index), files))
+        order = dated_order(index, files)
+        index = rewritten(index, self.rows(index), order[~is_copy[order]], self.output)
+        index, begins_clock = joined(index, files, self.settings.max_gap)
+        index = with_unworn_marked(index, self.rows(index), begins_clock)
+        return with_frozen_marked(index, self.rows(index))
+
+    def _written(self, settings: Settings) -> SignalIndex:
+        findings = Findings()
+        plan = plan_device(self.files, settings, findings, self.reader_class.source_class)
+        tables = _label_tables(plan.label_files, settings, findings)
+        if not (plan.recordings or findings.problems):
+            names = listing(file.name for file in self.files)
+            findings.problems.append(
+                (names, f"{names}: there are no rows of numbers, so nothing is readable.")
             )
-            left_out.append(np.array([[first, end]]))
-    if len(findings.recordings) > 1:
-        pairs, forms = overlaps(findings.recordings, files, index.stretches, index.row_count, index.rate)
-        findings.forms += forms
-        for later, earlier_one in sorted(pairs.items()):
-            name, other = (findings.recordings[number].name for number in (later, earlier_one))
-            left_out.append(ranges := repeated_rows(index, signal, later, earlier_one))
-            if len(ranges):
-                copied = "is a copy of " + other.replace("{", "{{").replace("}", "}}")
-                _leave_out(
-                    index,
-                    ranges[0, 0],
-                    ranges[0, 0] + np.diff(ranges).sum(),
-                    copied + " for {:,.0f} s, which are left out.",
-                )
-            else:
-                findings.warnings.append((name, SAME_TIME.format(name, other)))
-    index = index.without(np.concatenate(left_out))
-    findings.labels += _own_labels(index, files)
-    return index
+        forms = [planned.form for planned in plan.recordings] or [Form((), 1.0, ())]
+        usual = commonest(forms)
+        settings = agreed(settings, forms).replace(channels=usual.channels)
+        rate = self._rate or settings.sample_rate or 1
+        own_units = commonest_units(form.units for form in forms)
+        kept_units = [word for word in own_units if not differ([word], settings.units)]
+        new_units = [word for word in settings.units if differ([word], own_units)]
+        findings.units = commonest_units([kept_units, new_units])
+        shares, strays = share_out(tables, [planned.recording for planned in plan.recordings])
+        findings.warnings += strays
+        book = LabelBook(settings.label_map)
+        writer = SignalWriter(self.output, usual.channels, rate)
+        coverage = Coverage(tables, book)
+        numbers = {file.name: at for at, file in enumerate(self.files)}
+        for planned, own in zip(plan.recordings, shares, strict=True):
+            recording = planned.recording
+            files = [numbers[file.name] for file in recording.files]
+            facts = RecordingFacts(name=recording.name, files=files, own_rate=planned.form.rate)
+            try:
+                _require_channels(planned, usual, forms)
+                reader = self.reader_class(recording, settings, rate, book, own, plan.kept)
+                writer.add(len(findings.recordings), reader, facts)
+                _account_for(reader, facts, rate, findings)
+                reader.account_for(coverage)
+            except FedsenseError as error:
+                findings.problems.append((recording.name, str(error)))
+                for file in recording.files:
+                    findings.leave_out(file.name, str(error))
+        writer.drop_unfinished()
+        self.output.flush()
+        is_alone = not all(f.name.startswith(f"{f.device}/") for f in self.files if f.role == "table")
+        problems, warnings = coverage.misses(is_alone=is_alone)
+        findings.problems += problems
+        findings.warnings += warnings
+        findings.spellings = book.spellings
+        findings.labels = coverage.accounts()
+        table = np.concatenate(writer.stretches)
+        classes = tuple(book.names)
+        return SignalIndex(
+            usual.channels, classes, rate, writer.row_count, findings, table[:, :4], table[:, 4] > 0
+        )
 
 
-def _leave_out(index: SignalIndex, first: int, end: int, cause: str) -> None:
-    stretch = index.stretches[np.searchsorted(index.stretches[:, FIRST_ROW], first, side="right") - 1]
-    facts, seconds = index.findings.recordings[stretch[RECORDING]], (end - first) / index.rate
-    start = facts.clock.at(float(stretch[START_TIME] + (first - stretch[FIRST_ROW]) * 1e6 / index.rate))
-    index.findings.warnings.append((facts.name, f"{facts.name}, from {start}: it {cause.format(seconds)}"))
-    own = facts.seconds
-    kept = max(1 - seconds / (own.measured + own.filled + own.upsampled), 0)
-    facts.seconds = Seconds(
-        measured=own.measured * kept,
-        filled=own.filled * kept,
-        upsampled=own.upsampled * kept,
-        gap=own.gap + seconds,
-    )
-    facts.gaps += 1
+class AllColumnsParser(Parser):
+    """Keeps a column whatever it holds, so that the channels' names tell nothing of the data."""
+
+    def label_codes(self, index: SignalIndex) -> list[str]:
+        return []
 
 
 def _account_for_codes(earlier: Findings, codes: list[str], findings: Findings) -> None:
@@ -115,59 +143,6 @@ def _account_for_codes(earlier: Findings, codes: list[str], findings: Findings) 
     findings.warnings += [
         (name, f"{name}, column '{code}' is left out, unless channels names it: {why}.") for code in codes
     ]
-
-
-def _parsed(
-    files: Sequence[RecordingFile], settings: Settings, output: BinaryIO
-) -> tuple[SignalIndex, RowFile]:
-    findings = Findings()
-    plan = plan_device(files, settings, findings)
-    tables = label_tables(plan.label_files, settings, findings)
-    if not (plan.recordings or findings.problems):
-        names = listing(file.name for file in files)
-        findings.problems.append((names, f"{names}: there are no rows of numbers, so nothing is readable."))
-    forms = [planned.form for planned in plan.recordings] or [Form((), 1.0, ())]
-    usual = commonest(forms)
-    settings = agreed(settings, forms).replace(channels=usual.channels)
-    rate, own_units = settings.sample_rate or 1, commonest_units(form.units for form in forms)
-    findings.units = commonest_units(
-        [
-            [word for word in own_units if not differ([word], settings.units)],
-            [word for word in settings.units if differ([word], own_units)],
-        ]
-    )
-    shares, strays = share_out(tables, [planned.recording for planned in plan.recordings])
-    findings.warnings += strays
-    book = LabelBook(settings.label_map)
-    writer, coverage = SignalWriter(output, usual.channels, rate), Coverage(tables, book)
-    numbers = {file.name: at for at, file in enumerate(files)}
-    for planned, own in zip(plan.recordings, shares, strict=True):
-        recording = planned.recording
-        facts = RecordingFacts(
-            name=recording.name, files=[numbers[f.name] for f in recording.files], own_rate=planned.form.rate
-        )
-        try:
-            _require_channels(planned, usual, forms)
-            reader = RecordingReader(recording, settings, rate, book, own, plan.kept)
-            writer.add(len(findings.recordings), reader, facts)
-            _account_for(reader, facts, rate, findings)
-            reader.account_for(coverage)
-        except FedsenseError as error:
-            findings.problems.append((recording.name, str(error)))
-            for file in recording.files:
-                findings.leave_out(file.name, str(error))
-    problems, warnings = coverage.misses(
-        is_alone=not all(f.name.startswith(f"{f.device}/") for f in files if f.role == "table")
-    )
-    findings.problems += problems
-    findings.warnings += warnings
-    table = np.concatenate([np.empty((0, 5), np.int64), *writer.stretches])
-    index = SignalIndex(
-        usual.channels, tuple(book.names), rate, writer.row_count, findings, table[:, :4], table[:, 4]
-    )
-    findings.spellings, findings.labels = book.spellings, coverage.accounts()
-    output.flush()
-    return index, RowFile(Path(output.name), (index.row_count, len(index.channels)), "float32")
 
 
 def _account_for(reader: RecordingReader, facts: RecordingFacts, rate: float, findings: Findings) -> None:
@@ -205,7 +180,7 @@ def _own_labels(index: SignalIndex, files: Sequence[RecordingFile]) -> list[Labe
     ]
 
 
-def label_tables(files: list[RecordingFile], settings: Settings, findings: Findings) -> list[RangeTable]:
+def _label_tables(files: list[RecordingFile], settings: Settings, findings: Findings) -> list[RangeTable]:
     """Read the tables of ranges, and note what is wrong with any."""
     tables = []
     for file in files:

@@ -11,14 +11,7 @@ from common.names import fold, listing
 from common.settings import Settings
 from fedsense.recordings.agreement import Form
 from fedsense.recordings.axes import Meaning
-from fedsense.recordings.files import RecordingFile
-from fedsense.recordings.index import ColumnAccount, FileAccount, Findings
-from fedsense.recordings.label_book import LabelBook
-from fedsense.recordings.labels.ranges import holds_ranges
-from fedsense.recordings.layout.grouping import Recording, group_files, with_usual_sensor
-from fedsense.recordings.loggers import GENERIC, LOGGERS, Logger, fits
-from fedsense.recordings.notes import EmptyTableError, Log
-from fedsense.recordings.signal.channels import (
+from fedsense.recordings.cleaning.channels import (
     Sensor,
     default_channels,
     for_each_sensor,
@@ -27,7 +20,14 @@ from fedsense.recordings.signal.channels import (
     locate,
     units_after,
 )
-from fedsense.recordings.signal.sources import Source
+from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.index import ColumnAccount, FileAccount, Findings
+from fedsense.recordings.label_book import LabelBook
+from fedsense.recordings.labels.ranges import holds_ranges
+from fedsense.recordings.layout.grouping import Recording, group_files, with_usual_sensor
+from fedsense.recordings.loggers import GENERIC, LOGGERS, Logger, fits
+from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.table.opening import open_table
 from fedsense.recordings.units import completed
 
@@ -61,7 +61,9 @@ class DeviceFiles:
     kept: dict[str, Source] = field(default_factory=dict)  # small files that have been read already
 
 
-def probe(file: RecordingFile, settings: Settings, kept: dict[str, Source] | None = None) -> Probe:
+def probe(
+    file: RecordingFile, settings: Settings, source_class: type[Source], kept: dict[str, Source] | None
+) -> Probe:
     """Read a file until its sensors have shown their pace: to its end, if more may appear later.
 
     With `kept`, it is read whole, labels and all, and entered there.
@@ -69,7 +71,7 @@ def probe(file: RecordingFile, settings: Settings, kept: dict[str, Source] | Non
     with open_table(file, settings, Log(file.name)) as table:
         book = None if kept is None else LabelBook(settings.label_map)
         label = book.number(file.label) if book else UNLABELLED
-        source = Source(table, settings, with_usual_sensor(file).sensor, book, label)
+        source = source_class(table, settings, with_usual_sensor(file).sensor, book, label)
         if kept is not None:
             source.keep()
             kept[file.name] = source
@@ -139,7 +141,9 @@ def _form(source: Source, empty: list[str]) -> str:
     return "; ".join(f"{title} {text}" for title, text in parts.items() if text)
 
 
-def plan_device(files: Sequence[RecordingFile], settings: Settings, findings: Findings) -> DeviceFiles:
+def plan_device(
+    files: Sequence[RecordingFile], settings: Settings, findings: Findings, source_class: type[Source]
+) -> DeviceFiles:
     """Return the recordings and the tables of labels. What is wrong with a file goes to `findings`."""
     plan, room = DeviceFiles(), KEPT_BYTES
     probes: dict[RecordingFile, Probe | FedsenseError] = {}
@@ -151,7 +155,6 @@ def plan_device(files: Sequence[RecordingFile], settings: Settings, findings: Fi
             findings.leave_out(file.name, text, findings.warnings)
         else:
             try:
-                # Only a run's files have been measured.
                 is_small = (
                     file.format == "text"
                     and 0 < (size := file.size or 0) <= min(SMALL_BYTES, room)
@@ -159,7 +162,7 @@ def plan_device(files: Sequence[RecordingFile], settings: Settings, findings: Fi
                     and not file.member
                 )
                 room -= size if is_small else 0
-                probes[file] = probe(file, settings, plan.kept if is_small else None)
+                probes[file] = probe(file, settings, source_class, plan.kept if is_small else None)
             except FedsenseError as error:
                 probes[file] = error
     exports = {

@@ -8,6 +8,9 @@ import numpy as np
 from common.errors import FedsenseError
 from common.names import fold
 from common.settings import Settings
+from fedsense.recordings.cleaning.even import EvenSignal
+from fedsense.recordings.cleaning.resampling import Piece
+from fedsense.recordings.cleaning.sources import Source
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import Remark
 from fedsense.recordings.label_book import LabelBook
@@ -16,28 +19,32 @@ from fedsense.recordings.labels.coverage import Coverage
 from fedsense.recordings.labels.matching import Share
 from fedsense.recordings.layout.grouping import Recording
 from fedsense.recordings.notes import Log
-from fedsense.recordings.signal.even import EvenSignal
-from fedsense.recordings.signal.resampling import Piece
-from fedsense.recordings.signal.sources import Source
 from fedsense.recordings.table.opening import open_table
 
 
 class RecordingReader:
-    """Gives `settings.channels`. Labels are read only with a `book`."""
+    """Gives `settings.channels`, with labels that are numbered in `book`. `kept` has files read already."""
+
+    source_class = Source
+    signal_class = EvenSignal
 
     def __init__(
         self,
         recording: Recording,
         settings: Settings,
-        rate: float | None,
-        book: LabelBook | None = None,
-        shares: Sequence[Share] = (),
-        kept: dict[str, Source] | None = None,
+        rate: float,
+        book: LabelBook,
+        shares: Sequence[Share],
+        kept: dict[str, Source],
     ) -> None:
-        self._settings, self._book, self._kept = settings, book, {} if kept is None else kept
-        self.name, self._files = recording.name, recording.files
-        self.signal = EvenSignal(self.name, settings, rate, recording.known_units)
-        self._first, self._last = np.inf, -np.inf
+        self._settings = settings
+        self._book = book
+        self._kept = kept
+        self._files = recording.files
+        self.name = recording.name
+        self.signal = self.signal_class(self.name, settings, rate, recording.known_units)
+        self._first = np.inf
+        self._last = -np.inf
         self.logs = [Log(file.name) for file in self._files]
         self._of_rows = [share for share in shares if share.table.counts_rows]
         self._of_time = [share for share in shares if not share.table.counts_rows]
@@ -48,17 +55,14 @@ class RecordingReader:
 
     def pieces(self) -> Iterator[Piece]:
         by_time = None
-        for piece in self._signal():
-            if self._of_time and self._book is not None:
-                by_time = by_time or self._by_time(self._book)
-                piece = replace(
-                    piece, rows=replace(piece.rows, labels=by_time(piece.rows.times, piece.rows.labels))
-                )
-            self._first, self._last = (
-                min(self._first, piece.rows.times[0]),
-                max(self._last, piece.rows.times[-1]),
-            )
-            yield piece
+        for piece in self.signal.from_files(self._sources(), len(self._files)):
+            rows = piece.rows
+            if self._of_time:
+                by_time = by_time or self._by_time()
+                rows = replace(rows, labels=by_time(rows.times, rows.labels))
+            self._first = min(self._first, rows.times[0])
+            self._last = max(self._last, rows.times[-1])
+            yield replace(piece, rows=rows)
 
     def account_for(self, coverage: Coverage) -> None:
         """Enter what its ranges labelled, once all pieces have been read."""
@@ -76,33 +80,24 @@ class RecordingReader:
                 found.append((self.name, f"{self.name}: no range of {table} falls within it."))
         return found + [(self.name, text) for text in self.signal.warnings]
 
-    def _signal(self) -> Iterator[Piece]:
-        if self._settings.dp_unit == "window":
-            yield from self.signal.by_slots(self._sources())
-        elif len(self._files) > 1:
-            yield from self.signal.from_many(self._sources())
-        else:
-            for source in self._sources():
-                yield from self.signal.from_one(source)
-
     def _sources(self) -> Iterator[Source]:
-        book, by_row = self._book, None
-        if book is not None and self._of_rows:
-            by_row = labelling.by_row(self._of_rows, self.name, book)
+        by_row = None
+        if self._of_rows:
+            by_row = labelling.by_row(self._of_rows, self.name, self._book)
             self._labellers.append((by_row, self._of_rows))
         for at, (file, log) in enumerate(zip(self._files, self.logs, strict=True)):
             try:
                 source = self._kept.pop(file.name, None)
-                if book and source and not by_row and self._fits(source, file):
-                    source.renumber(book)
+                if source and not by_row and self._fits(source, file):
+                    source.renumber(self._book)
                     self.logs[at] = source.table.log
                     yield source
                     continue
-                label = (book or LabelBook()).number(file.label)
+                label = self._book.number(file.label)
             except FedsenseError as error:
                 raise FedsenseError(f"{file.name}: {error}") from None
             with open_table(file, self._settings, log) as table:
-                yield Source(table, self._settings, file.sensor, book, label, by_row)
+                yield self.source_class(table, self._settings, file.sensor, self._book, label, by_row)
 
     def _fits(self, source: Source, file: RecordingFile) -> bool:
         """Return whether a file was read for the very columns that are wanted of it."""
@@ -110,10 +105,10 @@ class RecordingReader:
         own = ({fold(names[at]), fold(f"{file.sensor}_{names[at]}")} for at in source.columns.channels)
         return source.sensor == file.sensor and all(each & wanted for each in own)
 
-    def _by_time(self, book: LabelBook) -> labelling.Labeller:
+    def _by_time(self) -> labelling.Labeller:
         signal = self.signal
         labeller, readings = labelling.by_time(
-            self._of_time, self.name, book, signal.clock, signal.rate, self._settings.date_order
+            self._of_time, self.name, self._book, signal.clock, signal.rate, self._settings.date_order
         )
         self._labellers.append((labeller, self._of_time))
         for share, reading in zip(self._of_time, readings, strict=True):

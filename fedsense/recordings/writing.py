@@ -1,4 +1,4 @@
-"""Writing a device's recordings as one file of rows, and noting their stretches and their facts."""
+"""Writing a participant's recordings as one file of rows, and noting their stretches and their facts."""
 
 from typing import BinaryIO
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from common import sensors as units
 from common.arrays import Array
+from fedsense.recordings.cleaning.even import EvenSignal
 from fedsense.recordings.index import RecordingFacts, Seconds
 from fedsense.recordings.reading import RecordingReader
 
@@ -13,33 +14,34 @@ MIN_RISING_ROWS = 100
 
 
 class SignalWriter:
+    """`stretches` has the index's columns, and a last one that marks those after a gap."""
+
     def __init__(self, output: BinaryIO, channels: tuple[str, ...], rate: float) -> None:
-        self._output, self._channels, self._rate = output, channels, rate
+        self._output = output
+        self._channels = np.array(channels)
+        self._rate = rate
         self._sensors = units.sensors(channels)
-        self.stretches: list[Array] = []
+        self.stretches = [np.empty((0, 5), np.int64)]
         self.row_count = 0
 
     def add(self, number: int, reader: RecordingReader, facts: RecordingFacts) -> None:
         """Write a recording, and fill in its facts. One that fails midway leaves no stretch."""
-        stretches, label, gaps, gap, last = [], None, 0, 0.0, np.inf
-        self._output.seek(self.row_count * 4 * len(self._channels))
-        magnitudes, first = np.zeros(len(self._sensors)), None
-        rises, is_flat = np.ones(len(self._channels), bool), np.ones(len(self._channels), bool)
+        stretches: list[Array] = []
+        label = first = None
+        gap = 0.0
+        last = np.inf
+        magnitudes = np.zeros(len(self._sensors))
+        rises = np.ones(len(self._channels), bool)
+        is_flat = np.ones(len(self._channels), bool)
+        self.drop_unfinished()
         for piece in reader.pieces():
-            rows, gaps = piece.rows, gaps + piece.follows_gap
-            gap, last = (
-                gap + max(rows.times[0] - last - 1e6 / self._rate, 0) / 1e6 * piece.follows_gap,
-                rows.times[-1],
-            )
-            begins = np.append(piece.follows_gap or rows.labels[0] != label, np.diff(rows.labels) != 0)
-            at = np.flatnonzero(begins)
-            columns = (
-                self.row_count + facts.rows + at,
-                rows.labels[at],
-                np.full(len(at), number),
-                rows.times[at],
-                np.full(len(at), gaps),
-            )
+            rows = piece.rows
+            is_new = piece.follows_gap or not stretches
+            if is_new:
+                gap += max(rows.times[0] - last - 1e6 / self._rate, 0) / 1e6
+            at = np.flatnonzero(np.append(is_new or rows.labels[0] != label, np.diff(rows.labels) != 0))
+            firsts = self.row_count + facts.rows + at
+            columns = (firsts, rows.labels[at], np.full(len(at), number), rows.times[at], (at == 0) & is_new)
             stretches.append(np.stack(columns, axis=1).astype(np.int64))
             self._output.write(rows.values.tobytes())
             magnitudes += [
@@ -47,28 +49,29 @@ class SignalWriter:
             ]
             first = rows.values[0].copy() if first is None else first
             rises[rises] = (np.diff(rows.values[:, rises], axis=0) > 0).all(axis=0)
-            is_flat[is_flat] = np.isclose(rows.values[:, is_flat], first[is_flat], rtol=1e-6, atol=0).all(
-                axis=0
-            )
+            is_flat[is_flat] = np.isclose(rows.values[:, is_flat], first[is_flat], 1e-6, 0).all(axis=0)
             facts.rows += len(rows)
             label = rows.labels[-1]
+            last = rows.times[-1]
         self.stretches += stretches
         self.row_count += facts.rows
-        facts.clock, facts.gaps, facts.empty_cells = (
-            reader.signal.clock,
-            reader.signal.gaps,
-            reader.signal.empty_cells,
-        )
+        facts.clock = reader.signal.clock
+        facts.gaps = reader.signal.gaps
+        facts.empty_cells = reader.signal.empty_cells
         if facts.rows:
-            names, whole, signal = np.array(self._channels), facts.rows / self._rate, reader.signal
-            filled, own_share = min(signal.filled_seconds, whole), min(signal.slowest_rate / self._rate, 1)
-            facts.seconds = Seconds(
-                measured=(whole - filled) * own_share,
-                filled=filled,
-                upsampled=(whole - filled) * (1 - own_share),
-                gap=gap,
-            )
-            facts.conversions, facts.counts_rows = signal.changes, signal.counts_rows
-            facts.rising = names[rises].tolist() if facts.rows > MIN_RISING_ROWS else []
-            facts.flat = names[is_flat].tolist()
+            facts.seconds = self._seconds(reader.signal, facts.rows, gap)
+            facts.conversions = reader.signal.changes
+            facts.counts_rows = reader.signal.counts_rows
+            facts.rising = self._channels[rises].tolist() if facts.rows > MIN_RISING_ROWS else []
+            facts.flat = self._channels[is_flat].tolist()
             facts.magnitudes = dict(zip(self._sensors, (magnitudes / facts.rows).tolist(), strict=True))
+
+    def drop_unfinished(self) -> None:
+        """Cut off the rows of a recording that failed midway."""
+        self._output.truncate(self._output.seek(self.row_count * 4 * len(self._channels)))
+
+    def _seconds(self, signal: EvenSignal, rows: int, gap: float) -> Seconds:
+        whole = rows / self._rate
+        filled = min(signal.filled_seconds, whole)
+        measured = (whole - filled) * min(signal.slowest_rate / self._rate, 1)
+        return Seconds(measured=measured, filled=filled, upsampled=whole - filled - measured, gap=gap)

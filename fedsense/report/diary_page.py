@@ -7,10 +7,10 @@ from itertools import cycle, groupby
 from markupsafe import Markup
 
 from common.store.model_file import Timing
-from common.wear import NOT_WORN
+from fedsense.model.answering import UNLIKE_FROM
 from fedsense.model.diary.days import NO_DATA, Day
-from fedsense.model.predicting import UNLIKE_FROM
 from fedsense.model.prediction import UNKNOWN_LABEL
+from fedsense.recordings.wear import NOT_WORN
 from fedsense.report import html
 from fedsense.report.wording import counted
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from common import wear
 from common.bouts import mean_bouts
 from common.models.time_model import likeliest_path
+from fedsense.recordings import wear
 
 AXES = ("acc_x", "acc_y", "acc_z")
 

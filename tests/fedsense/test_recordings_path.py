@@ -25,8 +25,8 @@ def labelled(tmp_path_factory):
     The last is held out, and has a file for each activity, as its windows then start alike.
     """
     folder = write_recordings(tmp_path_factory.mktemp("labelled"), ("ann", "bob", "cy", "dee"))
-    for activity, rows in pd.read_csv(folder / "dee/day-1.csv").groupby("label"):
-        rows.to_csv(folder / f"dee/{activity}.csv", index=False)
+    for hour, (activity, rows) in enumerate(pd.read_csv(folder / "dee/day-1.csv").groupby("label"), 1):
+        rows.assign(time=rows["time"] + 3600 * hour).to_csv(folder / f"dee/{activity}.csv", index=False)
     (folder / "dee/day-1.csv").unlink()
     return folder
 
@@ -134,7 +134,7 @@ def test_an_activity_far_from_every_cluster_is_unknown(labelled, runs, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda f: f[:100], "is shorter than a window"),
+        (lambda f: f[:100], "gives no window: it is shorter than a window"),
         (lambda f: f.drop(columns="acc_z"), "has no channel 'acc_z'"),
     ],
 )

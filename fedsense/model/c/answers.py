@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from common import wear
 from common.arrays import Array
 from common.models.linear import NEVER
 from common.models.time_model import Viterbi
@@ -15,6 +14,7 @@ from fedsense.methods.heads.summary import SUMMARY, summarised
 from fedsense.model import over_time, stages
 from fedsense.model.c.source import Source
 from fedsense.model.over_time import Pace
+from fedsense.recordings import wear
 
 # Bits for a weight. Standardised features have weights of like size, and so need fewer.
 STANDARDISED_WIDTH, AXIS_WIDTH = 9, 12

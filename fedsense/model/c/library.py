@@ -10,7 +10,6 @@ from common.limits import MAX_VALUE
 from common.models.heads import COSINE_SHARPNESS
 from common.options import Overrides, given
 from common.store.model_file import StoredModel
-from common.wear import NOT_WORN
 from fedsense.model import stages
 from fedsense.model.assembly import stages_of
 from fedsense.model.c.answers import add_clusters, add_head, add_time
@@ -19,6 +18,7 @@ from fedsense.model.c.source import Source, definitions, template
 from fedsense.model.over_time import Pace, states_of
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.reading import reading_settings
+from fedsense.recordings.wear import NOT_WORN
 
 COVERED = ("fixed-1", "fixed-1+sphere", "hypervectors")
 ADJUSTABLE_KEYS = ("stride", "sample-rate")

@@ -7,18 +7,19 @@ from datetime import datetime, timedelta, tzinfo
 import numpy as np
 
 from common.arrays import Array
-from common.wear import NOT_WORN
 from fedsense.model.diary.local_time import midnight
+from fedsense.recordings.wear import NOT_WORN
 
 NO_DATA = "no-data"
-BOUT = np.dtype([("start", "f8"), ("end", "f8"), ("label", "i2"), ("strange", "f4")])  # times in seconds
+# Times are in seconds. A piece that `goes_on` is of the same bout as the one before, after a short hole.
+BOUT = np.dtype([("start", "f8"), ("end", "f8"), ("label", "i2"), ("strange", "f4"), ("goes_on", "?")])
 SLOTS = 240  # of a day's timeline
 ZOOMED_BELOW = 6 * 3600  # seconds
 LONGEST_PAUSE = 60  # days. Across a longer one, as after a clock's reset, the empty days are not listed.
 
 
 @dataclass(frozen=True)
-class Total:
+class LabelTotal:
     label: str
     minutes: float
     bouts: int
@@ -31,7 +32,7 @@ class Day:
 
     device: str
     date: str
-    totals: list[Total]
+    totals: list[LabelTotal]
     strange_share: float
     slots: Array
     ticks: tuple[str, ...]
@@ -48,20 +49,16 @@ class Day:
 def in_order(bouts: Array, slack: float) -> tuple[Array, float]:
     """Return bouts that count no moment twice, and the seconds that did overlap.
 
-    A hole of up to `slack` seconds, as between one file and the next, goes to the bout before it.
+    A hole of up to `slack` seconds does not end a bout, though it is no part of its time.
     """
     bouts = bouts[np.argsort(bouts["start"], kind="stable")]
     whole = (bouts["end"] - bouts["start"]).sum()
     bouts["start"][1:] = np.maximum(bouts["start"][1:], np.maximum.accumulate(bouts["end"])[:-1])
     bouts = bouts[bouts["end"] > bouts["start"]]
     twice = float(whole - (bouts["end"] - bouts["start"]).sum())
-    meets = bouts["start"][1:] - bouts["end"][:-1] <= slack
-    bouts["end"][:-1][meets] = bouts["start"][1:][meets]
-    firsts = np.flatnonzero(np.append(True, ~meets | (np.diff(bouts["label"]) != 0)))
-    joined, lengths = bouts[firsts], bouts["end"] - bouts["start"]
-    joined["end"] = np.maximum.reduceat(bouts["end"], firsts)
-    joined["strange"] = np.add.reduceat(bouts["strange"] * lengths, firsts) / np.add.reduceat(lengths, firsts)
-    return joined, twice
+    holes = bouts["start"][1:] - bouts["end"][:-1]
+    bouts["goes_on"][1:] = (holes <= slack) & (np.diff(bouts["label"]) == 0)
+    return bouts, twice
 
 
 def dated_days(device: str, bouts: Array, labels: tuple[str, ...], zone: tzinfo) -> Iterator[Day]:
@@ -116,15 +113,11 @@ def _day(
     members = bouts["label"] == present[:, None]
     # Rounding the running total makes the rounded minutes add up too.
     sums = np.diff((members @ minutes).cumsum().round(2), prepend=0).round(2)
-    totals = [
-        Total(
-            labels[label],
-            float(whole),
-            int(own.sum()),
-            min(round(float(minutes[own].max()), 2), float(whole)),
-        )
-        for label, whole, own in zip(present, sums, members, strict=True)
-    ]
+    totals = []
+    for label, whole, own in zip(present, sums, members, strict=True):
+        lengths = np.bincount(np.cumsum(~bouts["goes_on"][own]), minutes[own])
+        longest = min(round(float(lengths.max()), 2), float(whole))
+        totals.append(LabelTotal(labels[label], float(whole), int(np.count_nonzero(lengths)), longest))
     edges, times = np.linspace(*shown, SLOTS + 1), np.append(bouts["start"][0], bouts["end"])
     in_slots = [np.diff(np.interp(edges, times, np.append(0, (own * minutes).cumsum()))) for own in members]
     worn = minutes * ~np.isin(bouts["label"], [labels.index(NOT_WORN), len(labels) - 1])

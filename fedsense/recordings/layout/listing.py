@@ -8,7 +8,7 @@ from pathlib import Path
 from common.errors import FedsenseError
 from common.names import fold, grouped, id_key, listing, natural_key
 from common.settings import Settings
-from fedsense.recordings.files import CONTAINER, FRAME_INDEX, LABEL_WORDS, RecordingFile, by_device, format_of
+from fedsense.recordings.files import CONTAINER, FRAME_LIST, LABEL_WORDS, RecordingFile, by_device, format_of
 from fedsense.recordings.formats.contents import text_chunks
 from fedsense.recordings.layout.copies import find_copies
 from fedsense.recordings.layout.label_files import label_tables, named_files, subjects_of
@@ -63,8 +63,9 @@ def find_recordings(
     the pattern was written for, or have another layout, and copies are kept.
     """
     members = walk(folder)
-    if FRAME_INDEX in members:
-        return _frames(folder, list(members), settings)
+    if FRAME_LIST in members:
+        entries = json.loads((folder / FRAME_LIST).read_bytes())
+        return list_frame([RecordingFile.below(folder, **entry) for entry in entries], settings)
     named = named_files(folder, list(members), settings.label_file, may_lack=bool(device or is_part))
     names = [name for name in members if name not in named]
     reasons = {name: why for name in names if (why := _unread(folder, name, members[name], settings))}
@@ -97,7 +98,8 @@ def find_recordings(
     if device is None and not is_part:
         result.remarks = doubts(found, pattern, is_given=bool(settings.file_pattern))
     found.sort(key=lambda file: natural_key(file.device))
-    copies = {} if is_part else _copies(found, result)
+    recordings = [file for file in found if not LABEL_WORDS.search(file.stem)]
+    copies = {} if is_part else _copies(recordings, find_copies(recordings), result)
     reasons |= copies
     notable += copies
     result.remarks += grouped((name, f"{name} is left out: {reasons[name]}.") for name in notable)
@@ -113,10 +115,9 @@ def find_recordings(
         ]
     if device is None and pattern.startswith("{device}/"):
         result.remarks += _idle_devices(names, {name.split("/")[0] for name in (*used, *likely)})
-        if strays := [
-            name for name in result.passed_over if format_of(name.split("/")[0]) not in (None, "text")
-        ]:
-            result.remarks.append(f"Not read, since they lie in no device's folder: {listing(strays)}.")
+    if result.passed_over and device is None:
+        why = "do not fit file-pattern" if settings.file_pattern else "lie in no device's folder"
+        result.remarks.append(f"Not read, since they {why}: {listing(result.passed_over)}.")
     return result
 
 
@@ -143,16 +144,16 @@ def _sensor_of(name: str, by_sensor: set[str]) -> dict[str, str]:
     return {"sensor": sensor} if by_sensor and (sensor := next(own, None)) else {}
 
 
-def _copies(files: list[RecordingFile], result: Listing) -> dict[str, str]:
+def _copies(
+    recordings: list[RecordingFile], copies: dict[RecordingFile, RecordingFile], result: Listing
+) -> dict[str, str]:
     """Return the copies to leave out. A device that has nothing else is the user's to decide on."""
-    recordings = [file for file in files if not LABEL_WORDS.search(file.stem)]
-    copies, problems = find_copies(recordings), []
+    problems = []
     for device, own in by_device(recordings).items():
         if all(file in copies for file in own):
             text = (
                 f"{own[0].name} is a copy of {copies[own[0]].name}, and device {device} has nothing of "
-                f"its own. "
-                "One recording cannot be two wearers'. Remove one of them."
+                "its own. One recording cannot be two wearers'. Remove one of them."
             )
             problems.append((own[0].name, text))
             copies = {copy: original for copy, original in copies.items() if copy.device != device}
@@ -160,18 +161,17 @@ def _copies(files: list[RecordingFile], result: Listing) -> dict[str, str]:
     return {copy.name: f"it is a copy of {original.name}" for copy, original in copies.items()}
 
 
-def _frames(folder: Path, names: list[str], settings: Settings) -> Listing:
-    index = json.loads((folder / FRAME_INDEX).read_bytes())
-    files = [RecordingFile(folder / name, name, **fields) for name, fields in index.items()]
-    named = named_files(folder, names, settings.label_file, may_lack=True)
+def list_frame(files: list[RecordingFile], settings: Settings) -> Listing:
+    """List a DataFrame's recordings. Of the tables of labels, only one that `label-file` names belongs."""
     result = Listing([])
-    copies = _copies(files, result)
+    originals = {file.digest: file for file in reversed(files)}
+    copies = _copies(files, {f: originals[f.digest] for f in files if originals[f.digest] is not f}, result)
     result.remarks = grouped((name, f"{name} is left out: {why}.") for name, why in copies.items())
-    kept = sorted(
-        (file for file in files if file.name not in copies), key=lambda file: natural_key(file.device)
-    )
+    table = Path(settings.label_file or "")
+    named = [str(table)] * (table.is_absolute() and table.is_file())
+    kept = sorted((f for f in files if f.name not in copies), key=lambda file: natural_key(file.device))
     for own in by_device(kept).values():
-        result.files += [*own, *label_tables(folder, own, named, [], {})]
+        result.files += [*own, *label_tables(Path(), own, named, [], {})]
     return result
 
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from common.errors import FedsenseError
 from common.store import tensor_file
-from common.store.cache import Cache, Entry
+from common.store.cache import Cache
 from fedsense.recordings.files import RecordingFile, by_device
 from fedsense.recordings.text import BLOCK_BYTES, check_size
 
@@ -24,13 +24,6 @@ class Snapshot:
 
     path: Path
     is_roll_call: bool = field(default=True, compare=False)
-
-
-def _status(file: RecordingFile) -> os.stat_result:
-    try:
-        return file.path.stat()
-    except OSError as error:
-        raise FedsenseError(f"Cannot read {file.name}: {error.strerror}.") from None
 
 
 def _stamp(status: os.stat_result) -> str:
@@ -49,29 +42,34 @@ def _digest(file: RecordingFile) -> str:
     return sha.hexdigest()
 
 
+def _sized(file: RecordingFile) -> RecordingFile:
+    try:
+        status = file.path.stat()
+        check_size(status.st_size, file.name)
+        file.path.open("rb").close()
+    except (OSError, FedsenseError):  # reading it will say so, and cost only this file
+        return replace(file, digest="unreadable")
+    return replace(file, size=status.st_size, stamp=_stamp(status))
+
+
 def as_of_now(files: Sequence[RecordingFile], cache: Cache) -> list[RecordingFile]:
     """Return the files with their sizes and digests. They are read again only if one has been touched."""
-    if all(file.digest for file in files):
-        return list(files)
-    sized = []
-    for file in files:
-        status = _status(file)
-        check_size(status.st_size, file.name)
-        sized.append(replace(file, size=status.st_size, stamp=_stamp(status)))
-
-    def hash_files() -> Entry:
-        by_path = {path: _digest(file) for path, file in {file.path: file for file in sized}.items()}
-        return {}, {"digests": [by_path[file.path] for file in sized]}
-
-    key = [(str(file.path.absolute()), file.stamp) for file in sized]
-    digests = cache.fetch("digests", key, hash_files)[1]["digests"]
-    return [replace(file, digest=digest) for file, digest in zip(sized, digests, strict=True)]
+    sized = [file if file.digest else _sized(file) for file in files]
+    new = {file.path: file for file in sized if not file.digest}  # an archive stands for all its files
+    if not new:
+        return sized
+    key = [(str(path.absolute()), file.stamp) for path, file in new.items()]
+    digests = cache.fetch("digests", key, lambda: ({}, {"digests": list(map(_digest, new.values()))}))
+    by_path = dict(zip(new, digests[1]["digests"], strict=True))
+    return [replace(file, digest=file.digest or by_path[file.path]) for file in sized]
 
 
 def changed(files: Sequence[RecordingFile]) -> RecordingFile | None:
     """Return a file that no longer begins with what it held when it was listed."""
-    for file in {file.path: file for file in files}.values():  # an archive stands for all its files
-        if not file.path.is_file() or (_stamp(_status(file)) != file.stamp and _digest(file) != file.digest):
+    for file in {file.path: file for file in files if file.stamp}.values():
+        if not file.path.is_file() or (
+            _stamp(file.path.stat()) != file.stamp and _digest(file) != file.digest
+        ):
             return file
     return None
 
@@ -93,7 +91,7 @@ def listed_once(
             files = [file for own in by_device(list_files()).values() for file in as_of_now(own, cache)]
             yield files
             # Until a round has used it, a device may still be repaired and answer afresh.
-            if not is_in_use:
+            if not is_in_use and all(file.stamp for file in files):
                 _save(snapshot.path, files, is_in_use=False)
             return
     yield files
@@ -107,5 +105,7 @@ def _load(path: Path, folder: Path) -> tuple[list[RecordingFile], bool]:
 
 
 def _save(path: Path, files: list[RecordingFile], *, is_in_use: bool) -> None:
-    entries = [{key: value for key, value in asdict(file).items() if key != "path"} for file in files]
+    entries = [
+        {key: value for key, value in asdict(file).items() if key not in ("path", "frame")} for file in files
+    ]
     tensor_file.save(path, KIND, {}, {"files": entries, "in-use": is_in_use})

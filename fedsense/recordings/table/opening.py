@@ -11,7 +11,6 @@ from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.formats.archives import archive_members, open_bytes
 from fedsense.recordings.formats.contents import read_lines, text_chunks
 from fedsense.recordings.formats.json_files import LEFT_OUT, stated_facts
-from fedsense.recordings.frame_files import read_frame
 from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.table.base import Table
 from fedsense.recordings.table.delimited import TextTable
@@ -21,8 +20,8 @@ from fedsense.recordings.table.typed import BinaryTable, FrameTable, ParquetTabl
 @contextmanager
 def open_table(file: RecordingFile, settings: Settings, log: Log) -> Iterator[Table]:
     """Open a file as it was when it was listed."""
-    if file.format == "frame":
-        yield FrameTable(read_frame(file.path), log)
+    if file.frame is not None:
+        yield FrameTable(file.frame, log)
     elif file.format == "binary":
         yield BinaryTable(file, log)
     elif file.format == "archive":  # one that could be listed would have been

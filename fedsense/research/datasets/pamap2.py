@@ -11,10 +11,10 @@ from common.errors import FedsenseError
 from common.federation import Layout
 from common.settings import Settings
 from common.store.cache import Cache, Entry
-from common.windows import Stretches, Windows
 from fedsense.data.benchmark import Benchmark, Part
-from fedsense.recordings.holdout import hold_out_in_time
+from fedsense.data.holdout import hold_out_in_time
 from fedsense.recordings.layout.listing import existing
+from fedsense.recordings.windows import Stretches, Windows
 from fedsense.research.datasets import archive
 from fedsense.research.datasets.download import Download
 

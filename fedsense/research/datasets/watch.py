@@ -14,8 +14,8 @@ from common.device_data import Times
 from common.errors import FedsenseError, require_extra
 from common.federation import Layout
 from common.settings import Settings
-from common.windows import Stretches, Windows
 from fedsense.data.benchmark import Benchmark, Part
+from fedsense.recordings.windows import Stretches, Windows
 
 SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
 TEST_SUBJECTS = (9, 10)

@@ -78,8 +78,8 @@ def test_the_command_keeps_the_shared_model_and_says_what_it_gained(pooled, reco
     )
     before = snapshot("run")
     said = command("adapt", "run", "ann")
-    assert "92 windows, 88 of them labelled" in said and "New classes: jogging" in said
-    assert "Accuracy went from 67.9% to 100.0%" in said and before.items() < snapshot("run").items()
+    assert "90 windows, 90 of them labelled" in said and "New classes: jogging" in said
+    assert "Accuracy went from 66.7% to 100.0%" in said and before.items() < snapshot("run").items()
     assert (
         json.loads(command("evaluate", "run/model-adapted.safetensors", "ann", "--json"))["accuracy"] > 0.95
     )

@@ -1,3 +1,4 @@
+import io
 import re
 import shutil
 import subprocess
@@ -82,7 +83,7 @@ def test_over_time_it_gives_what_merge_does(taught, strategy):
         ("table", 3700),
     ]
     rows, model = day([*bouts, *TAUGHT], seed=9), fedsense.load_model(run)
-    found = list(model.predict_recording(rows.drop(columns="label"), merge=True))
+    found = list(model.predict_recording(io.StringIO(rows.to_csv(index=False)), merge=True))
     program = exported(run)
     said = np.array(labels_from(program, rows[AXES].to_numpy(), "--merge"))
     middles = (np.arange(len(said)) + 1) * WINDOW / 2 / RATE

@@ -1,4 +1,5 @@
 import re
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fedsense
-from fedsense.model.diary.days import BOUT, in_order
+from fedsense.model.diary.days import BOUT, in_order, undated_day
 from tests.days import TAUGHT, WINDOW, day, write
 from tests.helpers import cli, command
 
@@ -104,18 +105,20 @@ def test_a_copy_counts_once_and_an_empty_day_is_listed(taught):
     assert found["2026-05-05"].to_dict() == {"no-data": 1440}
 
 
-def test_bouts_meet_across_files_but_not_across_a_gap():
-    bouts = np.array([(61, 90, 0, 1), (0, 60, 0, 0), (80, 100, 1, 0), (200, 210, 1, 0)], BOUT)
-    joined, twice = in_order(bouts, WINDOW / 12.5)
-    assert (
-        joined[["start", "end", "label"]].tolist() == [(0, 90, 0), (90, 100, 1), (200, 210, 1)]
-        and twice == 10
-    )
-    assert joined["strange"][0] == pytest.approx(29 / 90)
+def test_a_bout_goes_on_across_a_short_hole_but_not_across_a_gap():
+    bouts = np.array([(61, 90, 0, 1, 0), (0, 60, 0, 0, 0), (80, 100, 1, 0, 0), (200, 210, 1, 0, 0)], BOUT)
+    ordered, twice = in_order(bouts, WINDOW / 12.5)
+    assert twice == 10
+    totals = undated_day("ann", "a.csv", ordered, ("sit", "walk", "not-worn", "no-data")).totals
+    assert [astuple(total) for total in totals] == [
+        ("sit", 1.48, 1, 1.48),
+        ("walk", 0.34, 2, 0.17),
+        ("no-data", 1.68, 2, 1.67),
+    ]
 
 
 def test_nothing_is_written_without_an_answer_or_into_the_study(taught):
     write("study/ann/short.csv", day([("walk", 2)]))
-    assert "there is no diary" in cli("diary", taught, "study", "-o", "out", code=1).stderr
+    assert "shorter than a window" in cli("diary", taught, "study", "-o", "out", code=1).stderr
     assert "would be read as labels" in cli("diary", taught, "study", "-o", "study/out", code=1).stderr
     assert not list(Path("out").iterdir())

@@ -82,7 +82,7 @@ def test_an_hour_on_a_table_is_not_worn_but_an_hour_of_sitting_is(taught):
     rows = day([("walk", 60), ("table", 3600), ("sit", 3700), ("table", 600)], 9)
     seconds = seconds_of(model := fedsense.load_model(taught), rows)
     assert seconds["not-worn"] == pytest.approx(3600, abs=15) and seconds["sit"] > 3650
-    assert "not-worn" not in seconds_of(model, rows, smooth=10)
+    assert seconds_of(model, rows, smooth=10)["not-worn"] == seconds["not-worn"]
 
 
 def test_time_on_a_table_is_neither_trained_on_nor_adapted_to(taught):

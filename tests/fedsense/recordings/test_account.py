@@ -111,13 +111,13 @@ def test_a_second_download_adds_only_what_is_new():
     assert "it is a copy of ann/first.csv for 4 s" in said
 
 
-def test_a_sleeping_loggers_last_row_is_a_gap():
+def test_a_row_that_a_logger_holds_while_it_idles_is_measured():
     times = np.arange(3000) / 50
     values = motion(np.where((times > 10) & (times < 50), 10, times))
     write("ann/a.csv", ["time,x,y,z", *(f"{t:.2f},{cells(v)}" for t, v in zip(times, values, strict=True))])
     frame, said = read()
-    assert len(frame) == 1000 and "repeats one row for 40 s" in said
-    assert account()["devices"]["ann"]["seconds"] == {"measured": 20, "filled": 0, "upsampled": 0, "gap": 40}
+    assert len(frame) == 3000 and not said
+    assert account()["devices"]["ann"]["seconds"] == {"measured": 60, "filled": 0, "upsampled": 0, "gap": 0}
 
 
 @pytest.mark.parametrize(("rate", "is_named"), [(5, True), (10, True), (52, False)])

@@ -50,9 +50,9 @@ def test_a_device_with_nothing_readable_is_named(capsys):
 def test_flat_channels_are_named():
     write("ann/a.csv", plain())
     write("bob/a.csv", ["time,x,y,z", *(row.rpartition(",")[0] + ",1.0" for row in plain()[1:])])
-    assert "Warning: Device bob is flat: z never varies" in check()
+    assert "Warning: bob/a.csv is flat: z never varies" in check()
     write("bob/a.csv", ["time,x,y,z", *lines("{t:.2f},0,0,1")])
-    assert "Problem: Device bob is flat: x, y, z never vary" in check(code=1)
+    assert "Problem: Device bob is flat in every channel" in check(code=1)
 
 
 def test_one_spike_is_no_other_unit():

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from fedsense import FedsenseError
 from fedsense.config.resolve import parse_settings
+from fedsense.recordings.cleaning.even import EvenSignal
+from fedsense.recordings.cleaning.sources import Source
 from fedsense.recordings.notes import Log
-from fedsense.recordings.signal.even import EvenSignal
-from fedsense.recordings.signal.sources import Source
 from fedsense.recordings.table.delimited import TextTable
 from fedsense.recordings.table.streams import Feed
 from tests.fedsense.recordings.files import (

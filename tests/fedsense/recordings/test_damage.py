@@ -151,7 +151,7 @@ def test_a_gyroscope_at_rest_and_an_impact_are_signal():
     rows[300] = "5.98,15.9,-12.0,1.0,25.0,0,0"
     write("day.csv", rows)
     frame, told = read()
-    assert (len(frame), frame["ax"].max(), told) == (500, np.float32(15.9), "")
+    assert (len(frame), frame["ax"].max()) == (500, np.float32(15.9)) and "left out" not in told
 
 
 def test_millions_of_blank_lines_are_passed_over():

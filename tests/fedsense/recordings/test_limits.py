@@ -79,10 +79,8 @@ def test_a_line_break_in_a_folders_name_is_a_space_in_the_devices():
 def test_many_short_files_are_refused_after_a_few_and_one_long_one_among_them_is_found(monkeypatch):
     for number in range(60):
         write(f"data/p{number % 3}/{number}.csv", number + np.arange(40 + number) / 50)
-    parsed, parse = [], parsing.parse_device
-    monkeypatch.setattr(
-        parsing, "parse_device", lambda files, *rest: parsed.extend(files) or parse(files, *rest)
-    )
+    parsed, parse = [], parsing.Parser.parse
+    monkeypatch.setattr(parsing.Parser, "parse", lambda parser: parsed.extend(parser.files) or parse(parser))
     with pytest.raises(FedsenseError, match=r"All 60 files are shorter than a window.* lower window"):
         train(strategy="feduhd", data_dir="data")
     assert len(parsed) <= 8

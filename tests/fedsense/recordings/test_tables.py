@@ -12,9 +12,9 @@ import pytest
 from common import limits
 from common.errors import FedsenseError
 from fedsense.config.resolve import parse_settings
+from fedsense.data.recordings import training_windows
 from fedsense.data.sources import simulated_devices
 from fedsense.recordings import text
-from fedsense.recordings.device import Recordings
 from fedsense.recordings.layout.listing import find_recordings
 
 ROWS = 200
@@ -41,11 +41,11 @@ def read(content, name="a.csv", **settings):
         old.unlink()
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     chosen = parse_settings({"window": 16, **settings})
-    return Recordings(find_recordings(Path("data"), chosen).files, chosen)
+    return training_windows(find_recordings(Path("data"), chosen).files, chosen)
 
 
 def content_of(found):
-    names = np.array([*found.index.classes, ""])[found.labels]
+    names = np.array([*found.signal.index.classes, ""])[found.labels]
     return found.windows[:].tolist(), [name.casefold() for name in names.tolist()]
 
 
@@ -146,7 +146,7 @@ def test_the_clean_file_by_hand():
         *range(120, 185, 8),
     ]  # none crosses row 120
     assert found.windows[:][1, 1].tolist() == [np.float32(row[2]) for row in clean_rows()[9:25]]
-    assert found.index.classes == ("gehen", "坐") and found.index.rate == 50
+    assert found.signal.index.classes == ("gehen", "坐") and found.signal.index.rate == 50
     assert found.place(14)[1:] == (2.4, 2.72)
     assert read(*SAME["ISO with an offset"]).place(14)[1] == "2024-03-15T00:00:00.400+02:00"
     assert read(*SAME["milliseconds"]).place(14)[1:] == (7400, 7720)
@@ -192,7 +192,9 @@ def test_a_missing_channel_and_a_short_file():
     Path("data/dev/b.csv").write_text(as_text(clean_rows()[:11]))
     settings = parse_settings({"dataset": "recordings", "data-dir": "data", "window": 16})
     data = simulated_devices(settings, for_features=False)["dev"]()
-    assert data.notes == ("dev/b.csv gives no window: it is shorter than a window, with 10 of 16 rows.",)
+    assert data.notes == (
+        "dev/b.csv gives no window: it is shorter than a window, with 10 of 16 rows at 50 Hz.",
+    )
     Path("data/dev/b.csv").write_text(as_text([row[:2] for row in clean_rows()]))
     with pytest.raises(FedsenseError, match=r"dev/b\.csv: its channels differ.*lacks acc_y.*channels=acc_x"):
         simulated_devices(settings, for_features=False)["dev"]()
@@ -207,9 +209,12 @@ def test_the_size_limit_holds_after_unzipping(monkeypatch):
 
 def test_short_holes_are_filled_and_long_ones_are_gaps():
     short = read(changed({(10, 1): "1", (11, 1): "", (12, 1): "NaN", (13, 1): "4"}))
-    assert short.windows[:][0, 0, 9:13].tolist() == [1, 2, 3, 4] and short.facts[0].gaps == 0
+    assert (
+        short.windows[:][0, 0, 9:13].tolist() == [1, 2, 3, 4]
+        and short.signal.index.findings.recordings[0].gaps == 0
+    )
     long = read(changed({(row, 2): "" for row in range(41, 81)}))
-    assert long.facts[0].gaps == 1
+    assert long.signal.index.findings.recordings[0].gaps == 1
     assert [long.place(n)[1] for n in range(6)] == [0, 0.16, 0.32, 0.48, 1.6, 1.76]
 
 
@@ -220,7 +225,7 @@ def test_labels_for_only_some_rows_and_numbers_as_labels():
             | {(row, 3): ("2.0", "2")[row % 2] for row in range(101, 121)}
         )
     )
-    assert found.index.classes == ("2", "坐") and found.labels.tolist() == [-1] * 11 + [0] + [1] * 9
+    assert found.signal.index.classes == ("2", "坐") and found.labels.tolist() == [-1] * 11 + [0] + [1] * 9
 
 
 def wave(times, pace):
@@ -230,7 +235,7 @@ def wave(times, pace):
 def test_jitter_is_resampled_away():
     times = np.arange(500) / 50 + np.append(0, np.random.default_rng(0).uniform(-0.004, 0.004, 499))
     found = read(wave(times, 1), stride=16)
-    assert found.index.rate == 50
+    assert found.signal.index.rate == 50
     np.testing.assert_allclose(found.windows[:].ravel(), np.sin(2 * np.pi * np.arange(496) / 50), atol=0.005)
 
 

@@ -91,7 +91,7 @@ def test_warnings_reach_the_summary_and_outlast_a_resume(fleet):
     train(POOLED, strategy="feduhd", data_dir="data", output_dir="run")
     summary = train(output_dir="run", resume=True, num_rounds=2)
     assert sorted(text[:28] for text in summary["warnings"]) == [
-        "Device c: These channels nev",
+        "Device c: c/day-1.csv is fla",
         "Device g has nothing readabl",
     ]
     assert list(summary["suspect_devices"]) == ["c"]

@@ -1,6 +1,7 @@
 """Rows that parse, but that no sensor measured: doubles, idle zeros and spikes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from fedsense.recordings.rows import Rows
 WITH_GRAVITY, WITH_AXES, ALONE = 20, 100, 1000
 MAX_SPIKE_ROWS = 3
 FIRST_ROWS = 16
+# ActiGraph's loggers idle after 10 s within 40 mg either way.
+STILL_SECONDS, STILL_RANGE = 5, 0.1
+IDLE = "it reads exactly 0 after lying still, as an idle logger does. Such rows repeat the last one."
+LOST = "it reads exactly 0, as no worn accelerometer does. Such rows are left out, and a long run is a gap."
 
 
 def repeats(rows: Rows) -> Array:
@@ -59,19 +64,43 @@ def accelerometers_of(first: Rows, channels: Sequence[str]) -> list[list[int]]:
 
 
 class IdleZeros:
-    """Drops the zeros that a sleeping logger writes. A worn accelerometer always feels gravity."""
+    """A worn accelerometer always feels gravity, so zeros are the logger's own.
 
-    def __init__(self, accelerometers: list[list[int]], log: Log) -> None:
-        self._groups, self._log = accelerometers, log
+    After a still moment it idles, and they stand for the last row. Amid movement they are lost rows.
+    """
+
+    def __init__(self, accelerometers: list[list[int]], rate: float, channels: int, log: Log) -> None:
+        self._groups = accelerometers
+        self._log = log
+        self._reach = max(round(STILL_SECONDS * rate), 2)
+        self._recent = np.empty((0, channels), np.float32)  # the last rows that were measured
 
     def push(self, rows: Rows) -> Rows:
-        is_idle = np.zeros(len(rows), bool)
+        is_zero = np.zeros(len(rows), bool)
         for group in self._groups:
             at = np.flatnonzero(rows.values[:, group[0]] == 0)
-            is_idle[at[(rows.values[at][:, group] == 0).all(axis=1)]] = True
-        text = "it reads exactly 0, as an idle logger does. Such rows are left out, and a long run is a gap."
-        self._log.note("idle", rows.numbers[is_idle], text)
-        return rows.without(is_idle)
+            is_zero[at[(rows.values[at][:, group] == 0).all(axis=1)]] = True
+        values = rows.values.copy() if is_zero.any() else rows.values
+        done = 0
+        for first, end in np.flatnonzero(np.diff(is_zero, prepend=False, append=False)).reshape(-1, 2):
+            self._remember(values[done:first])
+            done = end
+            if self._lies_still():
+                values[first:end] = self._recent[-1]
+                is_zero[first:end] = False
+                self._log.note("idle", rows.numbers[first:end], IDLE)
+        self._remember(values[done:])
+        self._log.note("zeros", rows.numbers[is_zero], LOST)
+        return replace(rows, values=values).without(is_zero)
+
+    def _remember(self, values: Array) -> None:
+        self._recent = np.concatenate([self._recent, values[-self._reach :]])[-self._reach :]
+
+    def _lies_still(self) -> bool:
+        axes = self._recent[:, self._groups[0]]
+        if len(axes) < self._reach:
+            return False
+        return bool(np.ptp(axes, axis=0).max() <= STILL_RANGE * np.linalg.norm(axes[-1]))
 
 
 def _feels_gravity(values: Array) -> bool:

@@ -8,11 +8,11 @@ import numpy as np
 from common.device_data import UNLABELLED
 from common.settings import Settings
 from fedsense.recordings.axes import meanings
+from fedsense.recordings.cleaning.channels import Sensor
+from fedsense.recordings.cleaning.row_reader import RowLabeller, RowReader
+from fedsense.recordings.cleaning.track import Track
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.rows import Rows
-from fedsense.recordings.signal.channels import Sensor
-from fedsense.recordings.signal.row_reader import RowLabeller, RowReader
-from fedsense.recordings.signal.track import Track
 from fedsense.recordings.table.base import Table
 from fedsense.recordings.table.columns import assign_columns
 from fedsense.recordings.units import gauges_of
@@ -23,6 +23,8 @@ Ready = list[tuple[Track, Rows]]
 
 class Source:
     """`sensor` is the one that the whole table is of, if any. The other arguments are `RowReader`'s."""
+
+    track_class = Track
 
     def __init__(
         self,
@@ -113,7 +115,7 @@ class Source:
         assert self._reader is not None
         if sensor not in self._tracks:
             names = [self.columns.names[column] for column in self.columns.channels]
-            self._tracks[sensor] = Track(
+            self._tracks[sensor] = self.track_class(
                 sensor or self.sensor,
                 names,
                 self._reader.timing,

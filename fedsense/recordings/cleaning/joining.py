@@ -8,9 +8,9 @@ import numpy as np
 
 from common.arrays import Array
 from common.device_data import UNLABELLED
+from fedsense.recordings.cleaning.channels import Part
+from fedsense.recordings.cleaning.resampling import Piece, interpolated
 from fedsense.recordings.rows import Rows
-from fedsense.recordings.signal.channels import Part
-from fedsense.recordings.signal.resampling import Piece, interpolated
 
 
 @dataclass(frozen=True)

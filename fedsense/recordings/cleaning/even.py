@@ -11,15 +11,14 @@ from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Settings
 from fedsense.recordings.axes import Meaning
+from fedsense.recordings.cleaning.channels import Part, Sensor, leader, locate
+from fedsense.recordings.cleaning.joining import Follower, Joiner, Spool
+from fedsense.recordings.cleaning.resampling import MAX_UPSAMPLING, Piece, Resampler, Segmenter
+from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.cleaning.track import SURVEY_ROWS, Track
 from fedsense.recordings.clock import Clock
 from fedsense.recordings.notes import Log
 from fedsense.recordings.rows import Rows
-from fedsense.recordings.signal.channels import Part, Sensor, leader, locate
-from fedsense.recordings.signal.joining import Follower, Joiner, Spool
-from fedsense.recordings.signal.resampling import MAX_UPSAMPLING, Piece, Resampler, Segmenter
-from fedsense.recordings.signal.slots import in_slots, resampled
-from fedsense.recordings.signal.sources import Source
-from fedsense.recordings.signal.track import SURVEY_ROWS, Track
 
 SPOOL_MEMORY = 2**24
 LIVE_WAIT = 4e6  # microseconds for which a stream's leading sensor waits for a silent one
@@ -28,7 +27,7 @@ MAX_ROW_DIFFERENCE = 0.01  # between files that are joined on row
 
 
 @dataclass
-class _Member:
+class Member:
     """A sensor of the recording, which may go on in a later file."""
 
     sensor: Sensor
@@ -56,7 +55,7 @@ class EvenSignal:
         self.rate, self.clock = rate or 0.0, Clock()
         self.rows_a_step = 1.0  # of the table, for each row of the signal
         self._warnings: list[str] = []
-        self._members: list[_Member] = []
+        self._members: list[Member] = []
         self._columns: list[str] = []
 
     @property
@@ -92,10 +91,16 @@ class EvenSignal:
     def slowest_rate(self) -> float:
         return min(member.sensor.rate for member in self._members)
 
+    def from_files(self, sources: Iterable[Source], count: int) -> Iterator[Piece]:
+        """Yield the signal of a recording's `count` files."""
+        if count > 1:
+            return self._from_many(sources)
+        return (piece for source in sources for piece in self.from_one(source))
+
     def from_one(self, source: Source) -> Iterator[Piece]:
         """Yield a table's signal; as its rows come, unless it is a file of several sensors."""
         is_spooled = source.is_interleaved and not source.table.is_live
-        return self.from_many([source]) if is_spooled else self._as_it_comes(source)
+        return self._from_many([source]) if is_spooled else self._as_it_comes(source)
 
     def _as_it_comes(self, source: Source) -> Iterator[Piece]:
         self._columns = source.columns.names
@@ -119,11 +124,11 @@ class EvenSignal:
             self._choose([self._member(source, track) for track in source.tracks])
         yield from self._joined_so_far(early, is_last=True)
 
-    def from_many(self, sources: Iterable[Source]) -> Iterator[Piece]:
+    def _from_many(self, sources: Iterable[Source]) -> Iterator[Piece]:
         """Yield the signal of files that are read to their ends first, as their rows may be in any order."""
         with ExitStack() as stack:
             scratch = stack.enter_context(tempfile.SpooledTemporaryFile(SPOOL_MEMORY))
-            members: dict[str, _Member] = {}
+            members: dict[str, Member] = {}
             for source in sources:
                 self._columns += source.columns.names
                 for track, rows in (each for ready in source.blocks() for each in ready if each[0].channels):
@@ -141,49 +146,16 @@ class EvenSignal:
             self._choose(list(members.values()))
             yield from self._joined_spools()
 
-    def by_slots(self, sources: Iterable[Source]) -> Iterator[Piece]:
-        """Yield a window for each slot of the clock that every sensor fills."""
-        window, members, filled = self._settings.window, dict[str, _Member](), dict[str, dict[int, Rows]]()
-        length = window * 1e6 / self.rate
-        offsets = np.rint(np.arange(window) * (1e6 / self.rate))
-        for source in sources:
-            self._columns += source.columns.names
-            blocks = [each for ready in source.blocks() for each in ready]
-            for track in source.tracks:
-                assert track.pace is not None
-                members.setdefault(name := fold(track.sensor or ""), self._member(source, track))
-                origin, own = track.timing.clock.position, filled.setdefault(name, {})
-                for slot, rows in in_slots(
-                    (rows for owner, rows in blocks if owner is track), origin, length
-                ):
-                    grid = np.rint((slot - origin // length) * length - origin % length) + offsets
-                    step = 1e6 / track.pace.rate
-                    found = resampled(
-                        rows,
-                        grid,
-                        step,
-                        max(1e6 * self._settings.max_gap, 2.5 * step),
-                        has_bursts=bool(track.pace.burst),
-                    )
-                    if found and slot not in own:
-                        own[slot] = found
-        self._choose(list(members.values()))
-        slots = [filled[fold(member.track.sensor or "")] for member in self._members]
-        for slot in sorted(set.intersection(*map(set, slots))):
-            lead, *others = (own[slot] for own in slots)
-            followers = [Follower(rows.at(lead.times), length, length) for rows in others]
-            yield from self._joiner.push(Piece(lead, True), followers)
-
-    def _member(self, source: Source, track: Track) -> _Member:
+    def _member(self, source: Source, track: Track) -> Member:
         assert track.pace is not None
         self.rate = self.rate or 1e6 / track.pace.step
-        return _Member(source.sensor_of(track), track, Segmenter(track.pace.step, track.max_gap, self.rate))
+        return Member(source.sensor_of(track), track, Segmenter(track.pace.step, track.max_gap, self.rate))
 
     def _locate(self, sensors: list[Sensor]) -> list[list[Part]]:
         settings = self._settings
         return locate(settings.channels, sensors, settings.units, self._known, self._name, self._columns)
 
-    def _choose(self, members: list[_Member]) -> None:
+    def _choose(self, members: list[Member]) -> None:
         """Keep the sensors that have wanted channels, the leading one first."""
         parts = self._locate([member.sensor for member in members])
         used = sorted({part.sensor for own in parts for part in own})
@@ -276,7 +248,7 @@ class EvenSignal:
             )
 
 
-def _first_stretch(member: _Member, time: float) -> Rows:
+def _first_stretch(member: Member, time: float) -> Rows:
     """Return a live follower's rows from about `time` on, as far as they are in order. Forget the earlier."""
     rows = Rows.joined([Rows.none(len(member.track.channels)), *(piece.rows for piece in member.waiting)])
     stretches = rows.split(np.flatnonzero(np.diff(rows.times) < 0) + 1)

@@ -11,11 +11,11 @@ from common.device_data import UNLABELLED
 from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Settings
+from fedsense.recordings.cleaning.track import Timing
 from fedsense.recordings.clocks.counters import RowCounter
 from fedsense.recordings.clocks.times import TimeReader, stated_clock
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.rows import Rows
-from fedsense.recordings.signal.track import Timing
 from fedsense.recordings.table.base import Block, Table
 from fedsense.recordings.table.cells import as_numbers, as_words, not_a_number
 from fedsense.recordings.table.column_values import MAX_SENSORS

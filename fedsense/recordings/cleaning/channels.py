@@ -11,9 +11,9 @@ from common.names import fold, listing, natural_key
 from common.sensors import AS_RECORDED
 from fedsense.recordings import units
 from fedsense.recordings.axes import Meaning, meanings, terms_for
+from fedsense.recordings.cleaning.resampling import MAX_UPSAMPLING
 from fedsense.recordings.column_names import name_words
 from fedsense.recordings.layout.sensor_names import measures_motion
-from fedsense.recordings.signal.resampling import MAX_UPSAMPLING
 from fedsense.recordings.units import Gauge
 
 

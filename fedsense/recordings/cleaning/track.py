@@ -7,6 +7,16 @@ import numpy as np
 from common.arrays import Array
 from common.errors import FedsenseError
 from common.settings import Settings
+from fedsense.recordings.cleaning.faults import (
+    Doubles,
+    IdleZeros,
+    Spikes,
+    accelerometers_of,
+    repeats,
+    repeats_by_chance,
+)
+from fedsense.recordings.cleaning.holes import HoleFiller
+from fedsense.recordings.cleaning.resampling import MAX_UPSAMPLING
 from fedsense.recordings.clock import Clock, epoch_unit
 from fedsense.recordings.clocks import backlog
 from fedsense.recordings.clocks.bursts import Spreader
@@ -15,16 +25,6 @@ from fedsense.recordings.clocks.pace import RATE_TOLERANCE, Pace, crowded_below,
 from fedsense.recordings.column_names import is_axis
 from fedsense.recordings.notes import Log
 from fedsense.recordings.rows import Rows
-from fedsense.recordings.signal.faults import (
-    Doubles,
-    IdleZeros,
-    Spikes,
-    accelerometers_of,
-    repeats,
-    repeats_by_chance,
-)
-from fedsense.recordings.signal.holes import HoleFiller
-from fedsense.recordings.signal.resampling import MAX_UPSAMPLING
 from fedsense.recordings.table.columns import holds_counts
 
 MIN_GAP_STEPS = 2.5  # so that slow sensors are not all gaps
@@ -142,7 +142,7 @@ class Track:
         self._sorter = Sorter(self.pace, self.max_gap, count, log)
         self._stretches = Stretches(step, self.max_gap, log)
         accelerometers = accelerometers_of(first, names)
-        self._idle = IdleZeros(accelerometers, log)
+        self._idle = IdleZeros(accelerometers, self.pace.rate, count, log)
         self._spikes = Spikes(first, self.channels, accelerometers, log)
         # A clock of whole seconds rounds down, so it stamps a burst's first row. Others stamp its last.
         is_coarse = not ((first.times + self.timing.clock.position) % 1e6).any()
@@ -228,8 +228,6 @@ class Track:
             )
 
     def _mended(self, rows: Rows, is_last: bool) -> list[Rows]:
-        if self._settings.dp_unit == "window":  # each slot is mended by itself
-            return [rows]
         stretches = [rows]
         if self.timing.column:
             rows = self._doubles.push(rows) if self._doubles else rows

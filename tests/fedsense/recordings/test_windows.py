@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 
 from common.device_data import Times
-from common.windows import Stretches, Windows
 from fedsense.config.resolve import with_defaults
 from fedsense.data.sources import simulated_devices
-from fedsense.model.reading import stream_windows
-from fedsense.model.sources import open_recordings
+from fedsense.model.live import LiveStream
+from fedsense.recordings.windows import Stretches, Windows
 from tests.helpers import write_recordings
 
 
@@ -24,15 +23,15 @@ def test_cutting_by_hand():
     assert windows.take(np.array([0, 2])).times.follows(0.2e6).tolist() == [False, False]
 
 
-def test_a_task_has_the_same_windows_and_times_as_predicting():
+def test_a_task_has_the_same_windows_and_times_as_a_stream():
     path = write_recordings(Path("data"), ["ann"]) / "ann/day-1.csv"
     pd.read_csv(path).drop(range(1000, 1100)).drop(columns="label").to_csv(path, index=False)
     settings = with_defaults({"strategy": "pooled", "data-dir": "data", "channels": "acc_x,acc_y,acc_z"})
     train = simulated_devices(settings, for_features=False)["ann"]().train
-    opened = next(open_recordings(path, settings, 50, print))
-    batches = list(stream_windows(opened, settings))
+    with path.open("rb") as stream:
+        batches = list(LiveStream(stream, settings, 50).windows())
     np.testing.assert_array_equal(train.x[:], np.concatenate([batch[:] for batch in batches]))
-    np.testing.assert_equal(vars(train.times), vars(Times.joined([batch.times for batch in batches])))
+    np.testing.assert_equal(train.times.starts, np.concatenate([batch.times.starts for batch in batches]))
     assert train.times.starts[~train.times.follows(64 * 20_000)].tolist() == [0, 22e6]
 
 

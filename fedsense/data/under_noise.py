@@ -1,0 +1,51 @@
+"""Recordings under noise, where nothing that a device shows may depend on one window or one device."""
+
+import numpy as np
+
+from common.arrays import Array, digest
+from common.settings import Settings
+from fedsense.data.holdout import hold_out_by_place
+from fedsense.data.training_windows import TrainingWindows
+from fedsense.recordings.signal import READING_KEYS, Reading
+
+SLOTS_TOGETHER = 3  # are held out or trained on alike, since neighbours resemble each other
+
+
+class HiddenDeviceWindows(TrainingWindows):
+    reading = Reading(parser="fedsense.recordings.parsing:AllColumnsParser")
+
+    def require_some(self) -> None:
+        """Even that it has none is a secret."""
+
+
+class HiddenWindows(HiddenDeviceWindows):
+    """Each window is a slot of the clock, and is held out by its place alone."""
+
+    reading = Reading(parser="fedsense.recordings.slots:SlotParser", keys=(*READING_KEYS, "window"))
+
+    def hold_out(self, pool: Array, share: float, *, is_validation: bool) -> tuple[Array, Array]:
+        places = self._places()[pool]
+        if is_validation:
+            held = hold_out_by_place(places, share, salt=0.5)
+        else:
+            held = hold_out_by_place(places // SLOTS_TOGETHER, share)
+        return ~held, held
+
+    def _places(self) -> Array:
+        """Return each window's slot. Where rows are counted, a lost one would shift that, so a digest."""
+        index = self.signal.index
+        recordings = index.findings.recordings
+        numbers = self.windows.times.recordings
+        origins = np.array([facts.clock.position for facts in recordings])[numbers]
+        length = self.settings.window * 1e6 / index.rate
+        places = np.rint((origins + self.windows.times.starts) / length).astype(np.int64)
+        for at in np.flatnonzero(np.array([facts.counts_rows for facts in recordings], bool)[numbers]):
+            places[at] = int(digest(self.windows[at : at + 1])[:8], 16)
+        return np.asarray(places)
+
+
+def windows_class(settings: Settings) -> type[TrainingWindows]:
+    """Return how a run reads and cuts recordings."""
+    if settings.dp_unit == "window":
+        return HiddenWindows
+    return HiddenDeviceWindows if settings.dp_epsilon else TrainingWindows
