@@ -13,7 +13,7 @@ from benchmarks.measure import cpu_milliseconds, in_new_process, round_seconds
 from benchmarks.recordings import write_rows_of_signal
 from common.arrays import Array
 from common.device_data import DeviceData, Split
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.steps import Task
 from common.store.cache import Cache
 from fedsense.config.resolve import settle, with_defaults
@@ -46,7 +46,7 @@ def _client_round(samples: Array, bits: int, scratch: Path) -> str:
         with_defaults(LARGE | {"preset": "paper", "removal": "off", "wire-bits": bits}),
         Layout(shape=(512,)),
     )
-    settings, federation = settle(settings, layout, 0), Federation.unscaled(layout)
+    settings, federation = settle(settings, layout, 0), Agreement.unscaled(layout)
     split = Split(samples, np.full(len(samples), -1))
     data, memory = DeviceData("0", layout, split, split, "", ""), DeviceState(scratch, "run", "0", 0)
     task, method = (

@@ -16,7 +16,7 @@ import numpy as np
 
 import fedsense
 from common.arrays import Array
-from common.federation import Layout
+from common.agreement import Layout
 from common.names import distinct_names
 from common.settings import FOLDS
 from fedsense.config.resolve import resolve_settings, with_defaults

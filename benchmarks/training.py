@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.measure import Report, round_seconds, taking_turns
 from common.device_data import DeviceData
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.nn.networks import Network, named_encoder
 from fedsense.config.resolve import with_defaults
 from fedsense.data.sources import simulated_devices
@@ -28,7 +28,7 @@ def har_devices() -> list[DeviceData]:
 
 
 def plain_network() -> Network:
-    federation = Federation.unscaled(Layout(shape=(9, 128)))
+    federation = Agreement.unscaled(Layout(shape=(9, 128)))
     encoder, size = named_encoder("sensor-cnn", federation.layout)
     return Network(encoder, size, federation, torch.nn.Linear(size, 6))
 

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from common.arrays import Array, blocks
-from common.federation import HeldOut, Layout
+from common.agreement import HeldOut, Layout
 from common.names import fold, label_key
 
 UNLABELLED = -1

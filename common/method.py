@@ -11,7 +11,7 @@ from common import options
 from common.arrays import Array, Arrays
 from common.device_data import Split, in_blocks
 from common.errors import FedsenseError
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models.heads import HEADS, answers
 from common.models.triads import find_triads
 from common.options import Overrides
@@ -56,7 +56,7 @@ class Method(ABC):
     # Values for keys left at `auto` when there is a dp-epsilon.
     with_noise: ClassVar[Overrides] = {}
 
-    def __init__(self, settings: Settings, federation: Federation) -> None:
+    def __init__(self, settings: Settings, federation: Agreement) -> None:
         self.settings, self.federation, self.layout = settings, federation, federation.layout
         self.options = self.Options.parse(settings.model_extra or {})
 

@@ -8,7 +8,7 @@ from common.arrays import Array
 from common.client import ContextState
 from common.device_data import UNLABELLED, DeviceData, Split
 from common.errors import FedsenseError, did_you_mean
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.options import Options, Overrides, given
 from common.settings import Settings
 from common.steps import Task
@@ -53,5 +53,5 @@ def own_task(
     layout = Layout(shape=own.x.shape[1:], classes=tuple(map(str, range(class_count))))
     data = DeviceData(str(client_id), layout, own, held, "", "")
     return Task(
-        Settings.parse({"seed": seed}), Federation.unscaled(layout), data, 1, ContextState(state), NoCache()
+        Settings.parse({"seed": seed}), Agreement.unscaled(layout), data, 1, ContextState(state), NoCache()
     )

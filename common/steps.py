@@ -10,7 +10,7 @@ import numpy as np
 
 from common.arrays import Arrays
 from common.device_data import DeviceData
-from common.federation import Federation
+from common.agreement import Agreement
 from common.randomness import generator
 from common.settings import Settings
 from common.specs import Spec
@@ -33,7 +33,7 @@ class Task:
     """All that a device may use to answer one message. Labels index the federation's classes."""
 
     settings: Settings
-    federation: Federation
+    federation: Agreement
     data: DeviceData
     server_round: int
     state: Memory

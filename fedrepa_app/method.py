@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from common.federation import Layout
+from common.agreement import Layout
 from common.options import Overrides
 from common.settings import Settings
 from common.specs import ArraySpec, CountSpec, Spec

@@ -11,7 +11,7 @@ from flwr.clientapp import ClientApp
 
 from common.device_data import DeviceData
 from common.errors import FedsenseError, is_out_of_memory, out_of_memory
-from common.federation import Federation
+from common.agreement import Agreement
 from common.method import Method
 from common.phases import INSPECT, QUERIES, REPORT, SCALE, SCORE
 from common.specs import BadPayloadError
@@ -142,7 +142,7 @@ def roll_call(request: Request) -> RecordDict:
             receipts.prune()
     if "step-config" not in request.content:
         return profile_content(profile)
-    method = bind_method(request.run_config.settings, Federation.unscaled(data.layout))
+    method = bind_method(request.run_config.settings, Agreement.unscaled(data.layout))
     return RecordDict({**request.answer(SCALE, data, method), **profile_content(profile)})
 
 

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from common.errors import not_a_choice, require_extra
-from common.federation import Federation
+from common.agreement import Agreement
 from common.method import Method
 from common.options import Options
 from common.settings import Settings
@@ -113,7 +113,7 @@ def method_class(strategy: str) -> type[Method]:
     return found
 
 
-def bind_method(settings: Settings, federation: Federation) -> Method:
+def bind_method(settings: Settings, federation: Agreement) -> Method:
     """Return a run's method, in its form for noise if it has one."""
     noisy = METHODS[settings.strategy].under_noise if settings.strategy in METHODS else None
     chosen: type[Method] = (

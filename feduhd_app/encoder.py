@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from common.arrays import FLOAT32_EXACT, Array, Arrays, digest
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models import signal_features
 from common.models.hypervectors import random_bytes
 from common.models.xp import like, namespace, wide
@@ -35,7 +35,7 @@ def direction_count(options: FedUhdOptions, layout: Layout) -> int:
     return min(options.directions, layout.scaled_count) if layout.extractor == signal_features.NAME else 0
 
 
-def run_projection(seed: int, options: FedUhdOptions, federation: Federation) -> Array:
+def run_projection(seed: int, options: FedUhdOptions, federation: Agreement) -> Array:
     """Return a run's projection: a row for each feature or direction, and one for any anchor."""
     rows = (direction_count(options, federation.layout) or federation.layout.scaled_count) + bool(
         options.anchor
@@ -54,7 +54,7 @@ class Encoder:
     def __init__(
         self,
         projection: Array,
-        federation: Federation,
+        federation: Agreement,
         anchor: float | None = 0.0,
         sent: Arrays | None = None,
     ) -> None:

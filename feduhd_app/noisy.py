@@ -10,7 +10,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays, cross_count
 from common.errors import FedsenseError
-from common.federation import Federation
+from common.agreement import Agreement
 from common.models.clusters import row_norms
 from common.randomness import generator
 from common.settings import Settings
@@ -125,7 +125,7 @@ class Votes(Step):
 
 
 class NoisyFedUhd(FedUhdMethod):
-    def __init__(self, settings: Settings, federation: Federation) -> None:
+    def __init__(self, settings: Settings, federation: Agreement) -> None:
         super().__init__(settings, federation)
         if self.options.num_clusters == "adaptive":
             raise FedsenseError("num-clusters=adaptive cannot have dp-epsilon. Give a number.")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import fedsense
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models.signal_features import signal_features
 from fedsense.aggregation.private import messages
 from fedsense.aggregation.private.ring import Ring
@@ -20,7 +20,7 @@ recordings, output = map(Path, sys.argv[1:])
 rng, found = np.random.default_rng(0), {"machine": platform.machine()}
 
 features = signal_features(rng.normal(size=(200, 3, 64)).astype("f"))
-federation = Federation.unscaled(Layout(shape=features.shape[1:]))
+federation = Agreement.unscaled(Layout(shape=features.shape[1:]))
 found["hypervectors"] = Encoder(make_projection(0, features.shape[1], 1001), federation, 0).encode(features)
 samples = Hypervectors(found["hypervectors"], 1001)
 found["sums"] = samples.sums(np.arange(200) % 5, np.arange(5))

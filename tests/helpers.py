@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
 from common.device_data import DeviceData, Split
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.steps import Task, Total
 from common.store.cache import Cache
 from fedsense.cli import app as cli_app
@@ -114,7 +114,7 @@ def method_and_task(strategy, x, y, classes=3, server_round=1, accepted=0, **set
     settings = with_defaults({"strategy": strategy, "preset": "paper", **settings})
     layout = Layout(shape=x.shape[1:], classes=tuple("abcdefgh"[:classes]))
     size = layout.scaled_count
-    federation = Federation(layout, np.zeros(size, "f"), np.ones(size, "f"))
+    federation = Agreement(layout, np.zeros(size, "f"), np.ones(size, "f"))
     settings = settle(settings, layout, 0)
     method = method_class(strategy)(settings, federation)
     split = Split(x, np.asarray(y))

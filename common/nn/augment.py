@@ -3,10 +3,10 @@
 import numpy as np
 
 from common.arrays import Array
-from common.federation import Federation
+from common.agreement import Agreement
 
 
-def augment(batch: Array, federation: Federation, strength: float, rng: np.random.Generator) -> Array:
+def augment(batch: Array, federation: Agreement, strength: float, rng: np.random.Generator) -> Array:
     """Return a changed copy of `batch`. Feature vectors have no known invariance and stay as they are."""
     if federation.layout.kind == "windows":
         return _vary_windows(batch, federation.scale, strength, rng)

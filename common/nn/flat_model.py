@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from common.arrays import Array
 from common.device_data import Samples, in_blocks
 from common.errors import FedsenseError
-from common.federation import Federation
+from common.agreement import Agreement
 from common.nn.networks import Encoder, Network, parameter_count
 from common.settings import Settings
 
@@ -116,7 +116,7 @@ class FlatModel:
         return torch.cat([self.network.head(block) for block in self.feature_blocks(samples)])
 
 
-def with_linear_head(encoder: Encoder, federation: Federation, weights: Array) -> Network:
+def with_linear_head(encoder: Encoder, federation: Agreement, weights: Array) -> Network:
     """Return the network that has these weights, whose number tells the head's size."""
     module, size = encoder
     outputs = (len(weights) - parameter_count(module)) // (size + 1)

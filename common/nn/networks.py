@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from common.errors import FedsenseError
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.nn.sensor_encoders import FEATURE_SIZE, sensor_cnn, sensor_views
 
 GROUPS = 8
@@ -24,7 +24,7 @@ class Network(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, encoder: nn.Module, feature_size: int, federation: Federation, head: nn.Module
+        self, encoder: nn.Module, feature_size: int, federation: Agreement, head: nn.Module
     ) -> None:
         super().__init__()
         kind = federation.layout.as_seen().kind

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from common.federation import Layout
+from common.agreement import Layout
 
 FEATURE_SIZE = 128
 

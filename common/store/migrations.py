@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from common.arrays import Arrays
-from common.federation import ANY_SPLIT
+from common.agreement import ANY_SPLIT
 from common.lineage import UNRECORDED, Lineage
 from common.names import fold
 from common.options import AUTO

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from common.arrays import Array, Arrays, digest
-from common.federation import Federation
+from common.agreement import Agreement
 from common.limits import MAX_MODEL_BYTES
 from common.lineage import UNRECORDED, Lineage
 from common.settings import Settings
@@ -56,7 +56,7 @@ class StoredModel:
     """
 
     settings: Settings
-    federation: Federation
+    federation: Agreement
     features: str
     head: str
     arrays: Arrays
@@ -110,7 +110,7 @@ class StoredModel:
 
     @classmethod
     def _from_parts(cls, arrays: Arrays, document: tensor_file.Document) -> "StoredModel":
-        federation = Federation.from_parts(arrays, document["layout"])
+        federation = Agreement.from_parts(arrays, document["layout"])
         own = {name: array for name, array in arrays.items() if name not in federation.parts()[0]}
         return cls(
             Settings.parse(document["settings"]),

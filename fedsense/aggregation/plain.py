@@ -8,7 +8,7 @@ from flwr.app import RecordDict
 from common.arrays import Arrays, with_prefix
 from common.device_data import DeviceData, count_classes
 from common.errors import FedsenseError
-from common.federation import MAX_NOTE_LENGTH, MAX_NOTES, DeviceProfile
+from common.agreement import MAX_NOTE_LENGTH, MAX_NOTES, DeviceProfile
 from common.method import Method
 from common.min_count import withhold_small
 from common.specs import BadPayloadError, as_declared

@@ -6,7 +6,7 @@ from typing import ClassVar
 from flwr.app import RecordDict
 
 from common.device_data import DeviceData
-from common.federation import DeviceProfile
+from common.agreement import DeviceProfile
 from common.method import Method
 from common.specs import BadPayloadError
 from common.steps import Step, Task

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from common.federation import Layout
+from common.agreement import Layout
 from common.method import Method
 from common.names import listing
 from common.options import AUTO, Overrides, given

@@ -8,7 +8,7 @@ import numpy as np
 from common.arrays import Array, digest
 from common.device_data import DeviceData, Samples, Split, in_blocks
 from common.errors import FedsenseError, require_extra
-from common.federation import Layout
+from common.agreement import Layout
 from common.models import signal_features
 from common.models.triads import find_triads
 from common.settings import Settings

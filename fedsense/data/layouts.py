@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from common.errors import FedsenseError
-from common.federation import Layout
+from common.agreement import Layout
 from common.limits import MAX_CLASSES
 from common.names import channel_difference, distinct_labels, fold, listing
 

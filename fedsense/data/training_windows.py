@@ -9,7 +9,7 @@ from common import limits
 from common.arrays import Array, digest
 from common.device_data import BETWEEN, EARLY, LATE, UNLABELLED, DeviceData, Split, Timeline
 from common.errors import FedsenseError
-from common.federation import MAX_NOTES, Layout
+from common.agreement import MAX_NOTES, Layout
 from common.names import distinct_labels, distinct_names, fold, grouped
 from common.settings import Settings
 from fedsense.data.holdout import VALIDATION_SHARE, hold_out_in_time

@@ -10,7 +10,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays, at_most
 from common.device_data import in_blocks
-from common.federation import Layout
+from common.agreement import Layout
 from common.models import signal_features
 from common.models.triads import loose_channels
 from common.settings import Settings

@@ -7,7 +7,7 @@ import numpy as np
 
 from common.device_data import class_numbers
 from common.errors import FedsenseError
-from common.federation import Layout
+from common.agreement import Layout
 from common.method import Method
 from common.models.options import PooledOptions
 from common.options import Overrides

@@ -5,7 +5,7 @@ import numpy as np
 from common.arrays import Array, Arrays
 from common.device_data import Samples, in_blocks
 from common.errors import FedsenseError
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models import signal_features
 from common.settings import Settings
 from common.specs import ArraySpec, Spec
@@ -49,7 +49,7 @@ def federation_scaling(
     return (mean * (rule != "none")).astype(np.float32), np.where(scale > 0, scale, np.float32(1))
 
 
-def channel_mean_squares(federation: Federation, settings: Settings) -> Array | None:
+def channel_mean_squares(federation: Agreement, settings: Settings) -> Array | None:
     """Return each channel's mean square in the training windows, if the scaling shows it."""
     if settings.scaling in ("none", "centre"):
         return None

@@ -3,7 +3,7 @@
 import torch
 
 from common.arrays import Array
-from common.federation import Federation
+from common.agreement import Agreement
 from common.nn.flat_model import FlatModel, with_linear_head
 from common.nn.networks import Network, named_encoder
 from common.settings import Settings
@@ -11,7 +11,7 @@ from fedsense.methods.networks.method import NetworkMethod
 from fedsense.registry import bind_method
 
 
-def frozen_network(settings: Settings, federation: Federation, weights: Array, *, is_own: bool) -> Network:
+def frozen_network(settings: Settings, federation: Agreement, weights: Array, *, is_own: bool) -> Network:
     """Return the network on the CPU, with no gradients."""
     if is_own:
         method = bind_method(settings, federation)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from common.arrays import Array, Arrays
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models.heads import COSINE_SHARPNESS, HEADS, answers, or_unknown, softmax
 from common.models.linear import NEVER
 from common.models.xp import lengths, like, namespace, wide
@@ -109,7 +109,7 @@ class Extract(Stage):
 class Scale(Stage):
     """Takes the scaled vectors as the features."""
 
-    federation: Federation
+    federation: Agreement
 
     def __call__(self, values: Arrays) -> Arrays:
         return {"features": self.federation.scaled(values["seen"])}
@@ -119,7 +119,7 @@ class Scale(Stage):
 class FixedFeatures(Stage):
     """Adds the features that need no training."""
 
-    federation: Federation
+    federation: Agreement
     triads: Array
 
     def __call__(self, values: Arrays) -> Arrays:
@@ -131,7 +131,7 @@ class Network(Stage):
     """Adds a network's features or, `with_head`, its output. With `is_own`, only its method can build it."""
 
     settings: Settings
-    federation: Federation
+    federation: Agreement
     weights: Array
     is_own: bool
     with_head: bool
@@ -165,7 +165,7 @@ class Sphere(Stage):
 class Hypervectors(Stage):
     """Encodes the vectors as signs."""
 
-    federation: Federation
+    federation: Agreement
     anchor: float | None
     arrays: Arrays
 
@@ -263,7 +263,7 @@ class DoubtOfClasses(Stage):
 class DoubtOfClusters(Stage):
     """Marks the samples that are far from every cluster, or from the training data's mean."""
 
-    federation: Federation
+    federation: Agreement
     limits: Array
 
     def __call__(self, values: Arrays) -> Arrays:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from common.errors import FedsenseError
-from common.federation import Layout
+from common.agreement import Layout
 from common.names import distinct_labels, label_key, listing
 from common.settings import Settings
 from common.store.model_file import StoredModel, model_file

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from common.device_data import DeviceData
-from common.federation import DeviceProfile
+from common.agreement import DeviceProfile
 from common.names import fold, grouped, listing
 from common.settings import Settings
 

@@ -11,7 +11,7 @@ from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
 from common.errors import FedsenseError
-from common.federation import DeviceProfile, Layout
+from common.agreement import DeviceProfile, Layout
 from common.names import grouped, label_key, listing, natural_key
 from common.settings import Settings
 from common.specs import BadPayloadError

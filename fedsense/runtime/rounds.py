@@ -9,7 +9,7 @@ import numpy as np
 from common.arrays import Arrays
 from common.device_data import class_numbers
 from common.errors import FedsenseError, ResumableError
-from common.federation import Federation
+from common.agreement import Agreement
 from common.method import Method
 from common.names import listing, natural_key
 from common.phases import FINISH, INSPECT, REPORT, SCALE, SCORE, TRAIN, title_of
@@ -66,7 +66,7 @@ class Rounds:
         self.dispatcher = dispatcher
         self.summed: list[str] = []  # who was in the first sum of the last finishing
 
-    def scale(self) -> Federation:
+    def scale(self) -> Agreement:
         """Return the federation with its scaling."""
         holders = self._holders(SCALE)
         if not holders:

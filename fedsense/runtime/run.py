@@ -9,7 +9,7 @@ from functools import partial
 from flwr.serverapp import Grid
 
 from common.errors import FedsenseError, is_out_of_memory
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.method import Method
 from common.min_count import LEAST_WINDOWS
 from common.names import listing
@@ -227,7 +227,7 @@ class Run:
 
     def _begin(self, run_id: str, roster: Roster, layout: Layout, start: Continuation) -> Checkpoint:
         """Return a new run's state before round 1: scaled and seeded, or taken from `init-model`."""
-        settings, unscaled = self._settings, Federation.unscaled(layout)
+        settings, unscaled = self._settings, Agreement.unscaled(layout)
         run = Checkpoint(run_id, settings, unscaled, {}, roster.profiles, warnings=self._warnings)
         for text in source_named(settings.dataset).remarks(settings) if roster.is_simulated else []:
             self._keep(text)  # the launcher has said it already

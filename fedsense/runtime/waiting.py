@@ -17,7 +17,7 @@ from flwr.serverapp import Grid
 
 from common.arrays import digest
 from common.errors import FedsenseError
-from common.federation import DeviceProfile, Layout
+from common.agreement import DeviceProfile, Layout
 from common.limits import MAX_COLLECTED_DEVICES
 from common.names import natural_key
 from common.phases import SCALE, title_of

@@ -15,7 +15,7 @@ from flwr.app import ConfigRecord, Error, RecordDict
 from pydantic import ValidationError
 
 from common.device_data import Part
-from common.federation import DeviceProfile, Federation
+from common.agreement import DeviceProfile, Agreement
 from common.settings import Settings
 from common.specs import BadPayloadError
 from common.store import tensor_file
@@ -33,7 +33,7 @@ class RunConfig:
 
     run_id: str
     settings: Settings
-    federation: Federation | None = None  # unknown until the first roll call ends
+    federation: Agreement | None = None  # unknown until the first roll call ends
     # By device, the receipt of the windows that `init-model` has summed. See `fedsense.store.receipts`.
     counted: Mapping[str, str] = field(default_factory=dict)
 
@@ -54,7 +54,7 @@ class RunConfig:
 @lru_cache(maxsize=2)
 def _unpack_config(packed: bytes) -> RunConfig:
     scaling, document = tensor_file.unpack("run-config", packed, "The server's message")
-    federation = Federation.from_parts(scaling, document["layout"]) if document["layout"] else None
+    federation = Agreement.from_parts(scaling, document["layout"]) if document["layout"] else None
     return RunConfig(
         document["run-id"], Settings.parse(document["settings"]), federation, document.get("counted", {})
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays, with_prefix
 from common.device_data import class_numbers
-from common.federation import DeviceProfile, Federation
+from common.agreement import DeviceProfile, Agreement
 from common.lineage import Lineage
 from common.names import natural_key
 from common.settings import Settings
@@ -24,7 +24,7 @@ class Checkpoint:
 
     run_id: str
     settings: Settings
-    federation: Federation
+    federation: Agreement
     state: Arrays
     profiles: dict[str, DeviceProfile]
     accepted_rounds: dict[str, int] = field(default_factory=dict)
@@ -101,7 +101,7 @@ class Checkpoint:
         return cls(
             run_id=document["run-id"],
             settings=Settings.parse(document["settings"]),
-            federation=Federation.from_parts(arrays, document["layout"]),
+            federation=Agreement.from_parts(arrays, document["layout"]),
             state=with_prefix(arrays, STATE),
             profiles={profile.device: profile for profile in profiles},
             accepted_rounds=document["accepted-rounds"],

@@ -14,7 +14,7 @@ import numpy as np
 
 from common.arrays import Array, digest
 from common.device_data import DeviceData, Split, in_blocks
-from common.federation import Overlap
+from common.agreement import Overlap
 from common.names import label_key
 from common.randomness import generator
 from common.store import tensor_file

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays, integer_dtypes
 
 import fedsense
 from common.arrays import unit_rows
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models.cluster_moves import coarsen, merge_cheapest
 from common.models.hypervectors import starting_clusters
 from common.specs import ArraySpec, BadPayloadError
@@ -39,7 +39,7 @@ EXACT_ONE_STEP = {"strategy": "feduhd", "preset": "paper", "local-steps": 1, "re
 def encoder(projection, mean=0):
     size = len(projection)
     return Encoder(
-        np.array(projection), Federation(Layout(shape=(size,)), np.full(size, mean), np.ones(size))
+        np.array(projection), Agreement(Layout(shape=(size,)), np.full(size, mean), np.ones(size))
     )
 
 
@@ -73,7 +73,7 @@ def test_encoding_preserves_similarity(angle):
 
 def test_the_anchor_lets_the_encoding_see_distance():
     near_and_far = np.outer([1, 1000], unit_rows(np.random.default_rng(0).normal(size=20)))
-    federation = Federation(Layout(shape=(20,)), np.zeros(20), np.ones(20))
+    federation = Agreement(Layout(shape=(20,)), np.zeros(20), np.ones(20))
     bits = Encoder(make_projection(0, 21, 10_000), federation, anchor=3**0.5).encode(near_and_far)
     assert Hypervectors(bits, 10_000).signs().prod(axis=0).mean() == pytest.approx(
         1 / 3, abs=0.03

@@ -13,7 +13,7 @@ from flwr.app import ArrayRecord, RecordDict
 from common.arrays import Array, Arrays, digest
 from common.device_data import DeviceData
 from common.errors import FedsenseError
-from common.federation import SEALED_DATA, DeviceProfile
+from common.agreement import SEALED_DATA, DeviceProfile
 from common.method import Method
 from common.names import fold
 from common.phases import FINISH, INSPECT, REPORT, SCALE, SCORE, TRAIN

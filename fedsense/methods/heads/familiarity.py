@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from common.arrays import Array, Arrays
-from common.federation import Federation
+from common.agreement import Agreement
 from common.min_count import LEAST_WINDOWS, withhold_small
 from common.models.triads import loose_channels
 from common.models.xp import like, namespace, wide
@@ -26,17 +26,17 @@ LIMIT_BASE, LIMIT_EACH = 16, 3
 FAR = 1e6
 
 
-def _sensors(federation: Federation, triads: Array) -> list[list[int]]:
+def _sensors(federation: Agreement, triads: Array) -> list[list[int]]:
     loose = loose_channels(triads, federation.layout.shape[0])
     return [group for group in (*triads[:MOST_TRIADS, :3].tolist(), loose) if group]
 
 
-def trait_count(federation: Federation, triads: Array) -> int:
+def trait_count(federation: Agreement, triads: Array) -> int:
     """Return the number of a sample's traits."""
     return TRAITS * len(_sensors(federation, triads)) if federation.layout.as_seen().kind == "windows" else 1
 
 
-def trait_weights(federation: Federation, triads: Array) -> Array:
+def trait_weights(federation: Agreement, triads: Array) -> Array:
     """Return the (channels, sensors) weights that average a sensor's powers, in units of its usual one."""
     usual = np.square(federation.mean, dtype=np.float64) + np.square(federation.scale, dtype=np.float64)
     sensors = _sensors(federation, triads)
@@ -53,7 +53,7 @@ def lag_count(steps: int) -> int:
     return min(LAGS, steps // 4)
 
 
-def _traits(samples: Array, federation: Federation, triads: Array) -> tuple[Array, Array]:
+def _traits(samples: Array, federation: Agreement, triads: Array) -> tuple[Array, Array]:
     """Return the logarithms of each sensor's size, motion, changes and their changes; and the structure."""
     xp, values = namespace(samples), wide(samples)
     if federation.layout.as_seen().kind != "windows":
@@ -74,7 +74,7 @@ def _traits(samples: Array, federation: Federation, triads: Array) -> tuple[Arra
 
 
 def familiarity_sums(
-    blocks: Iterable[tuple[Array, Array]], classes: int, federation: Federation, triads: Array, least: int = 1
+    blocks: Iterable[tuple[Array, Array]], classes: int, federation: Agreement, triads: Array, least: int = 1
 ) -> Arrays:
     """Return each group's count, and the sums and second moments of its traits, for (samples, labels)."""
     groups, size = FIRST_CLASS + classes, trait_count(federation, triads)
@@ -108,7 +108,7 @@ def coarse_familiarity(arrays: Arrays) -> Arrays:
 class Familiarity:
     """The Gaussians of a model's sums."""
 
-    def __init__(self, arrays: Arrays, federation: Federation, triads: Array) -> None:
+    def __init__(self, arrays: Arrays, federation: Agreement, triads: Array) -> None:
         self._federation, self._triads = federation, triads
         is_used = arrays[f"{FAMILIAR}counts"] > 0
         counts, sums, moments = (arrays[FAMILIAR + name][is_used] for name in ("counts", "sums", "moments"))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from common.arrays import Array, unit_rows
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models import signal_features
 from common.models.xp import lengths, like, namespace, pick
 from common.randomness import bit_stream
@@ -102,7 +102,7 @@ def feature_count(layout: Layout, triads: Array) -> int:
     return min(own, MOST_WINDOW_FEATURES) + 2 * KERNELS + THRESHOLDS
 
 
-def row_scaling(federation: Federation, triads: Array) -> tuple[Array, Array]:
+def row_scaling(federation: Agreement, triads: Array) -> tuple[Array, Array]:
     """Return the means and the scales of the channels, and then of the triads' magnitudes."""
     mean, scale, axes = federation.mean, federation.scale, triads[:, :3]
     variances = np.square(scale[axes], dtype=np.float64)
@@ -110,7 +110,7 @@ def row_scaling(federation: Federation, triads: Array) -> tuple[Array, Array]:
     return means, np.append(scale, np.sqrt(variances.mean(axis=1)))
 
 
-def _scaled(windows: Array, federation: Federation, triads: Array) -> Array:
+def _scaled(windows: Array, federation: Agreement, triads: Array) -> Array:
     (means, scales), axes = row_scaling(federation, triads), triads[:, :3]
     joined = namespace(windows).concat([windows, *(lengths(pick(windows, a, 1), 1) for a in axes)], axis=1)
     result: Array = (joined - like(windows, means[:, None])) / like(windows, scales[:, None])
@@ -124,7 +124,7 @@ def _log_spread(values: Array) -> Array:
     return result
 
 
-def fixed_features(samples: Array, federation: Federation, triads: Array) -> Array:
+def fixed_features(samples: Array, federation: Agreement, triads: Array) -> Array:
     """Turn float32 windows or vectors into (n, features)."""
     xp = namespace(samples)
     if federation.layout.kind == "vectors":

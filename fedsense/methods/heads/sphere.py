@@ -8,7 +8,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.device_data import MODEL_BLOCK, in_blocks
-from common.federation import Federation
+from common.agreement import Agreement
 from common.models.xp import lengths, like
 from common.randomness import generator
 from fedsense.methods.heads import fixed_features
@@ -18,7 +18,7 @@ MADE_UP_WINDOWS, AXES = 1000, 16
 DAMPED_FROM = 0.02  # of the whole variance
 
 
-def _made_up(federation: Federation) -> Array:
+def _made_up(federation: Agreement) -> Array:
     """Return windows of any posture, vigour and smoothness, in the data's units."""
     rng, count, (channels, steps) = generator(0, "sphere"), MADE_UP_WINDOWS, federation.layout.shape
     pace = np.fft.rfftfreq(steps)
@@ -32,7 +32,7 @@ def _made_up(federation: Federation) -> Array:
     return np.asarray(scaled * federation.scale[:, None] + federation.mean[:, None], np.float32)
 
 
-def sphere_of(federation: Federation, triads: Array) -> Arrays:
+def sphere_of(federation: Agreement, triads: Array) -> Arrays:
     """Return the centre, and axes whose squared lengths say how much is taken off along each."""
     size = fixed_features.feature_count(federation.layout, triads)
     if federation.layout.kind != "windows":

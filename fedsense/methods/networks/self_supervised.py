@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from torch import nn
 
-from common.federation import Layout
+from common.agreement import Layout
 from common.nn.networks import parameter_count
 from common.nn.options import SelfSupervisedOptions, TargetOptions
 from common.options import Overrides

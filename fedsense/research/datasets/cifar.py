@@ -3,7 +3,7 @@
 import numpy as np
 
 from common.errors import FedsenseError, require_extra
-from common.federation import Layout
+from common.agreement import Layout
 from common.settings import Settings
 from common.store.cache import Cache
 from fedsense.data.benchmark import Benchmark, Part

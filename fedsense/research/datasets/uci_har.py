@@ -6,7 +6,7 @@ import numpy as np
 
 from common.arrays import Array
 from common.errors import FedsenseError
-from common.federation import Layout
+from common.agreement import Layout
 from common.settings import Settings
 from common.store.cache import Cache, Entry
 from fedsense.data.benchmark import Benchmark, Part

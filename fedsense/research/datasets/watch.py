@@ -12,7 +12,7 @@ import numpy as np
 
 from common.device_data import Times
 from common.errors import FedsenseError, require_extra
-from common.federation import Layout
+from common.agreement import Layout
 from common.settings import Settings
 from fedsense.data.benchmark import Benchmark, Part
 from fedsense.recordings.windows import Stretches, Windows

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from common.federation import Layout
+from common.agreement import Layout
 from common.nn.supervised_client import SupervisedClient
 from common.settings import Settings
 from fedsense.methods.networks.supervised import SupervisedMethod

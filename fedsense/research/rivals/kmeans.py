@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from common.arrays import Array, Arrays, unit_rows
-from common.federation import Layout
+from common.agreement import Layout
 from common.method import Method
 from common.min_count import withhold_small
 from common.models.clusters import closest, member_sums

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from common.arrays import Array, Arrays
 from common.device_data import Split
-from common.federation import Layout
+from common.agreement import Layout
 from common.method import Method
 from common.nn.supervised_client import SupervisedClient
 from common.options import Overrides

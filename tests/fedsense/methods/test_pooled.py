@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from sklearn.linear_model import Ridge as LibraryRidge
 
 import fedsense
-from common.federation import Federation, Layout
+from common.agreement import Agreement, Layout
 from common.models.linear import class_sums
 from common.models.triads import find_triads
 from common.settings import Settings
@@ -35,7 +35,7 @@ def test_the_head_from_sums_is_scikit_learns_ridge():
 
 def test_the_fixed_features_keep_the_values_that_stored_models_need():
     windows = np.sin(np.arange(2 * 4 * 50).reshape(2, 4, 50) ** 1.5).astype("f")
-    federation = Federation(Layout(shape=(4, 50)), np.zeros(4, "f"), np.full(4, 0.7, "f"))
+    federation = Agreement(Layout(shape=(4, 50)), np.zeros(4, "f"), np.full(4, 0.7, "f"))
     triads = np.array([[0, 1, 2, 0]])
     features = fixed_features(windows, federation, triads)
     assert features.shape == (2, feature_count(federation.layout, triads))

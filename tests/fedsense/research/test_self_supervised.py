@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from common.federation import Federation
+from common.agreement import Agreement
 from common.settings import Settings
 from common.steps import Total
 from common.store.model_file import StoredModel
@@ -91,7 +91,7 @@ def test_a_view_of_a_window_turns_its_sensors_and_keeps_their_size(strength, rad
     still = np.tile(np.array([0, 0, 9.81], "f")[:, None], (200, 1, 32))
     method, task = method_and_task("simclr", still, [0] * 200, view_strength=strength)
     layout = task.federation.layout.model_copy(update={"channels": ("acc_x", "acc_y", "acc_z")})
-    task = replace(task, federation=Federation(layout, np.zeros(3, "f"), np.full(3, 1e-6, "f")))
+    task = replace(task, federation=Agreement(layout, np.zeros(3, "f"), np.full(3, 1e-6, "f")))
     view = Views(task, method.options)(torch.tensor(still)).numpy()
     np.testing.assert_allclose(np.linalg.norm(view, axis=1), 9.81, rtol=1e-4)
     assert view[:, 0].std() == pytest.approx(radians * 9.81, rel=0.2)

@@ -102,7 +102,7 @@ class DeviceProfile(BaseModel):
 
 
 @dataclass(frozen=True)
-class Federation:
+class Agreement:
     """The layout and the scaling that all devices share."""
 
     layout: Layout
@@ -110,7 +110,7 @@ class Federation:
     scale: Array
 
     @classmethod
-    def unscaled(cls, layout: Layout) -> "Federation":
+    def unscaled(cls, layout: Layout) -> "Agreement":
         """Return the federation before its scaling is known."""
         return cls(
             layout, np.zeros(layout.scaled_count, np.float32), np.ones(layout.scaled_count, np.float32)
@@ -128,7 +128,7 @@ class Federation:
         return scaling, self.layout.model_dump(mode="json")
 
     @classmethod
-    def from_parts(cls, arrays: Arrays, document: dict[str, Any]) -> "Federation":
+    def from_parts(cls, arrays: Arrays, document: dict[str, Any]) -> "Agreement":
         """Undo `parts`."""
         layout = Layout.model_validate(document)
         mean, scale = arrays["scaling/mean"], arrays["scaling/scale"]
