@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import cpu_milliseconds, in_new_process, round_seconds
 from benchmarks.recordings import write_rows_of_signal
+from common.agreement import Agreement, Layout
 from common.arrays import Array
 from common.device_data import DeviceData, Split
-from common.agreement import Agreement, Layout
 from common.steps import Task
 from common.store.cache import Cache
 from fedsense.config.resolve import settle, with_defaults

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 import fedsense
-from common.arrays import Array
 from common.agreement import Layout
+from common.arrays import Array
 from common.names import distinct_names
 from common.settings import FOLDS
 from fedsense.config.resolve import resolve_settings, with_defaults
@@ -102,7 +102,7 @@ def _load(name: str, overrides: dict[str, object]) -> People:
     files = by_device(list_folder(settings.data_dir, settings).files).values()
     rate = statistics.median_low(training_windows(own, settings).signal.index.rate for own in files)
     read = [
-        training_windows(own, settings.replace(sample_rate=rate, holdout_fraction=0)).as_device("")
+        training_windows(own, settings.replace(sample_rate=rate, holdout_fraction=0)).as_data("")
         for own in files
     ]
     classes = distinct_names(each for data in read for each in data.layout.classes)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from benchmarks.measure import Report, round_seconds, taking_turns
-from common.device_data import DeviceData
 from common.agreement import Agreement, Layout
+from common.device_data import DeviceData
 from common.nn.networks import Network, named_encoder
 from fedsense.config.resolve import with_defaults
 from fedsense.data.sources import simulated_devices
@@ -24,7 +24,7 @@ CLIENTS, ENGINE_ROUNDS = 10, 30
 
 
 def har_devices() -> list[DeviceData]:
-    return [load() for load in simulated_devices(with_defaults(HAR), for_features=False).values()]
+    return [load().first for load in simulated_devices(with_defaults(HAR), for_features=False).values()]
 
 
 def plain_network() -> Network:

@@ -79,6 +79,12 @@ class DeviceProfile(BaseModel):
     test_wearers: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_DEVICES)
     simulated_nodes: int | None = Field(default=None, ge=1, le=limits.MAX_DEVICES)
     overlap: Overlap = "none"
+    # A site's participants have no names here. It says which have labels, and how many have withdrawn.
+    is_site: bool = False
+    participant_count: int = Field(default=1, ge=1, le=limits.MAX_PARTICIPANTS)
+    have_labels: tuple[bool, ...] = Field(default=(), max_length=limits.MAX_PARTICIPANTS)
+    withdrawals: int = Field(default=0, ge=0)
+    card: str = Field(default="", max_length=2**20)  # for the aggregator alone
 
     @property
     def is_sealed(self) -> bool:

@@ -1,4 +1,4 @@
-"""The samples that one device holds."""
+"""The samples of one participant, on one device."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -6,8 +6,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from common.arrays import Array, blocks
 from common.agreement import HeldOut, Layout
+from common.arrays import Array, blocks
 from common.names import fold, label_key
 
 UNLABELLED = -1
@@ -111,7 +111,7 @@ def labelled_blocks(samples: Iterable[Array], labels: Array) -> Iterator[tuple[A
 
 @dataclass(frozen=True)
 class DeviceData:
-    """One device's training and held-out samples.
+    """One participant's training and held-out samples. Only at a site has the `participant` a name.
 
     `data_digest` identifies the source, and `split_digest` exactly these samples and labels.
     """
@@ -130,6 +130,17 @@ class DeviceData:
     timeline: Callable[[], Timeline] | None = None
     late_timeline: Callable[[], Timeline] | None = None
     stuck_share: float = 0.0  # of the labelled time, which is in no sample because the sensor froze
+    participant: str = ""
+    has_labelled_peers: bool = False  # with whom it is always added up
+
+    @property
+    def name(self) -> str:
+        return self.participant or self.device
+
+    @property
+    def is_beside_labels(self) -> bool:
+        """Whether its unlabelled time is that of people who have labels too."""
+        return self.has_labelled_peers or bool((self.train.y >= 0).any())
 
     @property
     def cache_key(self) -> str:
@@ -147,9 +158,6 @@ class DeviceData:
             train=replace(self.train, y=lookup[self.train.y]),
             test=replace(self.test, y=lookup[self.test.y]),
         )
-
-
-DeviceLoader = Callable[[], DeviceData]
 
 
 def class_numbers(own: tuple[str, ...], shared: tuple[str, ...]) -> Array:

@@ -8,10 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from common import options
+from common.agreement import Agreement, Layout
 from common.arrays import Array, Arrays
 from common.device_data import Split, in_blocks
 from common.errors import FedsenseError
-from common.agreement import Agreement, Layout
 from common.models.heads import HEADS, answers
 from common.models.triads import find_triads
 from common.options import Overrides

@@ -4,11 +4,11 @@ import numpy as np
 from flwr.app import RecordDict
 from numpy.typing import ArrayLike
 
+from common.agreement import Agreement, Layout
 from common.arrays import Array
 from common.client import ContextState
 from common.device_data import UNLABELLED, DeviceData, Split
 from common.errors import FedsenseError, did_you_mean
-from common.agreement import Agreement, Layout
 from common.options import Options, Overrides, given
 from common.settings import Settings
 from common.steps import Task

@@ -2,14 +2,16 @@
 
 from common.steps import Step
 
+NAMES = "query.names"
 SCALE = "query.scale"
 INSPECT = "query.inspect"
 TRAIN = "train"
 FINISH = "query.calibrate"
 SCORE = "evaluate"
-REPORT = "query.report"  # not a sum: what a device says of itself in a run with secure sums
-QUERIES = (SCALE, INSPECT, FINISH, REPORT)
+REPORT = "query.report"  # never masked: a device's verdict on its own data
+QUERIES = (NAMES, SCALE, INSPECT, FINISH, REPORT)
 TITLES = {
+    NAMES: "Gathering the classes",
     SCALE: "The scaling",
     INSPECT: "The inspection",
     TRAIN: "Round {}",

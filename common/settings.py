@@ -157,7 +157,7 @@ class PrivacyOptions(Options):
 
     secure_sum: bool = option(
         False,
-        "The server [sees only sums](privacy.md#secure-sums) of at least three devices",
+        "The server [sees only sums](privacy.md#secure-sums) of at least three participants",
         shown="`true` on a real fleet; `false` in a simulation",
     )
     dp_epsilon: Epsilon = option(
@@ -172,8 +172,9 @@ class PrivacyOptions(Options):
         shown="all labels",
     )
     dp_delta: float = option(1e-5, "The delta that goes with it", ge=1e-30, le=0.01)
-    dp_unit: Literal["window", "device"] | None = option(
-        None, "What the noise hides: any one `window`, or all of a `device`'s data. You must choose"
+    dp_unit: Literal["window", "participant", "device"] | None = option(
+        None,
+        "What the noise hides: any one `window`, or all data of a `participant` or of a whole `device`",
     )
 
 
@@ -267,8 +268,8 @@ class RecordingOptions(Options):
 
     file_pattern: str | None = option(
         None,
-        "Takes `{device}`, `{label}`, `{sensor}` and `{recording}` from a path. Other `{names}`, `*`, `?` "
-        "and `**` are wildcards",
+        "Takes `{device}`, `{participant}`, `{label}`, `{sensor}` and `{recording}` from a path. Other "
+        "`{names}`, `*`, `?` and `**` are wildcards",
         shown="`{device}/**`",
     )
     logger: str | None = option(

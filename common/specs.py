@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class ArraySpec:
     its samples; or of the device's whole part, unless the array `is_per_sample`. Masked rows cannot be left
     off, except those after the last that is in use in the sent array that it `ends_with`. A row of
     integers that is `bounded_by` an array of counts never exceeds twice its count, and needs fewer bits.
+    One that `wraps` is added modulo 2^32.
     """
 
     shape: tuple[int, ...]
@@ -46,6 +47,7 @@ class ArraySpec:
     is_per_sample: bool = True
     ends_with: str | None = None
     bounded_by: str | None = None
+    wraps: bool = False
 
     def weight_in(self, arrays: Arrays, count: int) -> Array:
         """Return what an upload's array has been multiplied by: one number, or one for each row."""
@@ -90,6 +92,21 @@ class CountSpec(ArraySpec):
 
 
 Spec = dict[str, ArraySpec]
+
+
+def summed(specs: Spec, uploads: int) -> Spec:
+    """Return what the sum of some uploads can be, given each one's spec for all their samples."""
+    return {
+        name: spec
+        if isinstance(spec, CountSpec)
+        else replace(
+            spec,
+            dtype="int" if spec.dtype == "int" else "float64",
+            low=min(spec.low, 0) * 2 * uploads,
+            high=max(spec.high, 0) * 2 * uploads,
+        )
+        for name, spec in specs.items()
+    }
 
 
 def check_names(names: Mapping[str, object], spec: Spec) -> None:

@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
+from common.agreement import Agreement
 from common.arrays import Arrays
 from common.device_data import DeviceData
-from common.agreement import Agreement
 from common.randomness import generator
 from common.settings import Settings
 from common.specs import Spec
@@ -40,8 +40,8 @@ class Task:
     cache: Cache
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """Return this device's random stream for this round."""
-        return generator(self.settings.seed, purpose, self.server_round, self.data.device)
+        """Return this participant's random stream for this round."""
+        return generator(self.settings.seed, purpose, self.server_round, self.data.name)
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,6 @@ class Step(ABC):
     @abstractmethod
     def local(self, arrays: Arrays, task: Task) -> Upload:
         """On a device: answer."""
-
-    def is_a_contribution(self, upload: Upload) -> bool:
-        """On a device: return whether an upload adds anything in which another's could hide."""
-        return any(array.any() for array in upload.arrays.values())
 
     def receive(self, upload: Upload, sent: Arrays, device: str) -> Upload:
         """Return what is added of a checked upload: on the server, or on the device in a private run."""

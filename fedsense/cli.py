@@ -14,6 +14,7 @@ from fedsense.commands import diary, fleet, models, recordings, studies, trainin
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(training.run)
 app.command()(recordings.check)
+app.command()(recordings.withdraw)
 app.command()(recordings.suggest)
 app.command()(recordings.name)
 app.command()(models.predict)

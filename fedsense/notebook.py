@@ -15,7 +15,7 @@ from fedsense.config.resolve import parse_settings
 from fedsense.model import evaluating
 from fedsense.model.model import Model, load_model
 from fedsense.model.reading import open_study
-from fedsense.recordings.files import by_device
+from fedsense.recordings.files import Person, by_person
 from fedsense.recordings.index import UNWORN
 from fedsense.recordings.layout.label_files import with_label_path
 from fedsense.recordings.notes import noting_warnings, warn
@@ -26,7 +26,8 @@ from fedsense.recordings.study import Location, agreed_signals, list_source
 def read(path: Location, **settings: Any) -> pd.DataFrame:
     """Return a file's or a folder's signal, mended, joined and resampled, before it is cut into windows.
 
-    The columns are `device`, `recording`, `time`, `label` and one for each channel. `time` is in seconds on
+    The columns are `device`, `recording`, `time`, `label` and one for each channel; and after `device`,
+    `participant`, where devices hold several people. `time` is in seconds on
     the recording's own clock, since 1970 if that gives dates. `attrs["sample_rate"]` is the rate. `settings`
     are those of a run, with underscores. What was left out or mended gives a `UserWarning`.
     """
@@ -34,25 +35,27 @@ def read(path: Location, **settings: Any) -> pd.DataFrame:
     place = Path(path).expanduser().absolute()
     chosen = Settings.parse(with_label_path(given(settings), place if place.is_dir() else place.parent))
     listed = list_source(path, chosen)
-    signals, shared, channels, misfits = agreed_signals(by_device(listed.files), chosen, Reading())
+    signals, shared, channels, misfits = agreed_signals(by_person(listed.files), chosen, Reading())
     for signal in signals.values():
         signal.require_whole()
     if misfits:
-        raise FedsenseError(grouped(misfits)[0])
+        raise FedsenseError(grouped(misfits.values())[0])
     remarks = grouped(each for signal in signals.values() for each in signal.index.findings.warnings)
     for text in (*listed.problems, *listed.remarks, *remarks):
         warn(text)
     classes = distinct_labels(name for signal in signals.values() for name in signal.index.classes)
     parts = [
-        part for device, signal in signals.items() for part in _frames(device, signal, channels, classes)
+        part for person, signal in signals.items() for part in _frames(person, signal, channels, classes)
     ]
     frame = pd.concat(parts, ignore_index=True)
+    if not any(person.participant for person in signals):
+        del frame["participant"]
     frame.attrs["sample_rate"] = shared.sample_rate
     return frame
 
 
 def _frames(
-    device: str, signal: Signal, channels: tuple[str, ...], classes: tuple[str, ...]
+    person: Person, signal: Signal, channels: tuple[str, ...], classes: tuple[str, ...]
 ) -> Iterator[pd.DataFrame]:
     """Yield the worn time, with its labels spelt as in `classes`."""
     spellings = {label_key(name): name for name in classes}
@@ -60,7 +63,8 @@ def _frames(
     names = np.array([facts.name for facts in signal.index.findings.recordings], object)
     for block in signal.blocks():
         facts = {
-            "device": np.full(len(block.times), device, object),
+            "device": np.full(len(block.times), person.device, object),
+            "participant": np.full(len(block.times), person.name, object),
             "recording": names[block.recordings],
             "time": block.times,
             "label": labels[block.labels.clip(-1)],
@@ -80,5 +84,5 @@ def evaluate(
     loaded = model if isinstance(model, Model) else load_model(model)
     with noting_warnings() as said:
         study = open_study(loaded._stored, source, settings)
-        found = evaluating.evaluate(loaded.judge, loaded._stored, study, smooth)
+        found = evaluating.evaluate(loaded, study, smooth)
     return found | {"warnings": said}

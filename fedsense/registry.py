@@ -6,8 +6,8 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from common.errors import not_a_choice, require_extra
 from common.agreement import Agreement
+from common.errors import not_a_choice, require_extra
 from common.method import Method
 from common.options import Options
 from common.settings import Settings

@@ -5,8 +5,8 @@ from flwr.serverapp import Grid
 from common.errors import ResumableError
 from common.settings import Settings
 from fedsense.report.run_page import write_report
+from fedsense.runtime.enrolled import Enrolled
 from fedsense.runtime.events import Listener, note
-from fedsense.runtime.roster import Enrolled
 from fedsense.runtime.run import Run
 from fedsense.runtime.threads import limit_threads
 from fedsense.store.run_folder import Summary

@@ -13,9 +13,9 @@ from fedsense.aggregation.private.membership import ROSTER_FILE
 from fedsense.config.resolve import resolve_settings
 from fedsense.flower_private import is_fleet, spare_idle_nodes, stop_blocking
 from fedsense.report.progress import describe
+from fedsense.runtime.enrolled import Enrolled
 from fedsense.runtime.events import EVENT_MARK, LAUNCHER_KEY, Event, note
 from fedsense.runtime.installing import send_to_the_rest
-from fedsense.runtime.roster import Enrolled
 from fedsense.runtime.superlink_files import (
     PLAN_FILE,
     names_by_key,

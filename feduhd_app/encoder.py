@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from common.arrays import FLOAT32_EXACT, Array, Arrays, digest
 from common.agreement import Agreement, Layout
+from common.arrays import FLOAT32_EXACT, Array, Arrays, digest
 from common.models import signal_features
 from common.models.hypervectors import random_bytes
 from common.models.xp import like, namespace, wide

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from common.errors import FedsenseError
 from common.agreement import Layout
+from common.errors import FedsenseError
 from common.limits import MAX_CLUSTERS
 from common.method import Method
 from common.models import signal_features

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from common.agreement import Agreement
 from common.arrays import Array, Arrays, cross_count
 from common.errors import FedsenseError
-from common.agreement import Agreement
 from common.models.clusters import row_norms
 from common.randomness import generator
 from common.settings import Settings
@@ -132,7 +132,7 @@ class NoisyFedUhd(FedUhdMethod):
 
     @property
     def device_clip(self) -> float:
-        return DEVICE_CLIP if self.settings.dp_unit == "device" else 1
+        return 1 if self.settings.dp_unit == "window" else DEVICE_CLIP
 
     def _sent(self) -> Spec:
         return super()._sent() | {LENGTHS: ArraySpec((self.output_count,), "float64", 0, 1e30)}

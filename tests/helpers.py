@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+import pytest
 from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
-from common.device_data import DeviceData, Split
 from common.agreement import Agreement, Layout
+from common.device_data import DeviceData, Split
 from common.steps import Task, Total
 from common.store.cache import Cache
 from fedsense.cli import app as cli_app
@@ -187,3 +188,8 @@ def assert_same_answers(first, second, windows):
     """Sums that differ in their last bits move the weights of features that hardly vary, but no answer."""
     ours, theirs = (load_model(run["output_dir"]).predict_proba(windows) for run in (first, second))
     np.testing.assert_allclose(ours, theirs, atol=0.01)
+
+
+def slow(*cases):
+    """Leave some cases of a sweep to `make test-slow`."""
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]

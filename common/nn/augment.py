@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from common.arrays import Array
 from common.agreement import Agreement
+from common.arrays import Array
 
 
 def augment(batch: Array, federation: Agreement, strength: float, rng: np.random.Generator) -> Array:

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from common.agreement import Agreement
 from common.arrays import Array
 from common.device_data import Samples, in_blocks
 from common.errors import FedsenseError
-from common.agreement import Agreement
 from common.nn.networks import Encoder, Network, parameter_count
 from common.settings import Settings
 

@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from common.errors import FedsenseError
 from common.agreement import Agreement, Layout
+from common.errors import FedsenseError
 from common.nn.sensor_encoders import FEATURE_SIZE, sensor_cnn, sensor_views
 
 GROUPS = 8
@@ -23,9 +23,7 @@ class Network(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(
-        self, encoder: nn.Module, feature_size: int, federation: Agreement, head: nn.Module
-    ) -> None:
+    def __init__(self, encoder: nn.Module, feature_size: int, federation: Agreement, head: nn.Module) -> None:
         super().__init__()
         kind = federation.layout.as_seen().kind
         # Encoders take windows as (n, steps, channels), and images as (n, colours, height, width).

@@ -6,8 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import platformdirs
@@ -15,6 +17,7 @@ import platformdirs
 from common.arrays import Array, Arrays, digest
 from common.device_data import Samples
 from common.errors import FedsenseError
+from common.names import id_key
 from common.store import tensor_file
 from common.store.atomic import replacing
 from common.store.row_file import RowFile
@@ -34,16 +37,34 @@ def _entry_lock(_path: Path) -> threading.Lock:
     return threading.Lock()
 
 
+def _mark(person: str) -> str:
+    return digest(id_key(person))[:12]
+
+
 class Cache:
     """Entries under `root/entries`, pruned to a budget with the least recently used going first."""
 
     def __init__(self, root: Path | None, budget_bytes: int = BUDGET_BYTES) -> None:
         self.root = root or platformdirs.user_cache_path("fedsense")
         self._budget_bytes = budget_bytes
+        self._owner = "shared"
+
+    def of(self, person: str) -> Self:
+        """Return the cache for what is computed from one person's data, so that `forget` can find it."""
+        own = copy(self)
+        own._owner = _mark(person)
+        return own
+
+    def forget(self, withdrawn: Iterable[str], staying: Iterable[str]) -> None:
+        """Delete every entry that is not known to be of one who stays."""
+        kept = set(map(_mark, staying)) - set(map(_mark, withdrawn))
+        for path in self.root.glob("entries/*"):
+            if path.stem.rpartition(".")[2] not in kept:
+                path.unlink(missing_ok=True)
 
     def path(self, name: str, key: object, suffix: str = ".safetensors") -> Path:
         """Return where the entry `name` for `key` lies."""
-        return self.root / "entries" / f"{name}-{digest(CACHE_VERSION, key)}{suffix}"
+        return self.root / "entries" / f"{name}-{digest(CACHE_VERSION, key)}.{self._owner}{suffix}"
 
     def fetch(
         self, name: str, key: object, compute: Callable[[], Entry], is_kept: Callable[[Entry], bool] = bool

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from common.arrays import Arrays
 from common.agreement import ANY_SPLIT
+from common.arrays import Arrays
 from common.lineage import UNRECORDED, Lineage
 from common.names import fold
 from common.options import AUTO
@@ -73,6 +73,8 @@ def _to_format_3(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
 
 
 def _to_format_4(kind: str, arrays: Arrays, document: dict[str, Any]) -> Arrays:
+    if kind == "roll call":  # its replies name other windows, and have no cards
+        document["is-outdated"] = True
     if kind == "checkpoint" and document["settings"]["dataset"] == "recordings":
         # Still time is no longer a gap, and files that meet are one signal, so the windows may be others.
         anew = {"split_digest": ANY_SPLIT}
@@ -86,7 +88,9 @@ def migrated(
     kind: str, version: int, arrays: Arrays, document: dict[str, Any]
 ) -> tuple[Arrays, dict[str, Any]]:
     """Return a file's content as today's release would have written it."""
-    migrations = (_to_format_2, _to_format_3, _to_format_4) if kind in ("model", "checkpoint") else ()
+    migrations = (
+        (_to_format_2, _to_format_3, _to_format_4) if kind in ("model", "checkpoint", "roll call") else ()
+    )
     for migration in migrations[version - 1 :]:
         arrays = migration(kind, arrays, document)
     return arrays, document

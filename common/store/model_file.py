@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from common.arrays import Array, Arrays, digest
 from common.agreement import Agreement
+from common.arrays import Array, Arrays, digest
 from common.limits import MAX_MODEL_BYTES
 from common.lineage import UNRECORDED, Lineage
 from common.settings import Settings
@@ -39,12 +39,15 @@ class Timing(BaseModel):
     """What a model knows of time, by class.
 
     `minutes_off` is how far each scored wearer's total was off, as a share of the true totals.
+    `minutes_range` has the ratios to the true total between which most lay, `taken_for` the usual mistake.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     bout_seconds: dict[str, float] = {}
     minutes_off: dict[str, float] = {}
+    minutes_range: dict[str, tuple[float, float]] = {}
+    taken_for: dict[str, str] = {}
     wearers_were_new: bool | None = None
 
 

@@ -1,17 +1,17 @@
 """The server's side of a sum. A run chooses its aggregator once, and then never asks which it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from flwr.app import RecordDict
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
+from common.agreement import DeviceProfile
 from common.arrays import Arrays, digest
-from common.errors import FedsenseError
 from common.specs import BadPayloadError
 from common.steps import Step, Total
 from fedsense.aggregation.payloads import array_bytes, to_record
@@ -19,15 +19,11 @@ from fedsense.aggregation.payloads import array_bytes, to_record
 PROGRESS = "progress"  # in the state of an open sum, as JSON
 
 
-class TooFewDevicesError(FedsenseError):
-    """A sum would not hide its devices even if all that were asked answered."""
-
-
 @dataclass(frozen=True)
 class Sum:
     """What is to be added up: step `index` of the `step_count` that a phase has in a round.
 
-    `counts` has each device that is asked, with the most samples that it may claim.
+    `counts` has each device that is asked, with the most samples that it may claim. `needed` must be heard.
     """
 
     step: Step
@@ -72,133 +68,155 @@ class Metrics:
         }
 
 
-class Progress(BaseModel):
-    """How far an open sum has come. Each aggregator adds what it needs."""
+class Holdings(NamedTuple):
+    """How many samples a device adds of each kind. Where that is hidden, 1 stands for some."""
 
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    training: int = 0
+    labelled: int = 0
+    held_out: int = 0
+
+
+class Unit(NamedTuple):
+    """Some participants who go into a fold together. `number` tells a site's units apart."""
+
+    devices: tuple[str, ...]
+    number: int
+    has_labels: bool
+
+
+class Progress(BaseModel):
+    """How far an open sum has come. A device that is `awaited` has a new turn whenever it is asked anew."""
 
     key: str = ""
-    awaited: dict[str, None] = {}
+    awaited: dict[str, int | None] = {}
     absent: dict[str, str] = {}
 
 
-class Aggregator(ABC):
-    """`open` a sum; send its `requests` and `add` each reply or `give_up` on it, until none is left; `close`.
+class OpenSum(ABC):
+    """Send each `request` that is `owed`, and `add` its reply or `give_up` on it. Then ask for the `total`.
 
-    A request stays until one of those two has been called for its device, so a sum can wait for as long as
-    it must. An aggregator that is built from `state()` goes on with the open sum when that is opened again.
+    A request stays until one of those two has been called, so a sum can wait for as long as it must.
     """
 
-    # Whether the server can read each device's upload.
-    sees_devices: ClassVar[bool]
-    # Whether each sum spends part of a budget, so that none should be taken that is not needed.
-    has_budget = False
-    # Whether it must have added up the devices' counts once, before it can add a model's change.
-    needs_sample_count = False
+    progress: Progress
+    # How the server sees what devices send, in the words of a run's summary.
+    form: str
 
-    _sum: Sum
-    _metrics: Metrics
-    _progress: Progress
+    def __init__(self, wanted: Sum, metrics: Metrics) -> None:
+        self.wanted = wanted
+        self.metrics = metrics
 
-    def __init__(self, state: Arrays) -> None:
-        self._stored, self._is_open = state, False
+    @property
+    def owed(self) -> Mapping[str, object]:
+        return self.progress.awaited
 
-    def forecast(self, devices: int) -> str | None:
-        """Say what the user should know before the first sum."""
-        return None
+    @property
+    def absent(self) -> dict[str, str]:
+        """Who is not in the sum and why, in the devices' own order, so that that of arrival cannot matter."""
+        return {d: self.progress.absent[d] for d in self.wanted.counts if d in self.progress.absent}
 
-    def counted(self, samples: int) -> int:
-        """Return what a device counts as that has declared so many samples. With 0, it is not asked."""
-        return samples
+    def request(self, device: str) -> RecordDict:
+        self.metrics.bytes_down += array_bytes(self.wanted.content)
+        return self.wanted.content
 
-    def open(self, wanted: Sum, metrics: Metrics, state: Arrays | None = None) -> None:
-        """Begin a sum, or take up the stored one if it is the same: that of `state`, or of the checkpoint."""
-        stored, self._stored = self._stored if state is None else state, {}
-        self._sum, self._metrics, self._is_open = wanted, metrics, True
-        progress = stored[PROGRESS].tobytes() if PROGRESS in stored else None
-        if progress and Progress.model_validate_json(progress).key == wanted.key:
-            self._restore(progress, stored)
-        else:
-            self._begin()
-
-    def requests(self) -> dict[str, tuple[str, RecordDict]]:
-        """Return the message type and the content for each device that owes a reply; none if the sum is
-        whole.
-        """
-        while not self._progress.awaited and self._advance():
-            pass
-        found = {device: self._request(device) for device in self._progress.awaited}
-        with_arrays = sum("arrays" in content for _, content in found.values())
-        self._metrics.bytes_down += array_bytes(self._sum.content) * with_arrays
-        return found
+    def can_spare(self, device: str) -> bool:
+        """Return False if the sum should rather wait for a device than go on without it."""
+        return True
 
     def add(self, device: str, reply: RecordDict) -> None:
         """Take a reply, if it is owed. One that fails its checks is left out."""
-        if device not in self._progress.awaited:
+        if device not in self.progress.awaited:
             return
         try:
             self._add(device, reply)
         except BadPayloadError as error:
             self.give_up(device, f"its reply was left out: {error}")
-        else:
-            del self._progress.awaited[device]
-            self._metrics.bytes_up += array_bytes(reply)
-            for record in reply.array_records.values():
-                record.clear()  # Flower's records hold cycles, and would linger
+            return
+        self.metrics.bytes_up += array_bytes(reply)
+        for record in reply.array_records.values():
+            record.clear()  # Flower's records hold cycles, and would linger
+        self._settle(device)
 
     def give_up(self, device: str, reason: str) -> None:
         """Go on without a device."""
-        del self._progress.awaited[device]
-        self._progress.absent[device] = reason
+        self.progress.absent[device] = reason
+        self._settle(device)
 
-    @property
-    def absent(self) -> dict[str, str]:
-        """Who is not in the sum and why, in the devices' own order, so that that of arrival cannot matter."""
-        return {d: self._progress.absent[d] for d in self._sum.counts if d in self._progress.absent}
-
-    def close(self, all_count: int) -> tuple[Total, list[str]]:
-        """Return the sum, and who is in it. `all_count` is what all devices that train count as."""
-        self._is_open = False
-        self._metrics.absent |= self.absent
-        return self._total(all_count)
-
-    def abandon(self) -> None:
-        """Give up on the open sum."""
-        self._is_open = False
+    def _settle(self, device: str) -> None:
+        del self.progress.awaited[device]
 
     def state(self) -> Arrays:
-        """Return what a checkpoint must hold."""
-        if not self._is_open:
-            return {}
-        self._progress.key = self._sum.key
-        return {
-            PROGRESS: np.frombuffer(self._progress.model_dump_json().encode(), np.uint8),
-            **self._partial_sum(),
-        }
+        """Return all that the aggregator needs to open this sum again as it is."""
+        self.progress.key = self.wanted.key
+        return {PROGRESS: np.frombuffer(self.progress.model_dump_json().encode(), np.uint8), **self._arrays()}
 
     @property
     @abstractmethod
     def reply_bytes(self) -> int:
-        """The most that a reply to the present requests may hold."""
+        """The most that a reply may hold."""
 
     @abstractmethod
-    def _begin(self) -> None: ...
-
-    @abstractmethod
-    def _restore(self, progress: bytes, stored: Arrays) -> None: ...
-
-    @abstractmethod
-    def _partial_sum(self) -> Arrays: ...
-
-    @abstractmethod
-    def _request(self, device: str) -> tuple[str, RecordDict]: ...
+    def _arrays(self) -> Arrays: ...
 
     @abstractmethod
     def _add(self, device: str, reply: RecordDict) -> None: ...
 
-    def _advance(self) -> bool:
-        """Go on to a further exchange, if the sum takes one."""
-        return False
+    @abstractmethod
+    def total(self, all_count: int) -> tuple[Total, list[str]]:
+        """Return the sum, and who is in it. `all_count` is what all devices that train count as."""
+
+
+class Aggregator(ABC):
+    """Opens a run's sums, and knows which devices can be added up together."""
+
+    # Whether each sum spends part of a budget, so that none should be taken that is not needed.
+    has_budget = False
+    # Whether devices keep their classes' names out of the roll call, to be gathered in a sum.
+    hides_classes = False
+    # Whether it must have added up the devices' counts once, before it can add a model's change.
+    needs_sample_count = False
+    # Whether a step may go without any one device. If not, a round waits longer for those who are away.
+    spares_devices = True
+    # So many units with labels make folds. With fewer, each participant's time is split.
+    least_folds = 3
+
+    def __init__(self, profiles: Mapping[str, DeviceProfile]) -> None:
+        self.profiles = profiles
+
+    def enrol(self, connected: Collection[str]) -> list[str]:
+        """Take note of the profiles after a roll call, and return what the user should know of them."""
+        return []
+
+    def whole(self, devices: Sequence[str]) -> list[tuple[str, ...]]:
+        """Return the sets of devices that are added together or not at all, as far as all of one are here."""
+        return [(device,) for device in devices]
+
+    def is_placed(self, device: str) -> bool:
+        """Return whether a device is in one of those at all."""
+        return True
+
+    def why_left_out(self, device: str) -> str | None:
+        """Say why a connected device is in none of those."""
+        return None
+
+    def advice(self) -> str:
+        """Say what to do if no device can add anything."""
+        return "No device has samples to train on. Hold out less, or lower min-count."
+
+    def state(self) -> Arrays:
+        """Return what a checkpoint must hold."""
+        return {}
+
+    def describe(self) -> dict[str, Any]:
+        """Return what the run's summary says of its sums, as JSON values."""
+        return {"participant_count": sum(profile.participant_count for profile in self.profiles.values())}
 
     @abstractmethod
-    def _total(self, all_count: int) -> tuple[Total, list[str]]: ...
+    def holdings(self, device: str, classes: tuple[str, ...]) -> Holdings: ...
+
+    @abstractmethod
+    def units(self, devices: Sequence[str]) -> list[Unit]: ...
+
+    @abstractmethod
+    def open(self, wanted: Sum, metrics: Metrics, state: Arrays) -> OpenSum:
+        """Begin a sum, or go on from its `state`."""

@@ -90,14 +90,16 @@ def upload_content(upload: Upload) -> RecordDict:
     return RecordDict({"arrays": to_record(upload.arrays), "metrics": metrics})
 
 
-def read_upload(content: RecordDict, spec: Spec, diagnostics: tuple[str, ...], most: int) -> Upload:
+def read_upload(
+    content: RecordDict, spec: Spec, diagnostics: tuple[str, ...], most: int, least: int = 1
+) -> Upload:
     """Check a reply from a device that declared `most` samples at the roll call."""
     arrays = read_arrays(content, spec)
     if list(content.metric_records) != ["metrics"]:
         raise BadPayloadError("it does not hold exactly one record of metrics")
     values = dict(content.metric_records["metrics"])
     count = values.pop(NUM_EXAMPLES, None)
-    if not isinstance(count, int) or not 1 <= count <= most:
+    if not isinstance(count, int) or not least <= count <= most:
         raise BadPayloadError(f"it claims {count} samples, but the device has {most}")
     if set(values) != set(diagnostics):
         raise BadPayloadError(f"its metrics are not {sorted(diagnostics)}")

@@ -28,6 +28,7 @@ def diary(
     """Write how each wearer spent each day: three tables and a page."""
     from fedsense.model.diary.diary import Diary
     from fedsense.model.model import load_model
+    from fedsense.recordings.files import Person
     from fedsense.report.diary_files import FILES, PAGE, write_diary
 
     if output.resolve().is_relative_to(folder.resolve()):
@@ -38,10 +39,10 @@ def diary(
         require_free(output / name, force)
     loaded, shown = load_model(model), set[tuple[str, int]]()
 
-    def show(device: str, recording: str, hours: float) -> None:
+    def show(person: "Person", recording: str, hours: float) -> None:
         if (key := (recording, int(hours // 24))) not in shown:
             shown.add(key)
-            place = f"{list(found.study.devices).index(device) + 1}/{len(found.study.devices)}"
+            place = f"{list(found.study.people).index(person) + 1}/{len(found.study.people)}"
             print(
                 f"[{place}] {recording}" + f", day {key[1] + 1}" * bool(key[1]), file=sys.stderr, flush=True
             )

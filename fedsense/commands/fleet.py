@@ -1,6 +1,7 @@
 """`fedsense fleet ...`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -48,9 +49,9 @@ def init(
 def _say_if_too_few(devices: int) -> None:
     if devices < 3:
         print(
-            "\nWith fewer than three devices, nothing can be hidden from the server, and the devices "
-            "refuse to train. Add more. Or write require-secure-sum = false in each policy.toml, and "
-            "run with secure-sum=false."
+            "\nSecure sums need three participants. If these devices have fewer between them, nothing can be "
+            "hidden from the server, and they refuse to train. Add more. Or write require-secure-sum = false "
+            "in each policy.toml, and run with secure-sum=false."
         )
 
 
@@ -72,13 +73,22 @@ def remove(
     runs: Annotated[
         list[Path] | None, typer.Option(help="A further folder in which to look for runs.")
     ] = None,
+    is_participant: Annotated[
+        bool, typer.Option("--participant", help="One of this site's people has withdrawn. The site stays.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Delete what it lists, without asking.")] = False,
 ) -> None:
-    """Withdraw a device: revoke it, delete what is held about it, and list the runs that learnt from it."""
-    from fedsense.fleet.withdrawal import remove_device
+    """Withdraw a device: revoke it, delete the totals that hold it, and let the others regroup."""
+    from fedsense.fleet.withdrawal import remove_devices
 
-    for device in devices:
-        for line in remove_device(folder, device, runs or ()):
-            print(line, flush=True)
+    def confirm() -> bool:
+        with suppress(typer.Abort):
+            return force or typer.confirm("Delete them?")
+        print()
+        return False
+
+    for line in remove_devices(folder, devices, confirm, runs or (), is_participant=is_participant):
+        print(line, flush=True)
 
 
 @app.command()

@@ -149,7 +149,7 @@ def adapt(
     with warnings_shown():
         recordings = open_study(stored, folder, read_overrides(None, assignments))
         windows, labels = wearer.read_windows(stored, recordings)
-    fitted = adapted(stored, windows, labels, tuple(recordings.devices))
+    fitted = adapted(stored, windows, labels, tuple(p.device for p in recordings.people if not p.participant))
     labelled = sum(label is not None for label in labels)
     write_new(output, fitted.pack(), force)
     print(f"Adapted to {len(windows):,} windows, {labelled:,} of them labelled.")

@@ -39,7 +39,7 @@ def write_new(path: Path, content: bytes, force: bool) -> None:
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], align: Literal["left", "right"] = "left"
+    header: Sequence[str], rows: Iterable[Sequence[object]], align: Literal["left", "right"] = "left"
 ) -> None:
     """Print names as they are. Figures, which are aligned to the right, are never cut to fit a terminal."""
     from rich.console import Console
@@ -48,7 +48,7 @@ def print_table(
     columns = (Column(name, justify=align if place else "left") for place, name in enumerate(header))
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(str, row))
     width = 100_000 if align == "right" else None if sys.stdout.isatty() else 240
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 

@@ -1,4 +1,4 @@
-"""`fedsense check`, `suggest` and `name`."""
+"""`fedsense check`, `withdraw`, `suggest` and `name`."""
 
 import io
 import json
@@ -67,6 +67,24 @@ def check(
     if checked.errors or not checked.rows:
         raise typer.Exit(1)
     print("Ready to train.")
+
+
+def withdraw(
+    folder: Folder,
+    words: Annotated[
+        list[str], typer.Argument(metavar="PARTICIPANT...", help="Their ids, and any KEY=VALUE for reading.")
+    ],
+) -> None:
+    """At a site: take people out of every later run, diary and table. No recording is deleted."""
+    from fedsense.config.resolve import parse_settings
+    from fedsense.fleet import participant
+
+    settings = parse_settings(read_overrides(None, [word for word in words if "=" in word]))
+    names = [word for word in words if "=" not in word]
+    if not names:
+        raise typer.BadParameter("Name a participant.")
+    for line in participant.withdraw(folder, names, settings):
+        print(line)
 
 
 def _reading(stored: "StoredModel", folder: Path, assignments: list[str] | None) -> "Settings":

@@ -1,6 +1,5 @@
 """`fedsense bench`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,20 +7,6 @@ import typer
 
 from common.errors import FedsenseError, not_a_choice
 from fedsense.commands.options import Assignments, read_overrides
-
-
-def _found(path: Path) -> Path:
-    """Return a study's file, also if it has been filed in a subfolder."""
-    if path.exists():
-        return path
-    below = [each for each in path.parent.glob("*/*") if each.name == path.name]
-    if len(below) != 1:
-        raise FedsenseError(
-            f"There is no study {path}. docs/research/studies.md lists those that come with fedsense, and "
-            "CHANGELOG.md says what took the place of earlier ones."
-        )
-    print(f"There is no {path}, so this runs {below[0]}.", file=sys.stderr)
-    return below[0]
 
 
 def bench(
@@ -50,7 +35,7 @@ def bench(
 
     if engine not in ENGINES:
         raise not_a_choice("engine", engine, ENGINES)
-    study = read_study(_found(study_file), read_overrides(None, assignments))
+    study = read_study(study_file, read_overrides(None, assignments))
     planned = arms(study)
     runner = ray_runner(jobs) if engine == "ray" else process_runner(jobs or cpu_count())
     with runner as (run, at_once), progress_bar("Runs") as bar:

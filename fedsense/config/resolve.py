@@ -5,8 +5,8 @@ import uuid
 from itertools import chain
 from pathlib import Path
 
-from common.errors import FedsenseError, did_you_mean
 from common.agreement import Layout
+from common.errors import FedsenseError, did_you_mean
 from common.options import AUTO, Options, Overrides, Scalar, given
 from common.settings import Settings
 from fedsense.aggregation.private.rules import check_classes, check_settings

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from common.agreement import HeldOut, Layout
 from common.arrays import Array, digest
 from common.device_data import Times
 from common.errors import FedsenseError
-from common.agreement import HeldOut, Layout
 from common.randomness import generator
 from common.settings import FOLDS
 from fedsense.data.holdout import VALIDATION_SHARE, last_of_each_class

@@ -11,10 +11,10 @@ from common.errors import FedsenseError
 from common.limits import MAX_CLASSES
 from common.names import distinct_labels, fold, grouped, label_key, listing
 from common.settings import Settings
+from fedsense.data.private import windows_class
 from fedsense.data.training_windows import TrainingWindows
-from fedsense.data.under_noise import windows_class
 from fedsense.recordings.account import device_account
-from fedsense.recordings.files import by_device
+from fedsense.recordings.files import by_person
 from fedsense.recordings.index import Remark, SignalIndex
 from fedsense.recordings.layout.listing import existing
 from fedsense.recordings.study import agreed_signals, list_folder, taking_part
@@ -77,30 +77,34 @@ class Checked:
 def check_recordings(settings: Settings) -> Checked:
     """Read every file as a run would. One file's problem does not hide another's."""
     listed = list_folder(existing(settings.data_dir, "recordings"), settings)
-    devices, settings = taking_part(by_device(listed.files), settings)
+    people, settings = taking_part(by_person(listed.files), settings)
     checked = Checked(
         warnings=[("", text) for text in listed.remarks], errors=[("", text) for text in listed.problems]
     )
     kind = windows_class(settings)
-    signals, shared, checked.channels, misfits = agreed_signals(devices, settings, kind.reading)
-    usable = {device: own.index for device, own in signals.items() if own.index.findings.recordings}
+    signals, shared, checked.channels, misfits = agreed_signals(people, settings, kind.reading)
+    usable = {str(person): own.index for person, own in signals.items() if own.index.findings.recordings}
     checked.sample_rate = shared.sample_rate
     checked.units = shared.units
-    for device, signal in signals.items():
+    for person, signal in signals.items():
+        device = str(person)
         findings = signal.index.findings
         checked.devices[device] = device_account(
             signal.index, [e for e in listed.left_out if e.device == device]
         )
         checked.forms += findings.forms
-        checked.errors += findings.problems
+        # At a site, a run goes on without a file that cannot be read.
+        (checked.warnings if person.participant else checked.errors).extend(findings.problems)
         checked.warnings += findings.warnings
         try:
             if device in usable:
                 _check_windows(device, kind(signal, settings), checked)
         except FedsenseError as error:
             checked.errors.append((device, str(error)))
-    checked.other_files = [{"name": e.name, "why": e.why} for e in listed.left_out if e.device not in signals]
-    checked.errors += misfits
+    checked.other_files = [
+        {"name": e.name, "why": e.why} for e in listed.left_out if e.device not in checked.devices
+    ]
+    checked.errors += misfits.values()
     _check_sizes(usable, checked)
     _check_spellings(usable, settings, checked)
     classes = distinct_labels(name for index in usable.values() for name in index.classes)

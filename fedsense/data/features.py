@@ -1,34 +1,16 @@
 """What a method sees of the samples: windows turned upright, and feature vectors to cluster."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from common.arrays import Array, digest
 from common.device_data import DeviceData, Samples, Split, in_blocks
-from common.errors import FedsenseError, require_extra
-from common.agreement import Layout
+from common.errors import FedsenseError
 from common.models import signal_features
 from common.models.triads import find_triads
 from common.settings import Settings
 from fedsense.data.orientation import upright
-
-Extractor = Callable[[Array], Array]
-
-
-def extractor_for(layout: Layout, settings: Settings) -> Extractor:
-    """Return the function from raw samples to the features that `layout` names."""
-    if layout.extractor is None:
-        return lambda samples: samples
-    if layout.extractor == signal_features.NAME:
-        return signal_features.signal_features
-    if layout.kind == "images":
-        require_extra("torch", "Clustering images", "torch", "torchvision")
-        from fedsense.data.image_encoders import ImageEncoder
-
-        return ImageEncoder(settings)
-    raise FedsenseError(f"This fedsense does not know the features '{layout.extractor}'. Upgrade it.")
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from common.errors import FedsenseError
 from common.agreement import Layout
+from common.errors import FedsenseError
 from common.limits import MAX_CLASSES
 from common.names import channel_difference, distinct_labels, fold, listing
 

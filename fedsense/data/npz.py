@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from common import limits
+from common.agreement import Layout
 from common.arrays import Array, Arrays
 from common.device_data import UNLABELLED, class_numbers
 from common.errors import FedsenseError
-from common.agreement import Layout
 from common.names import distinct_names, fold, listing
 from common.settings import Settings
 from fedsense.data.benchmark import Benchmark, Part

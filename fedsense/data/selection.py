@@ -8,6 +8,7 @@ from common.arrays import Array, digest
 from common.device_data import EARLY, LATE, DeviceData, Part, Samples, Split
 from common.names import distinct_labels
 from common.settings import Settings
+from fedsense.data.private import limits_of
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,15 @@ def part_of(data: DeviceData, part: Part, *, is_scored: bool) -> DeviceData:
     return replace(data, test=_for_scoring(chosen)) if is_scored else replace(data, train=chosen)
 
 
-def _kept(side: Split, apart: int, step: float, least: int) -> Array:
+def _kept(side: Split, apart: int, step: float, least: int, least_of_a_class: int) -> Array:
     """Thin by each window's own start. Samples that have none are each a unit, and all stay."""
-    labels, index = side.y, np.arange(len(side))
+    index = np.arange(len(side))
     if apart > 1 and side.times:
         index = index[np.rint(side.times.starts / step) % apart == 0]
-    return np.asarray(index[np.bincount(labels[index] + 1)[labels[index] + 1] >= least])
+    labels = side.y[index]
+    return np.asarray(
+        index[np.bincount(labels + 1)[labels + 1] >= np.where(labels >= 0, least_of_a_class, least)]
+    )
 
 
 def selected(data: DeviceData, settings: Settings, *, is_real: bool = False) -> DeviceData:
@@ -62,24 +66,29 @@ def selected(data: DeviceData, settings: Settings, *, is_real: bool = False) -> 
 
     A rare class goes whole, name and all. Left in, it would show as the rest of the device's total.
     """
-    is_own = settings.dataset == "recordings" or is_real
-    if settings.classes or (settings.dp_epsilon and is_own):
+    limits = limits_of(settings, is_real=is_real)
+    if limits.has_only_named_classes:
         data = replace(
             data.with_classes(distinct_labels(settings.classes)), selection=digest(settings.classes)
         )
-    # Recordings come cut into slots already.
-    is_thinned = settings.dp_unit == "window" and settings.dataset != "recordings"
-    apart = -(-settings.window // settings.hop) if is_thinned else 1
-    if apart == settings.min_count == 1:
+    if limits.apart == limits.least_of_a_class == 1:
         return data
+    step = 1e6 * settings.hop / (data.layout.sample_rate or 1)
+    least = settings.min_count
     kept = [
-        _kept(side, apart, 1e6 * settings.hop / (data.layout.sample_rate or 1), settings.min_count)
-        for side in (data.train, data.test)
+        _kept(data.train, limits.apart, step, least, limits.least_of_a_class),
+        _kept(data.test, limits.apart, step, least, least),
     ]
+    if sum(map(len, kept)) == len(data.train) + len(data.test):
+        return data
+    if least == 1 and len(data.train) and not len(kept[0]):  # it has no other windows, so only the labels go
+        return replace(data.with_classes(()), selection=digest(data.selection, "unlabelled"))
     train, test = map(_subset, (data.train, data.test), kept)
-    # In a simulation that deals out one data set, its list of classes is nobody's own.
     gone = np.setdiff1d(np.append(data.train.y, data.test.y), np.append(train.y, test.y))
+    if limits.least_of_a_class > least:  # what is held out of such a class must not name it
+        gone = np.union1d(gone, np.setdiff1d(data.train.y, train.y))
     data = replace(data, train=train, test=test, selection=digest(data.selection, *kept))
-    if settings.dataset != "recordings" or settings.min_count == 1 or settings.classes:
+    # In a simulation that deals out one data set, its list of classes is nobody's own.
+    if settings.dataset != "recordings" or limits.least_of_a_class == 1 or settings.classes:
         return data
     return data.with_classes(tuple(name for at, name in enumerate(data.layout.classes) if at not in gone))

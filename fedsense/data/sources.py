@@ -9,13 +9,14 @@ import numpy as np
 
 from common import limits
 from common.arrays import Array, digest
-from common.device_data import DeviceData, DeviceLoader, Split
+from common.device_data import DeviceData, Split
 from common.errors import FedsenseError, not_a_choice
 from common.options import Options, Overrides
 from common.randomness import generator
 from common.settings import Settings
 from fedsense.data.benchmark import Benchmark, Part
 from fedsense.data.dataset import Dataset
+from fedsense.data.device import Device, DeviceLoader
 from fedsense.data.features import with_upright_windows, with_window_features
 from fedsense.data.partitions import group_by_owner, partition
 from fedsense.data.recordings import RecordingsSource
@@ -43,6 +44,9 @@ class Source(Protocol):
     def remarks(self, settings: Settings) -> list[str]:
         """Return what the user should know of data that belongs to no device."""
 
+    def withdrawn(self, settings: Settings) -> list[str]:
+        """Return the simulated devices whose wearers have withdrawn."""
+
     def simulate(
         self, settings: Settings, snapshot: Snapshot | None, *, for_features: bool
     ) -> dict[str, DeviceLoader]:
@@ -50,7 +54,7 @@ class Source(Protocol):
 
     def on_device(
         self, settings: Settings, device: str, snapshot: Snapshot | None, *, for_features: bool
-    ) -> DeviceData:
+    ) -> Device:
         """Return all of `data-dir` as one real device's data."""
 
 
@@ -89,6 +93,9 @@ class BenchmarkSource:
     def remarks(self, settings: Settings) -> list[str]:
         return []
 
+    def withdrawn(self, settings: Settings) -> list[str]:
+        return []
+
     def simulate(
         self, settings: Settings, snapshot: Snapshot | None, *, for_features: bool
     ) -> dict[str, DeviceLoader]:
@@ -106,7 +113,7 @@ class BenchmarkSource:
 
     def on_device(
         self, settings: Settings, device: str, snapshot: Snapshot | None, *, for_features: bool
-    ) -> DeviceData:
+    ) -> Device:
         benchmark, data_digest = self._load(settings, device, for_features)
         everything = (np.arange(len(part.y)) for part in (benchmark.train, benchmark.test))
         return _deal(benchmark, data_digest, device, *everything)
@@ -147,12 +154,13 @@ def _split(part: Part) -> Split:
     return Split(part.x, part.y, tuple(names) if len(subjects) <= limits.MAX_DEVICES else (), part.times)
 
 
-def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> DeviceData:
+def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> Device:
     own_train, own_test = _split(benchmark.train.take(train)), _split(benchmark.test.take(test))
     split_digest = digest(benchmark.digest, train, test)
-    return DeviceData(
+    data = DeviceData(
         device, benchmark.layout, own_train, own_test, data_digest, split_digest, held_out=benchmark.held_out
     )
+    return Device.of(data)
 
 
 # A data set's own defaults are those of the papers.
@@ -193,7 +201,7 @@ def simulated_devices(
     }
 
 
-def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_features: bool) -> DeviceData:
+def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_features: bool) -> Device:
     """Return a real device's data."""
     return _prepared(
         lambda: source_named(settings.dataset).on_device(
@@ -207,7 +215,10 @@ def real_device(settings: Settings, device: str, snapshot: Snapshot, *, for_feat
 
 def _prepared(
     loader: DeviceLoader, settings: Settings, for_features: bool, *, is_real: bool = False
-) -> DeviceData:
-    data = selected(loader(), settings, is_real=is_real)
-    data = with_upright_windows(data, settings) if settings.orientation == "any" else data
-    return with_window_features(data) if for_features else data
+) -> Device:
+    def prepare(data: DeviceData) -> DeviceData:
+        data = selected(data, settings, is_real=is_real)
+        data = with_upright_windows(data, settings) if settings.orientation == "any" else data
+        return with_window_features(data) if for_features else data
+
+    return loader().changed_by(prepare)

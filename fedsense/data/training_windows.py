@@ -6,16 +6,17 @@ from functools import partial
 import numpy as np
 
 from common import limits
+from common.agreement import MAX_NOTES, Layout
 from common.arrays import Array, digest
 from common.device_data import BETWEEN, EARLY, LATE, UNLABELLED, DeviceData, Split, Timeline
 from common.errors import FedsenseError
-from common.agreement import MAX_NOTES, Layout
 from common.names import distinct_labels, distinct_names, fold, grouped
 from common.settings import Settings
 from fedsense.data.holdout import VALIDATION_SHARE, hold_out_in_time
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import FROZEN, Remark
 from fedsense.recordings.signal import Reading, Signal
+from fedsense.recordings.study import is_named
 from fedsense.recordings.timeline import timeline_of
 
 
@@ -63,8 +64,8 @@ class TrainingWindows:
         is_labelled = self.labels >= 0
         test = np.zeros(len(self.windows), bool)
         if settings.holdout_devices:
-            held = list(map(fold, settings.holdout_devices))
-            test = np.isin([fold(file.device) for file in self._first_files], held)[self._recordings]
+            is_held = [is_named(file.person, settings.holdout_devices) for file in self._first_files]
+            test = np.array(is_held, bool)[self._recordings]
             train = ~test
         else:
             # Unlabelled windows cannot be scored, so holding them out would only waste them.
@@ -79,12 +80,13 @@ class TrainingWindows:
 
     def hold_out(self, pool: Array, share: float, *, is_validation: bool) -> tuple[Array, Array]:
         """Split the marked windows into those to train on, and a `share` to hold out."""
-        owners = np.unique([fold(file.device) for file in self._first_files], return_inverse=True)[1]
+        owners = np.unique([fold(str(file.person)) for file in self._first_files], return_inverse=True)[1]
         groups = owners[self._recordings] * (limits.MAX_CLASSES + 1) + self.labels
         return hold_out_in_time(self.windows.first_rows[pool], groups[pool], self.settings.window, share)
 
     def _split(self, side: Array, parts: Array | None = None) -> Split:
-        wearers = (self._first_files[number].device for number in np.unique(self._recordings[side]))
+        files = (self._first_files[number] for number in np.unique(self._recordings[side]))
+        wearers = (file.device for file in files if not file.participant)  # whose names stay at their site
         windows = self.windows.take(side)
         return Split(windows, self.labels[side], distinct_names(wearers), windows.times, parts)
 
@@ -99,8 +101,8 @@ class TrainingWindows:
             notes[MAX_NOTES - 1 :] = [f"And {rest} more warnings, which `fedsense check` lists."]
         return tuple(notes)
 
-    def as_device(self, device: str) -> DeviceData:
-        """Return the windows as one device's data."""
+    def as_data(self, device: str, participant: str = "") -> DeviceData:
+        """Return the windows as one participant's data."""
         self.require_some()
         index = self.signal.index
         settings = self.settings
@@ -136,6 +138,7 @@ class TrainingWindows:
             held_out="people" if is_apart else "later",
             timeline=timeline,
             late_timeline=late_timeline,
+            participant=participant,
             stuck_share=1.0 if is_dead else frozen / max(frozen + index.seconds(index.labels >= 0), 1),
         )
         # A label that no whole window carries could be neither learnt nor scored.

@@ -40,11 +40,16 @@ def _kind(request: Message) -> tuple[int, str]:
 
 
 class _Inbox:
-    """Collects the replies to one push."""
+    """Collects the replies."""
 
-    def __init__(self, expected: int) -> None:
-        self._expected, self._changed = expected, threading.Condition()
+    def __init__(self) -> None:
+        self._expected = 0
+        self._changed = threading.Condition()
         self._replies: dict[str, futures.Future[Message]] = {}
+
+    def expect(self, count: int) -> None:
+        with self._changed:
+            self._expected += count
 
     def put(self, message_id: str, reply: futures.Future[Message]) -> None:
         with self._changed:
@@ -54,10 +59,11 @@ class _Inbox:
                 self._changed.notify()
 
     def take(self, message_ids: Iterable[str]) -> list[Message]:
+        wanted = list(message_ids)
         with self._changed:
-            if not self._replies:
+            if self._replies.keys().isdisjoint(wanted) and len(self._replies) < PULL_BATCH and self._expected:
                 self._changed.wait(PULL_SECONDS)
-            return [self._replies.pop(each).result() for each in message_ids if each in self._replies]
+            return [self._replies.pop(each).result() for each in wanted if each in self._replies]
 
 
 class LocalGrid(Grid):
@@ -75,7 +81,7 @@ class LocalGrid(Grid):
             self._idle.put(handler)
         self._pool = futures.ThreadPoolExecutor(len(handlers))
         self._cpu_seconds: dict[tuple[int, str], float] = {}
-        self._inbox = _Inbox(0)
+        self._inbox = _Inbox()
         self._message_ids = itertools.count()
         assume_server_identity(run_id)
 
@@ -93,7 +99,7 @@ class LocalGrid(Grid):
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         requests = {(key := str(next(self._message_ids))): with_id(message, key) for message in messages}
-        self._inbox = _Inbox(len(requests))  # the loop has stopped waiting for earlier ones
+        self._inbox.expect(len(requests))
         # With the longest first, no core waits at the end of a round for one large device.
         for message_id in sorted(requests, key=lambda key: -self._cpu_seconds.get(_kind(requests[key]), 0)):
             future = self._pool.submit(self._answer, requests[message_id])

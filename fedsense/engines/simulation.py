@@ -1,6 +1,8 @@
 """What the two simulating engines do before they start."""
 
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from loky import cpu_count
 
@@ -8,11 +10,13 @@ from common.errors import FedsenseError
 from common.names import require_among
 from common.settings import Settings
 from common.store.cache import Cache
+from fedsense.aggregation.choice import keeps_warnings
+from fedsense.data.device import DeviceLoader
 from fedsense.data.sources import simulated_devices, source_named
 from fedsense.recordings.layout.snapshot import Snapshot
 from fedsense.registry import method_class
+from fedsense.runtime.admission import data_remarks
 from fedsense.runtime.events import Listener, note
-from fedsense.runtime.remarks import data_remarks
 from fedsense.store.device_state import file_list_path
 from fedsense.store.run_folder import RunFolder
 
@@ -43,13 +47,22 @@ def prepare_simulation(
     count = len(devices)
     for text in [] if snapshot else source_named(settings.dataset).remarks(settings):
         note(listener, f"Warning: {text}")
-    if settings.is_private and settings.dataset == "recordings" and not snapshot:
-        # Private devices keep their warnings from the server. But here the user has all the files.
-        for text in data_remarks([load() for load in devices.values()]):
+    if settings.dataset == "recordings" and not snapshot:
+        # Some devices keep their warnings from the server. But here the user has all the files.
+        for text in data_remarks(_kept_notes(devices, settings)):
             note(listener, text)
     if settings.min_clients and settings.min_clients > count:
         raise FedsenseError(f"min-clients is {settings.min_clients}, but there are only {count} clients.")
     return settings.replace(num_clients=count)
+
+
+def _kept_notes(devices: dict[str, DeviceLoader], settings: Settings) -> Iterator[tuple[str, str]]:
+    has_sites = "{participant}" in (settings.file_pattern or "") or any(
+        Path(settings.data_dir or "").glob("**/participants.*")
+    )
+    for device in (load() for load in devices.values() if has_sites or keeps_warnings(settings)):
+        if device.is_site or keeps_warnings(settings):
+            yield from ((device.name, text) for text in device.all_notes())
 
 
 def _has_gpu(on_cluster: bool | None, listener: Listener) -> bool:

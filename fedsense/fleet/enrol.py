@@ -39,7 +39,7 @@ def _node_key(path: Path) -> bytes:
     return in_der(key)
 
 
-def enrol_devices(folder: Path, added: Iterable[str] | None = None) -> list[str]:
+def enrol_devices(folder: Path, added: Iterable[str] | None = None, *, regroups: bool = False) -> list[str]:
     """Sign the next roster, and return its devices: the last one's and those `added`, or all that stay."""
     authority, path, keys = authority_of(folder), folder / "server" / ROSTER_FILE, folder / "server/keys"
     last = SignedRoster.checked(path.read_bytes(), in_der(authority.public_key())) if path.exists() else None
@@ -48,8 +48,10 @@ def enrol_devices(folder: Path, added: Iterable[str] | None = None) -> list[str]
     members |= {name: _node_key(keys / f"{name}.pub") for name in names}
     kept = members.keys() - set(removed_devices(folder / "server"))
     members = {name: members[name] for name in sorted(kept, key=natural_key)}
-    if not last or members != last.keys:
-        roster = SignedRoster(number=last.number + 1 if last else 1, keys=members).signed(authority)
-        write_atomically(path, roster.model_dump_json())
+    if not last or members != last.keys or regroups:
+        number = last.number + 1 if last else 1
+        removals = (last.removals if last else 0) + regroups
+        roster = SignedRoster(number=number, keys=members, removals=removals).signed(authority)
+        write_atomically(path, roster.model_dump_json(exclude_defaults=True))
         path.chmod(0o644)
     return list(members)

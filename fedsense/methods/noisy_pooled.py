@@ -107,7 +107,7 @@ class NoisyPooled(PooledMethod):
         return state | {n: a for n, a in arrays.items() if "sphere" in n} | {"head": head, "position": head}
 
     def steps(self, server_round: int) -> list[Step]:
-        return [Descent(Head(self), self.settings.num_rounds, self.settings.dp_unit == "device")]
+        return [Descent(Head(self), self.settings.num_rounds, self.settings.dp_unit != "window")]
 
     def finishing_steps(self, *, is_last: bool) -> list[Step]:
         return []

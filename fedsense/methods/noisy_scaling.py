@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from common.agreement import Layout
 from common.arrays import Array, Arrays, at_most
 from common.device_data import in_blocks
-from common.agreement import Layout
 from common.models import signal_features
 from common.models.triads import loose_channels
 from common.settings import Settings

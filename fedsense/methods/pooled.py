@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from common.agreement import Layout
 from common.device_data import class_numbers
 from common.errors import FedsenseError
-from common.agreement import Layout
 from common.method import Method
 from common.models.options import PooledOptions
 from common.options import Overrides

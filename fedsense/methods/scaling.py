@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from common.agreement import Agreement, Layout
 from common.arrays import Array, Arrays
 from common.device_data import Samples, in_blocks
 from common.errors import FedsenseError
-from common.agreement import Agreement, Layout
 from common.models import signal_features
 from common.settings import Settings
 from common.specs import ArraySpec, Spec

@@ -49,7 +49,10 @@ def shareable(model: StoredModel) -> StoredModel:
             arrays["weights"], [-len(model.names) * (size + 1), -len(model.names)]
         )
         arrays["weights"] = np.concatenate([encoder, head.reshape(-1, size)[kept].ravel(), biases[kept]])
-    by_class = {key: getattr(model.timing, key) for key in ("bout_seconds", "minutes_off")}
+    by_class = {
+        key: getattr(model.timing, key)
+        for key in ("bout_seconds", "minutes_off", "minutes_range", "taken_for")
+    }
     timing = model.timing.model_copy(
         update={key: {n: own[n] for n in names if n in own} for key, own in by_class.items()}
     )

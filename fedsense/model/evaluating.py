@@ -9,7 +9,7 @@ from common.errors import FedsenseError
 from common.names import label_key, listing
 from common.store.model_file import StoredModel
 from fedsense.model.answering import Answerer
-from fedsense.model.over_time import Judge
+from fedsense.model.model import Model
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.timed_score import Tally, tally_of
 from fedsense.recordings.notes import warn
@@ -19,28 +19,30 @@ from fedsense.recordings.timeline import timeline_of
 Evaluation = dict[str, Any]
 
 
-def evaluate(judge: Judge, stored: StoredModel, study: Study, smooth: float = 0) -> Evaluation:
+def evaluate(model: Model, study: Study, smooth: float = 0) -> Evaluation:
     """Return the scores as JSON values. `unknown` is right only for a class that the model lacks."""
+    stored = model._stored
     if not any(stored.names):
         raise FedsenseError(
             "This model's clusters have no names, so no answer could be right. Name them first, with "
             "`fedsense suggest` and `fedsense name`."
         )
     settings = study.settings
-    answerer = Answerer(judge, stored, settings, smooth)
+    answerer = Answerer(model.judge, stored, settings, smooth)
     tallies = {}
     labelled = 0.0
-    for device, signal in study.signals(needs_labels=True):
+    for person, signal in study.signals(needs_labels=True):
         timeline = timeline_of(signal, settings.window, settings.hop)
-        tallies[device] = tally_of(timeline, answerer, signal.index.rate, signal.name)
+        tallies[person] = tally_of(timeline, answerer, signal.index.rate, signal.name)
         labelled += signal.index.seconds(signal.index.labels >= 0)
-    tallies = {device: tally for device, tally in tallies.items() if tally.seconds}
+    tallies = {person: tally for person, tally in tallies.items() if tally.seconds}
     if not tallies:
         raise FedsenseError(
             "These recordings have no labels to score by. If they do, say where: label-column, "
             "label-file, or {label} in file-pattern."
         )
-    found = _scores(tallies, stored)
+    are_new = {str(person): model._learnt_from.is_new(person) for person in tallies}
+    found = _scores({str(person): tally for person, tally in tallies.items()}, stored, are_new)
     for text in found["warnings"]:
         warn(text)
     return found | {"unanswered_seconds": round(max(labelled - found["seconds"], 0), 3), "smooth": smooth}
@@ -50,7 +52,7 @@ def _share(part: Array, whole: Array) -> float | None:
     return float(part.sum() / whole.sum()) if whole.any() else None
 
 
-def _scores(tallies: dict[str, Tally], stored: StoredModel) -> Evaluation:
+def _scores(tallies: dict[str, Tally], stored: StoredModel, are_new: dict[str, bool | None]) -> Evaluation:
     known = {label_key(name): name for name in stored.names if name}
     spellings = dict(known)
 
@@ -96,18 +98,16 @@ def _scores(tallies: dict[str, Tally], stored: StoredModel) -> Evaluation:
         warnings.append(
             f"These labels show only {listing(classes)}, so the score says nothing of other activities."
         )
-    seen = stored.lineage.known_among(by_device)
-    fresh = sum((own for device, own in by_device.items() if device not in seen), np.zeros(2))
+    seen = [person for person, is_new in are_new.items() if is_new is False]
+    fresh = sum((own for person, own in by_device.items() if are_new[person]), np.zeros(2))
     return {
         "accuracy": float(right.sum()) / total,
         "taught_accuracy": _share(right[is_taught], actual[is_taught]),
         "other_unknown_share": _share(right[~is_taught], actual[~is_taught]),
         "other_seconds": round(float(actual[~is_taught].sum()), 3),
-        "wearers_are_new": stored.lineage.are_new(by_device),
+        "wearers_are_new": False if seen else all(are_new.values()) or None,
         "trained_on": seen,
-        "new_wearers_accuracy": float(fresh[1] / fresh[0])
-        if fresh[0] and stored.lineage.is_complete
-        else None,
+        "new_wearers_accuracy": float(fresh[1] / fresh[0]) if fresh[0] else None,
         "macro_f1": float(f1.mean()),
         "unknown_share": float(confusion[:, is_unknown].sum()) / total,
         "calibration_error": float(np.abs(hits - confidence).sum() / seconds.sum())

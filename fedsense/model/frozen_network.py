@@ -2,8 +2,8 @@
 
 import torch
 
-from common.arrays import Array
 from common.agreement import Agreement
+from common.arrays import Array
 from common.nn.flat_model import FlatModel, with_linear_head
 from common.nn.networks import Network, named_encoder
 from common.settings import Settings

@@ -13,13 +13,15 @@ from common.device_data import MODEL_BLOCK, in_blocks
 from common.errors import FedsenseError
 from common.limits import MAX_VALUE
 from common.store.atomic import write_atomically
-from common.store.model_file import StoredModel
+from common.store.model_file import StoredModel, model_file
 from fedsense.methods.sharing import shareable
 from fedsense.model.assembly import stages_of
+from fedsense.model.learnt_from import LearntFrom
 from fedsense.model.onnx_file import load_onnx
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.stages import Judgement, Stage, answers_of
 from fedsense.model.unit_watch import model_units
+from fedsense.store.added import added_beside
 from fedsense.store.run_folder import open_model
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Model:
         self._stored = stored
         self._layout = stored.federation.layout
         self._stages = stages or stages_of(stored)
+        self._learnt_from = LearntFrom(stored.lineage)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -150,4 +153,7 @@ class Model:
 def load_model(path: str | PathLike[str]) -> Model:
     """Open a model file, the model of a run folder, or an ONNX file from `fedsense export`."""
     path = Path(path).expanduser()
-    return Model(*load_onnx(path)) if path.suffix.lower() == ".onnx" else Model(open_model(path))
+    model = Model(*load_onnx(path)) if path.suffix.lower() == ".onnx" else Model(open_model(path))
+    lineage = model._stored.lineage
+    model._learnt_from = LearntFrom(lineage, *added_beside(model_file(path), lineage.runs))
+    return model

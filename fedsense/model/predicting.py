@@ -82,7 +82,7 @@ def _of_study(
 ) -> Iterator[Answer]:
     study = open_study(answerer.stored, source, overrides, takes_any_layout=True)
     for _, signal in study.signals(needs_labels=False):
-        is_alone = len(study.devices) == len(signal.index.findings.recordings) == 1
+        is_alone = len(study.people) == len(signal.index.findings.recordings) == 1
         spans = answerer.of_signal(signal)
         for span in arrange(spans) if arrange else spans:
             parts = list(signal.in_files(span.segment, span.start, span.end))

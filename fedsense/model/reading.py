@@ -1,23 +1,27 @@
 """Reading a recording the way a model's training data was read."""
 
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from common.errors import FedsenseError
-from common.names import fold
+from common.names import fold, label_key
 from common.options import Overrides, given
 from common.settings import Settings
 from common.store.model_file import StoredModel
 from fedsense.config.resolve import parse_settings
 from fedsense.model.unit_watch import model_units
-from fedsense.recordings.files import by_device
+from fedsense.recordings.files import by_person
+from fedsense.recordings.label_book import mapped
 from fedsense.recordings.layout.label_files import named_files, with_label_path
 from fedsense.recordings.layout.listing import Listing, find_recordings
 from fedsense.recordings.layout.walking import is_folder
 from fedsense.recordings.signal import READING_KEYS, Reading
-from fedsense.recordings.study import Location, Study, list_source, taking_part
+from fedsense.recordings.study import Location, Study, is_named, list_source, taking_part
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,16 +85,16 @@ def open_study(
     fitting = replace(stored, settings=stored.settings.replace(**dict.fromkeys(unfitting)))
     settings = reading_settings(fitting, with_label_path(overrides, folder))
     if path and path == folder:
-        listed = _listed(
-            path, settings, is_strict="file-pattern" in overrides, takes_any_layout=takes_any_layout
-        )
+        known = () if "file-pattern" in overrides else stored.labels
+        listed, settings = _listed(path, settings, known, takes_any_layout=takes_any_layout)
     else:
         listed = list_source(source, settings)
-    devices = taking_part(by_device(listed.files), settings)[0]
-    chosen = set(map(fold, settings.holdout_devices or devices))
-    devices = {device: files for device, files in devices.items() if fold(device) in chosen}
+    files = [replace(file, is_assumed=False) for file in listed.files] if takes_any_layout else listed.files
+    people = taking_part(by_person(files), settings)[0]
+    if settings.holdout_devices:
+        people = {person: own for person, own in people.items() if is_named(person, settings.holdout_devices)}
     reading = Reading(stored.federation.layout.sample_rate)
-    return Study(devices, [*listed.problems, *listed.remarks], settings, reading)
+    return Study(people, [*listed.problems, *listed.remarks], settings, reading)
 
 
 def _holds(folder: Path, table: str | None) -> bool:
@@ -103,19 +107,42 @@ def _holds(folder: Path, table: str | None) -> bool:
 def _unfitting_keys(frame: "pd.DataFrame", settings: Settings) -> list[str]:
     """Return the keys that described the training files' columns, and do not describe a DataFrame's."""
     columns = [fold(str(name)) for name in getattr(frame, "columns", ())]
-    if columns[:3] == ["device", "recording", "time"]:  # as `fedsense.read` gave it
+    if [name for name in columns if name != "participant"][:3] == [
+        "device",
+        "recording",
+        "time",
+    ]:  # as `fedsense.read` gave it
         return [*COLUMN_KEYS, "time-unit"]
     keys = [key for key in COLUMN_KEYS if fold(str(settings.flat()[key])) not in (*columns, "auto", "none")]
     return keys + ["time-unit"] * ("time-column" in keys)
 
 
-def _listed(folder: Path, settings: Settings, *, is_strict: bool, takes_any_layout: bool) -> Listing:
-    """List a folder as training would or, if the model's pattern does not fit, as a part of such a folder."""
+def _listed(
+    folder: Path, settings: Settings, labels: Sequence[str], *, takes_any_layout: bool
+) -> tuple[Listing, Settings]:
+    """List a folder. A model with some `labels` has given the pattern, which is used only where it fits.
+
+    The folder may lie below the one that the pattern was written for, or be laid out as by default.
+    """
+    pattern = settings.file_pattern
+    if pattern and labels:
+        known = set(map(label_key, labels))
+        for end in (pattern.split("/", depth)[-1] for depth in range(pattern.count("/") + 1)):
+            if end == pattern or (
+                re.search(r"\{(device|participant|label|sensor)\}", end) and "**/" not in end
+            ):
+                with suppress(FedsenseError):
+                    listed = find_recordings(folder, settings.replace(file_pattern=end))
+                    names = {mapped(file.label, settings.label_map) for file in listed.files if file.label}
+                    has_labels = not names or any(label_key(name or "") in known for name in names)
+                    if len(listed.passed_over) < len(listed.files) and (has_labels or end == pattern):
+                        return listed, settings
+        settings = settings.replace(file_pattern=None)
     try:
         listed = find_recordings(folder, settings)
-        if not (takes_any_layout and (listed.passed_over or listed.problems) and not is_strict):
-            return listed
+        if not (takes_any_layout and (listed.passed_over or listed.problems) and not settings.file_pattern):
+            return listed, settings
     except FedsenseError:
-        if not takes_any_layout and (is_strict or not settings.file_pattern):
+        if settings.file_pattern or not takes_any_layout:
             raise
-    return find_recordings(folder, settings, is_part=True)
+    return find_recordings(folder, settings, is_part=True), settings

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from common.arrays import Array, Arrays
 from common.agreement import Agreement, Layout
+from common.arrays import Array, Arrays
 from common.models.heads import COSINE_SHARPNESS, HEADS, answers, or_unknown, softmax
 from common.models.linear import NEVER
 from common.models.xp import lengths, like, namespace, wide
 from common.settings import Settings
-from fedsense.data.features import Extractor, extractor_for
+from fedsense.data.extractors import Extractor, extractor_for
 from fedsense.data.orientation import upright
 from fedsense.methods.heads import fixed_features, sphere
 from fedsense.methods.heads.familiarity import Familiarity

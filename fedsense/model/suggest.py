@@ -16,7 +16,7 @@ from fedsense.data.recordings import training_windows
 from fedsense.model.assembly import feature_stages, seeing_stages
 from fedsense.model.model import Model
 from fedsense.model.stages import Hypervectors, walk
-from fedsense.recordings.files import by_device
+from fedsense.recordings.files import by_person
 from fedsense.recordings.layout.listing import existing
 from fedsense.recordings.study import list_folder
 from fedsense.spreadsheet import write_rows
@@ -81,9 +81,10 @@ class Candidates:
 
     def __init__(self, stored: StoredModel, settings: Settings) -> None:
         model, self._seed = Model(stored), settings.seed
-        devices = by_device(list_folder(existing(settings.data_dir, "recordings"), settings).files)
-        self.devices = [device for device in devices if not settings.excludes(device)]
-        self.recordings = [training_windows(devices[device], settings) for device in self.devices]
+        people = by_person(list_folder(existing(settings.data_dir, "recordings"), settings).files)
+        people = {person: files for person, files in people.items() if not settings.excludes(person.device)}
+        self.devices = list(map(str, people))
+        self.recordings = [training_windows(files, settings) for files in people.values()]
         found = [np.empty((0, 3), np.int64)]
         for number, device in enumerate(self.recordings):
             if len(windows := np.flatnonzero(device.sides()[0])):
@@ -120,7 +121,7 @@ def suggest(stored: StoredModel, settings: Settings, per_cluster: int) -> list[S
             file, start, end = candidates.recordings[device].place(window)
             weight = max(round(share * sizes[cluster]), 1)
             suggestions.append(
-                Suggestion(cluster, file.device, file.name, start, end, "", weight, mark, window)
+                Suggestion(cluster, str(file.person), file.name, start, end, "", weight, mark, window)
             )
     return suggestions
 

@@ -22,15 +22,15 @@ LEAST_CHECKED = 2
 
 def read_windows(stored: StoredModel, study: Study) -> tuple[Array, Array]:
     """Return raw windows from all over the worn time, in order, and their labels."""
-    if len(study.devices) > 1:
-        warn(f"Adapting is for one wearer, and takes all of these as one: {listing(study.devices)}.")
+    if len(study.people) > 1:
+        warn(f"Adapting is for one wearer, and takes all of these as one: {listing(study.people)}.")
     parts = []
     names = []
     for _, signal in study.signals(needs_labels=True):
         index = signal.index
         windows = signal.windows(study.settings.window, study.settings.hop, by_label=True)
         labels = index.labels[index.stretch_of(windows.first_rows)]
-        most = MOST_KEPT // len(study.devices)
+        most = MOST_KEPT // len(study.people)
         members = (np.flatnonzero(labels == label) for label in range(UNLABELLED, len(index.classes)))
         kept = np.sort(np.concatenate([evenly(own, most) for own in members]))
         chosen = windows.take(kept)

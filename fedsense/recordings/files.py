@@ -1,9 +1,10 @@
 """A file among the recordings, and what its path says of it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from common.names import id_key
 
@@ -32,6 +33,20 @@ def format_of(name: str) -> str | None:
     return next((kind for kind, ending in _ENDINGS.items() if ending.search(name)), None)
 
 
+class Person(NamedTuple):
+    """A participant of a device that holds several; or, without one, a device's only wearer."""
+
+    device: str
+    participant: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.participant or self.device
+
+    def __str__(self) -> str:
+        return f"{self.device}/{self.participant}" if self.participant else self.device
+
+
 @dataclass(frozen=True)
 class RecordingFile:
     """A file, its name below `data-dir`, and what its path says of it.
@@ -39,7 +54,7 @@ class RecordingFile:
     `label-file` names the `labels`; a `candidate` is no recording, but its name suggests labels. `size` and
     `digest` say what it held when it was listed, and `stamp` when that was last changed. A `member` is a
     file of the zip archive at `path`, or a sheet of that workbook. A DataFrame's recording is no file, and
-    has its rows in `frame`.
+    has its rows in `frame`. If it `is_assumed`, only the lack of a pattern says whose it is.
     """
 
     path: Path
@@ -53,12 +68,22 @@ class RecordingFile:
     digest: str | None = None
     stamp: str | None = None
     member: str | None = None
+    participant: str | None = None
+    is_assumed: bool = False
     frame: "pd.DataFrame | None" = field(default=None, compare=False, repr=False)
 
     @classmethod
     def below(cls, folder: Path, name: str, member: str | None = None, **fields: Any) -> "RecordingFile":
         """Return the file of a name, which ends in its member's if it has one."""
         return cls(folder / name[: len(name) - len(member or "")], name, member=member, **fields)
+
+    @property
+    def person(self) -> Person:
+        return Person(self.device, self.participant)
+
+    def as_entry(self) -> dict[str, Any]:
+        """Return the JSON values from which `below` gives it again."""
+        return {key: value for key, value in vars(self).items() if key not in ("path", "frame")}
 
     @property
     def format(self) -> str:
@@ -89,9 +114,17 @@ class RecordingFile:
         return self.name[: self.name.rfind("/") + 1]
 
 
-def by_device(files: list[RecordingFile]) -> dict[str, list[RecordingFile]]:
+def by_device(files: Iterable[RecordingFile]) -> dict[str, list[RecordingFile]]:
     """Group files by their device, keeping the order."""
     groups: dict[str, list[RecordingFile]] = {}
     for file in files:
         groups.setdefault(file.device, []).append(file)
+    return groups
+
+
+def by_person(files: Iterable[RecordingFile]) -> dict[Person, list[RecordingFile]]:
+    """Group files by whose they are, keeping the order."""
+    groups: dict[Person, list[RecordingFile]] = {}
+    for file in files:
+        groups.setdefault(file.person, []).append(file)
     return groups

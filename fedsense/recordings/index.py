@@ -61,6 +61,7 @@ class RecordingFacts(BaseModel):
     files: list[int]  # among the device's
     clock: Clock = Clock()
     own_rate: float | None = None
+    serial: str | None = None  # of its sensor
     rows: int = 0
     gaps: int = 0
     counts_rows: bool = False  # for it has no times
@@ -131,7 +132,7 @@ class SignalIndex:
     @property
     def segments(self) -> Array:
         """The number of each stretch's segment."""
-        return np.cumsum(self.begins_segment) - 1
+        return np.asarray(np.cumsum(self.begins_segment) - 1)
 
     @property
     def starts(self) -> Array:

@@ -20,9 +20,9 @@ OVERLAP_STEPS = 2  # by which a file may begin before the last one has ended
 
 def dated_order(index: SignalIndex, files: Sequence[RecordingFile]) -> Array:
     """Return the stretches, with dated recordings by when each begins. `files` has each one's first."""
-    devices = {device: at for at, device in enumerate(dict.fromkeys(file.device for file in files))}
+    people = {person: at for at, person in enumerate(dict.fromkeys(file.person for file in files))}
     clocks = [facts.clock for facts in index.findings.recordings]
-    owners = np.array([devices[file.device] for file in files], np.int64)
+    owners = np.array([people[file.person] for file in files], np.int64)
     dates = np.array([clock.position * clock.is_dated for clock in clocks])
     return np.lexsort((dates[index.recordings], owners[index.recordings]))
 
@@ -57,7 +57,7 @@ def joined(index: SignalIndex, files: Sequence[RecordingFile], max_gap: float) -
         earlier, later = index.recordings[at - 1 : at + 1]
         pair = (recordings[earlier], recordings[later])
         has_times = all(facts.clock.start or not facts.counts_rows for facts in pair)
-        if has_times and files[earlier].device == files[later].device:
+        if has_times and files[earlier].person == files[later].person:
             begins_segment[at] = not -OVERLAP_STEPS * step <= holes[at] <= max(1e6 * max_gap, 1.5 * step)
             begins_clock[at] = begins_segment[at] and not all(facts.clock.is_dated for facts in pair)
     return replace(index, begins_segment=begins_segment), begins_clock

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 
 from common.arrays import Array
 from common.device_data import Samples
-from fedsense.recordings.files import RecordingFile
+from common.errors import FedsenseError
+from fedsense.recordings.files import Person, RecordingFile
 from fedsense.recordings.index import SignalIndex
+from fedsense.recordings.layout.wearers import merging_advice
 
 SLACK = 1e6  # microseconds
 OWN_START = 60e6  # a clock below this was started with its recording, and says nothing of when that was
@@ -28,11 +31,14 @@ def copied_rows(index: SignalIndex, signal: Samples, files: Sequence[RecordingFi
     """
     recordings = index.findings.recordings
     found = [np.empty((0, 2), np.int64)]
+    apart = []
     for later, earlier in sorted(_overlapping(index, files).items()):
         facts, other = recordings[later], recordings[earlier].name
         ranges = _shared_rows(index, signal, later, earlier)
         if not len(ranges):
             index.findings.warnings.append((facts.name, SAME_TIME.format(facts.name, other)))
+            if files[later].is_assumed and _may_be_two_people(index, later, earlier):
+                apart.append((files[later].name, files[earlier].name))
             continue
         cut, is_copy = index.split(ranges)
         cut.warn_of(is_copy, f"is a copy of {other}", "which are left out.")
@@ -41,7 +47,29 @@ def copied_rows(index: SignalIndex, signal: Samples, files: Sequence[RecordingFi
         facts.seconds.filled *= kept
         facts.seconds.upsampled *= kept
         found.append(ranges)
+    if apart:
+        sensors = "If they are one person's sensors, mark what differs with {sensor}."
+        cause = f"{apart[0][0]} and {apart[0][1]} were recorded at the same time."
+        raise FedsenseError(f"{cause} {merging_advice(files, apart)} {sensors}")
     return np.concatenate(found)
+
+
+def _may_be_two_people(index: SignalIndex, later: int, earlier: int) -> bool:
+    """Not if one sensor made both, if they only touch, or in the hour that autumn's Sunday has twice."""
+    pair = [index.findings.recordings[number] for number in (later, earlier)]
+    if not all(facts.clock.is_dated for facts in pair) or (
+        pair[0].serial and pair[0].serial == pair[1].serial
+    ):
+        return False
+    starts, ends = (
+        [times[index.recordings == number] for number in (later, earlier)]
+        for times in (index.starts, index.ends)
+    )
+    since = max(map(np.min, starts))
+    seconds = (min(map(np.max, ends)) - since) / 1e6
+    moment = datetime.fromtimestamp(since / 1e6, UTC)
+    is_repeated_hour = seconds < 3700 and moment.isoweekday() == 7 and moment.hour < 4
+    return not is_repeated_hour and seconds > min(60, min(facts.rows for facts in pair) / index.rate / 2)
 
 
 def _overlapping(index: SignalIndex, files: Sequence[RecordingFile]) -> dict[int, int]:
@@ -52,14 +80,14 @@ def _overlapping(index: SignalIndex, files: Sequence[RecordingFile]) -> dict[int
     np.minimum.at(firsts, index.recordings, starts)
     np.maximum.at(lasts, index.recordings, ends)
     pairs: dict[int, int] = {}
-    furthest: dict[str, tuple[float, int]] = {}
+    furthest: dict[Person, tuple[float, int]] = {}
     for at in np.argsort(starts, kind="stable").tolist():
         number = int(index.recordings[at])
         if firsts[number] >= OWN_START:
-            reach, other = furthest.get(files[number].device, (-np.inf, number))
+            reach, other = furthest.get(files[number].person, (-np.inf, number))
             if other != number and min(reach, ends[at]) - starts[at] > SLACK:
                 pairs.setdefault(max(number, other), min(number, other))
-            furthest[files[number].device] = max((reach, other), (ends[at], number))
+            furthest[files[number].person] = max((reach, other), (ends[at], number))
 
     # Those that count from their own start are suspects if they are as long, and labelled and filed alike.
     labels: dict[int, set[int]] = {}
@@ -68,7 +96,7 @@ def _overlapping(index: SignalIndex, files: Sequence[RecordingFile]) -> dict[int
     own_start = np.flatnonzero(firsts < OWN_START).tolist()
     previous: dict[object, int] = {}
     for number in sorted(own_start, key=lambda number: lasts[number]):
-        key = (files[number].device, files[number].folder, frozenset(labels[number]))
+        key = (files[number].person, files[number].folder, frozenset(labels[number]))
         other = previous.get(key, number)
         if other != number and lasts[number] - lasts[other] <= min(SLACK, 0.02 * lasts[number]):
             names = [files[each].stem for each in (number, other)]

@@ -1,6 +1,7 @@
 """Reading a participant's files once, into one even signal on disk and an index of it."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,15 +13,16 @@ from common.settings import Settings
 from common.store.row_file import RowFile
 from fedsense.recordings.agreement import Form, agreed, commonest, sharing_advice
 from fedsense.recordings.audit import channel_warnings, label_codes
-from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.files import RecordingFile, by_person
 from fedsense.recordings.index import LABEL, FileAccount, Findings, LabelAccount, RecordingFacts, SignalIndex
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.labels.coverage import Coverage
 from fedsense.recordings.labels.matching import share_out
 from fedsense.recordings.labels.ranges import RangeTable, read_ranges
+from fedsense.recordings.layout.wearers import merging_advice
 from fedsense.recordings.meeting import dated_order, joined, rewritten
 from fedsense.recordings.overlaps import copied_rows
-from fedsense.recordings.planning import Planned, plan_device
+from fedsense.recordings.planning import DeviceFiles, Planned, plan_device
 from fedsense.recordings.reading import RecordingReader
 from fedsense.recordings.stillness import with_frozen_marked, with_unworn_marked
 from fedsense.recordings.units import commonest_units, differ
@@ -77,6 +79,7 @@ class Parser:
     def _written(self, settings: Settings) -> SignalIndex:
         findings = Findings()
         plan = plan_device(self.files, settings, findings, self.reader_class.source_class)
+        _require_one_sensor(plan)
         tables = _label_tables(plan.label_files, settings, findings)
         if not (plan.recordings or findings.problems):
             names = listing(file.name for file in self.files)
@@ -101,6 +104,7 @@ class Parser:
             recording = planned.recording
             files = [numbers[file.name] for file in recording.files]
             facts = RecordingFacts(name=recording.name, files=files, own_rate=planned.form.rate)
+            facts.serial = plan.serials.get(recording.files[0].name)
             try:
                 _require_channels(planned, usual, forms)
                 reader = self.reader_class(recording, settings, rate, book, own, plan.kept)
@@ -126,11 +130,15 @@ class Parser:
         )
 
 
-class AllColumnsParser(Parser):
-    """Keeps a column whatever it holds, so that the channels' names tell nothing of the data."""
-
-    def label_codes(self, index: SignalIndex) -> list[str]:
-        return []
+def _require_one_sensor(plan: DeviceFiles) -> None:
+    """Refuse recordings by different sensors that are only assumed to be one person's."""
+    files = [planned.recording.files[0] for planned in plan.recordings]
+    for own in by_person(file for file in files if file.is_assumed).values():
+        firsts = {plan.serials[file.name]: file.name for file in reversed(own) if file.name in plan.serials}
+        apart = list(pairwise(sorted(firsts.values())))
+        if apart:
+            cause = f"{apart[0][0]} and {apart[0][1]} come from sensors with different serial numbers."
+            raise FedsenseError(f"{cause} {merging_advice(own, apart)}")
 
 
 def _account_for_codes(earlier: Findings, codes: list[str], findings: Findings) -> None:

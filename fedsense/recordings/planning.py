@@ -44,6 +44,7 @@ class Probe:
     unit: str | None
     form: str
     columns: list[ColumnAccount]
+    serial: str | None
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Planned:
 class DeviceFiles:
     recordings: list[Planned] = field(default_factory=list)
     label_files: list[RecordingFile] = field(default_factory=list)
+    serials: dict[str, str] = field(default_factory=dict)  # of the files' sensors
     kept: dict[str, Source] = field(default_factory=dict)  # small files that have been read already
 
 
@@ -90,6 +92,7 @@ def probe(
             table.stated(table.logger.unit),
             _form(source, empty),
             _columns(source, empty),
+            table.serial,
         )
 
 
@@ -186,6 +189,7 @@ def plan_device(
             findings.leave_out(file.name, str(found), None if is_blank_sheet else findings.warnings)
         else:
             findings.leave_out(file.name, str(found), findings.problems)
+    plan.serials = {name: found.serial for name, found in sound.items() if found.serial}
     units = {name: found.unit for name, found in sound.items() if found.unit}
     columns = {name: [c for sensor in found.sensors for c in sensor.columns] for name, found in sound.items()}
     recordings = group_files([file for file in probes if file.name in sound], units, columns)

@@ -72,18 +72,12 @@ class Signal:
     @classmethod
     def read(cls, files: Sequence[RecordingFile], settings: Settings, reading: Reading) -> "Signal":
         """Return the signal of some files, which are parsed only if it is not in the cache."""
-        cache = Cache(settings.cache_dir)
+        cache = Cache(settings.cache_dir).of(files[0].person.name)
         files = as_of_now(files, cache)
-        # The roll call reads the files as they are, and then usually fixes the run's rate and units at that.
-        for left in ({"units": None, "sample_rate": None}, {"units": None}, {"sample_rate": None}):
-            earlier = settings.replace(**left)
-            is_alike = earlier != settings and (AS_RECORDED in earlier.units) == (
-                AS_RECORDED in settings.units
-            )
-            if is_alike and cache.path("signal", _cache_key(files, earlier, reading)).exists():
-                signal = cls.read(files, earlier, reading)
-                if signal.index.form._replace(channels=settings.channels).fits(settings):
-                    return signal
+        for earlier in _cached_alike(files, settings, reading, cache):
+            signal = cls.read(files, earlier, reading)
+            if signal.index.form._replace(channels=settings.channels).fits(settings):
+                return signal
         key = _cache_key(files, settings, reading)
         path = cache.path("signal", key, ".rows")
 
@@ -105,6 +99,14 @@ class Signal:
             parse()
         mark_used(path)
         return cls(files, index, rows)
+
+    @staticmethod
+    def is_cached(files: Sequence[RecordingFile], settings: Settings, reading: Reading) -> bool:
+        """Return whether `read` will most likely parse nothing."""
+        cache = Cache(settings.cache_dir).of(files[0].person.name)
+        files = as_of_now(files, cache)
+        is_there = cache.path("signal", _cache_key(files, settings, reading)).exists()
+        return is_there or any(_cached_alike(files, settings, reading, cache))
 
     @property
     def name(self) -> str:
@@ -211,9 +213,22 @@ class Signal:
         return notes
 
 
+def _cached_alike(
+    files: Sequence[RecordingFile], settings: Settings, reading: Reading, cache: Cache
+) -> Iterator[Settings]:
+    """The roll call reads the files as they are, and then usually fixes the run's rate and units at that."""
+    for left in ({"units": (), "sample_rate": None}, {"units": ()}, {"sample_rate": None}):
+        earlier = settings.model_copy(update=left)
+        is_alike = earlier != settings and (AS_RECORDED in earlier.units) == (AS_RECORDED in settings.units)
+        if is_alike and cache.path("signal", _cache_key(files, earlier, reading)).exists():
+            yield earlier
+
+
 def _cache_key(files: Sequence[RecordingFile], settings: Settings, reading: Reading) -> object:
     flat = settings.flat()
-    fields = [(f.digest, f.name, f.device, f.label, f.sensor, f.recording, f.role) for f in files]
+    fields = [
+        (f.digest, f.name, f.person, f.is_assumed, f.label, f.sensor, f.recording, f.role) for f in files
+    ]
     # A model's rate is usually the settings' too, and its signal then the one that training has cached.
     rate = None if reading.rate == settings.sample_rate else reading.rate
     return fields, [flat[key] for key in reading.keys], rate, reading.parser

@@ -15,9 +15,9 @@ from fedsense.recordings.cleaning.joining import Follower
 from fedsense.recordings.cleaning.resampling import FILTER_FROM, Piece, interpolated
 from fedsense.recordings.cleaning.sources import Source
 from fedsense.recordings.cleaning.track import MIN_GAP_STEPS, Track
+from fedsense.recordings.declared import DeclaredParser, DeclaredSource
 from fedsense.recordings.index import SignalIndex
 from fedsense.recordings.meeting import rewritten
-from fedsense.recordings.parsing import AllColumnsParser
 from fedsense.recordings.reading import RecordingReader
 from fedsense.recordings.rows import Rows
 
@@ -66,7 +66,7 @@ class UnmendedTrack(Track):
         return [rows]
 
 
-class UnmendedSource(Source):
+class UnmendedSource(DeclaredSource):
     track_class = UnmendedTrack
 
 
@@ -111,7 +111,7 @@ class SlotReader(RecordingReader):
     signal_class = SlotSignal
 
 
-class SlotParser(AllColumnsParser):
+class SlotParser(DeclaredParser):
     reader_class = SlotReader
 
     def audited(self, index: SignalIndex) -> SignalIndex:

@@ -1,18 +1,19 @@
 """The participants of a folder, a file or a DataFrame, and the one way from them to their signals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from common.errors import FedsenseError
-from common.names import channel_difference, grouped, require_among
+from common.names import channel_difference, fold, grouped, require_among
 from common.settings import FOLDS, Settings
 from common.store.cache import Cache
 from fedsense.recordings.agreement import agreed, commonest, sharing_advice
 from fedsense.recordings.brevity import refuse_if_all_short
-from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.files import Person, RecordingFile
 from fedsense.recordings.index import Remark
 from fedsense.recordings.layout.listing import Listing, find_recordings, list_frame, single_file
 from fedsense.recordings.layout.walking import is_folder
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Location = str | PathLike[str]
-Devices = Mapping[str, Sequence[RecordingFile]]
+People = Mapping[Person, Sequence[RecordingFile]]
+WORTH_PROCESSES = 2**26  # bytes of files
 PRUNED_FROM = 2**26  # bytes of one signal
 
 
@@ -46,62 +48,86 @@ def list_source(source: "Location | pd.DataFrame", settings: Settings) -> Listin
     return find_recordings(path, settings) if is_folder(path) else Listing(single_file(path, settings))
 
 
-def taking_part(devices: Devices, settings: Settings) -> tuple[Devices, Settings]:
-    """Return the devices that are not excluded, and settings that name a fold's devices."""
-    require_among(devices, "holdout-devices", settings.holdout_devices)
+def is_named(person: Person, names: Iterable[str]) -> bool:
+    """Return whether one of some names is a person's, or their device's."""
+    return not {fold(person.device), fold(person.name), fold(str(person))}.isdisjoint(map(fold, names))
+
+
+def taking_part(people: People, settings: Settings) -> tuple[People, Settings]:
+    """Return the people whose devices are not excluded, and settings that name a fold's people."""
+    devices = dict.fromkeys(person.device for person in people)
+    strangers = [name for name in settings.holdout_devices if not any(is_named(p, [name]) for p in people)]
+    require_among(devices, "holdout-devices", strangers)
     require_among(devices, "exclude-devices", settings.exclude_devices)
-    kept = {device: files for device, files in devices.items() if not settings.excludes(device)}
+    kept = {person: files for person, files in people.items() if not settings.excludes(person.device)}
     if not kept:
         raise FedsenseError("exclude-devices leaves no device.")
     if not settings.holdout_fold:
         return kept, settings
     if settings.holdout_devices or len(kept) < FOLDS:
         raise FedsenseError(f"holdout-fold needs at least {FOLDS} devices, and no holdout-devices.")
-    held = tuple(kept)[settings.holdout_fold - 1 :: FOLDS]
+    held = tuple(map(str, kept))[settings.holdout_fold - 1 :: FOLDS]
     return kept, settings.model_copy(update={"holdout_devices": held})
+
+
+def read_signals(people: People, settings: Settings, reading: Reading) -> dict[Person, Signal]:
+    """Return everybody's signal. Those that are not in the cache are parsed on all cores."""
+    read = partial(Signal.read, settings=settings, reading=reading)
+    unread = [
+        files
+        for files in people.values()
+        if files[0].frame is None and not Signal.is_cached(files, settings, reading)
+    ]
+    size = sum(file.path.stat().st_size for files in unread for file in files if file.path.exists())
+    if len(unread) > 1 and size > WORTH_PROCESSES:
+        from loky import ProcessPoolExecutor, cpu_count
+
+        with ProcessPoolExecutor(min(cpu_count(), len(unread))) as pool:
+            for _ in pool.map(read, unread):
+                pass
+    return {person: read(files) for person, files in people.items()}
 
 
 class Agreed(NamedTuple):
     """Signals with the `settings` and `channels` that most have. `misfits` says why some cannot."""
 
-    signals: dict[str, Signal]
+    signals: dict[Person, Signal]
     settings: Settings
     channels: tuple[str, ...] = ()
-    misfits: Sequence[Remark] = ()
+    misfits: Mapping[Person, Remark] = {}
 
 
-def agreed_signals(devices: Devices, settings: Settings, reading: Reading) -> Agreed:
+def agreed_signals(people: People, settings: Settings, reading: Reading) -> Agreed:
     """Return the signals at the rate and in the units that a roll call would agree on."""
-    signals = {device: Signal.read(files, settings, reading) for device, files in devices.items()}
-    forms = {device: own.index.form for device, own in signals.items() if own.index.findings.recordings}
+    signals = read_signals(people, settings, reading)
+    forms = {person: own.index.form for person, own in signals.items() if own.index.findings.recordings}
     if not forms:
         return Agreed(signals, settings)
     usual = commonest(list(forms.values()))
     shared = agreed(settings, list(forms.values()))
-    misfits = []
-    for device, form in forms.items():
+    misfits = {}
+    for person, form in forms.items():
         if not form.fits(shared):
             own = shared if form.is_like(usual) else shared.replace(channels=settings.channels)
-            signals[device] = Signal.read(signals[device].files, own, reading)
-        difference = channel_difference(signals[device].index.channels, usual.channels)
-        if difference and signals[device].index.findings.recordings:
-            name = signals[device].name
-            misfits.append((name, f"{name}: {difference}. {sharing_advice(list(forms.values()))}".strip()))
+            signals[person] = Signal.read(signals[person].files, own, reading)
+        signal = signals[person]
+        difference = channel_difference(signal.index.channels, usual.channels)
+        if difference and signal.index.findings.recordings:
+            advice = sharing_advice(list(forms.values()))
+            misfits[person] = (signal.name, f"{signal.name}: {difference}. {advice}".strip())
     return Agreed(signals, shared, usual.channels, misfits)
 
 
 class Study:
     """Some participants' files, which a model or a diary goes through one participant at a time."""
 
-    def __init__(
-        self, devices: Devices, remarks: Sequence[str], settings: Settings, reading: Reading
-    ) -> None:
-        self.devices = devices
+    def __init__(self, people: People, remarks: Sequence[str], settings: Settings, reading: Reading) -> None:
+        self.people = people
         self.settings = settings
         self._remarks = remarks
         self._reading = reading
 
-    def signals(self, *, needs_labels: bool, may_lack_files: bool = False) -> Iterator[tuple[str, Signal]]:
+    def signals(self, *, needs_labels: bool, may_lack_files: bool = False) -> Iterator[tuple[Person, Signal]]:
         """Yield each participant's signal. The warnings come together, once the last has been read.
 
         It is an error if nobody has a whole window.
@@ -111,7 +137,7 @@ class Study:
         remarks: list[Remark] = []
         short: list[Remark] = []
         has_windows = False
-        for number, (device, files) in enumerate(self.devices.items(), 1):
+        for number, (person, files) in enumerate(self.people.items(), 1):
             signal = Signal.read(files, self.settings, self._reading)
             if signal.index.findings.problems and not needs_labels:
                 signal = min(
@@ -119,19 +145,19 @@ class Study:
                 )
             if not may_lack_files:
                 signal.require_whole()
-            remarks += [(name, _left_out(name, cause)) for name, cause in signal.index.findings.problems]
+            remarks += [(name, left_out(name, cause)) for name, cause in signal.index.findings.problems]
             remarks += signal.index.findings.warnings
             own_short = signal.too_short(self.settings.window)
             has_windows |= len(own_short) < len(signal.index.findings.recordings)
             short += own_short
-            if number == len(self.devices):
+            if number == len(self.people):
                 for text in grouped(remarks + short * has_windows):
                     warn(text)
                 if not has_windows:
                     raise FedsenseError(
                         [*grouped(short), "No recording could be read. The warnings say why."][0]
                     )
-            yield device, signal
+            yield person, signal
             if signal.rows.size > PRUNED_FROM:
                 Cache(self.settings.cache_dir).prune()
 
@@ -142,5 +168,5 @@ class Study:
         )
 
 
-def _left_out(name: str, cause: str) -> str:
+def left_out(name: str, cause: str) -> str:
     return f"{cause} It is left out." if name in cause else f"{name} is left out: {cause}"

@@ -10,16 +10,17 @@ from common.store.atomic import replacing, write_atomically
 from common.store.model_file import Timing
 from fedsense.model.diary.diary import DAY_COLUMNS, Diary, day_rows
 from fedsense.model.spans import Span
+from fedsense.recordings.files import Person
 from fedsense.recordings.index import RecordingFacts
 from fedsense.recordings.notes import noting_warnings
 from fedsense.report.diary_page import diary_page
 from fedsense.spreadsheet import write_rows
 
 DAYS, WEAR, BOUTS, PAGE = FILES = ("days.csv", "wear.csv", "bouts.csv", "diary.html")
-WEAR_COLUMNS = ("device", "date", "hours_worn", "valid")
-BOUT_COLUMNS = ("device", "recording", "start", "end", "label", "confidence")
+WEAR_COLUMNS = ("device", "date", "hours_worn", "valid", "participant")
+BOUT_COLUMNS = ("device", "recording", "start", "end", "label", "confidence", "participant")
 # Gets a device, a recording's name, and the hours of it that have been gone through.
-Progress = Callable[[str, str, float], None]
+Progress = Callable[[Person, str, float], None]
 
 
 def write_diary(diary: Diary, timing: Timing, folder: Path, progress: Progress) -> int:
@@ -37,10 +38,13 @@ def write_diary(diary: Diary, timing: Timing, folder: Path, progress: Progress) 
 
         totals, wear, bouts = map(table, (DAYS, WEAR, BOUTS), (DAY_COLUMNS, WEAR_COLUMNS, BOUT_COLUMNS))
 
-        def write_bout(device: str, recording: RecordingFacts, span: Span) -> None:
+        def write_bout(person: Person, recording: RecordingFacts, span: Span) -> None:
             times = map(recording.clock.at, (span.start, span.end))
-            write_rows(bouts, [(device, recording.name, *times, span.label, round(span.confidence, 3))])
-            progress(device, recording.name, span.end / 3.6e9)
+            write_rows(
+                bouts,
+                [(person.device, recording.name, *times, span.label, round(span.confidence, 3), person.name)],
+            )
+            progress(person, recording.name, span.end / 3.6e9)
 
         days = list(diary.days(write_bout))
         valid_hours = diary.options.valid_hours
@@ -48,7 +52,15 @@ def write_diary(diary: Diary, timing: Timing, folder: Path, progress: Progress) 
             write_rows(totals, day_rows(day))
             write_rows(
                 wear,
-                [(day.device, day.date, round(day.hours_worn, 2), str(day.is_valid(valid_hours)).lower())],
+                [
+                    (
+                        day.person.device,
+                        day.date,
+                        round(day.hours_worn, 2),
+                        str(day.is_valid(valid_hours)).lower(),
+                        day.person.name,
+                    )
+                ],
             )
         write_atomically(folder / PAGE, diary_page(days, diary.labels, timing, valid_hours, said))
     return len(days)

@@ -1,39 +1,23 @@
 """What `fedsense evaluate` found, as tables for the console and as a page."""
 
+from dataclasses import replace
+
 from common.names import listing
 from fedsense.model.evaluating import Evaluation
-from fedsense.report import html
-from fedsense.report.html import Table, percent
+from fedsense.report.pages import Table, page, percent, score_table
 from fedsense.report.wording import counted
 
 LEAST_SECONDS = 30  # of a device, for it to be called the worst
-CONFUSION_NOTE = "Seconds. A row is the true class, a column the model's answer."
-TERMS = {
-    "Accuracy": "The share of the labelled time with the right answer. Each moment takes the answer of the "
-    "nearest window, so transitions are included. Unknown is right only for an activity that was not taught.",
-    "Taught time": "The time in activities that the model has a class for.",
-    "Other time": "The time in any other labelled activity.",
-    "Wearers": "A model does better on people whom it has learnt from. It knows them by their devices' "
-    "names.",
-    "Recall": "The share of a class's time that the model found.",
-    "Precision": "The share of the time given to a class that truly was that class.",
-    "Macro F1": "F1 is the harmonic mean of recall and precision. This is its mean over the classes.",
-    "Calibration error": "The mean gap between confidence and accuracy, over ten bands of confidence.",
-    "No answer": "Labelled time that no whole window covers, such as the end of a recording. It is not "
-    "scored.",
-}
 
 
 def _wearers(found: Evaluation) -> str:
-    """Say whether the model has learnt from those whom it is scored on.
-
-    They are known by their devices' ids.
-    """
-    if not (seen := found["trained_on"]):
+    """Say whether the model has learnt from those whom it is scored on."""
+    seen = found["trained_on"]
+    if not seen:
         return (
             "all new to the model"
             if found["wearers_are_new"]
-            else "the model has no record of whether they are new"
+            else "not known whether they are new to the model"
         )
     text = f"not new: the model has learnt from {listing(seen)}, so new people will score lower"
     fresh = found["new_wearers_accuracy"]
@@ -70,40 +54,46 @@ def tables(found: Evaluation) -> list[Table]:
         *(found[key] for key in ("classes", "recall", "precision", "f1", "confusion")), strict=True
     )
     classes = [[name, *map(percent, shares), f"{sum(row):,.0f}"] for name, *shares, row in by_class]
+    matrix = _matrix(found)
+    who = "participant" if any("/" in name for name in scores) else "device"
     confusion = [
         [name, *(f"{s:,.0f}" for s in row)]
         for name, row in zip(found["classes"], found["confusion"], strict=True)
     ]
     return [
-        Table("By device", ["Device", "Accuracy", "Seconds"], by_device),
+        Table(f"By {who}", [who.title(), "Accuracy", "Seconds"], by_device),
         Table("By class", ["Class", "Recall", "Precision", "F1", "Seconds"], classes),
-        Table("Confusion matrix", ["", *found["answers"]], confusion, CONFUSION_NOTE),
+        Table(matrix.title, ["", *found["answers"]], confusion, matrix.note.partition(" Recall")[0]),
     ]
+
+
+def _matrix(found: Evaluation) -> Table:
+    table = score_table(found["classes"], found["answers"], found["confusion"], "Seconds")
+    # For an activity that was not taught, unknown is right.
+    rows = [
+        [row[0], percent(recall), row[-1]] for row, recall in zip(table.rows, found["recall"], strict=True)
+    ]
+    return replace(table, rows=rows)
 
 
 def evaluation_page(title: str, found: Evaluation) -> str:
     """Return the whole page."""
-    scores, (*plain, confusion) = found["device_accuracy"], tables(found)
-    lead = (
-        f"On {counted(len(scores), 'device')}, the model is right {found['accuracy']:.1%} of the labelled "
-        "time."
-    )
-    lead += {True: " These wearers are new to it.", False: " These wearers are not all new to it.", None: ""}[
-        found["wearers_are_new"]
-    ]
+    scores = found["device_accuracy"]
+    people, classes, _ = tables(found)
+    whom = counted(len(scores), "wearer")
+    lead = f"On {whom}, the model is right {found['accuracy']:.1%} of the labelled time."
+    if found["wearers_are_new"] is not None:
+        lead += f" These wearers are {'' if found['wearers_are_new'] else 'not all '}new to it."
     enough = {d: own for d, own in scores.items() if found["device_seconds"][d] >= LEAST_SECONDS}
     if len(enough) > 1:
         lead += f" It does worst on {min(enough, key=scores.get)}, with {min(enough.values()):.1%}."
-    seconds = [[round(each) for each in row] for row in found["confusion"]]
-    matrix = html.matrix(confusion.header, [[name] for name in found["classes"]], seconds)
-    return html.page(
+    return page(
+        "evaluation",
         title,
-        [
-            html.lead(lead),
-            html.facts(figures(found)),
-            *([html.section("Warnings", "", html.bullets(found["warnings"]))] if found["warnings"] else []),
-            *(html.section(table.title, table.note, html.table(table.header, table.rows)) for table in plain),
-            html.section(confusion.title, confusion.note, matrix),
-            html.section("Terms", "", html.facts(TERMS)),
-        ],
+        lead,
+        figures=figures(found),
+        warnings=found["warnings"],
+        people=people,
+        classes=classes,
+        confusion=_matrix(found),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from fedsense.report.wording import counted, headline_figures, next_step
+from fedsense.report.wording import counted, headline_figures, next_step, sites_line
 from fedsense.runtime.events import Event, explain
 from fedsense.store.run_folder import Summary
 
@@ -18,9 +18,10 @@ def describe(event: Event) -> str:
         case "start":
             settings = event["settings"]
             resumed = f", resuming after round {event['done']}" if event["done"] else ""
+            people = f"{counted(event['participants'], 'participant')}, " if event.get("participants") else ""
             return (
                 f"{settings['strategy']} ({settings['preset']}) on {settings['dataset']}: "
-                f"{counted(event['devices'], 'device')}, "
+                f"{counted(event['devices'], 'device')}, {people}"
                 f"{event['samples']:,} training samples, {counted(settings['num-rounds'], 'round')}{resumed}"
             )
         case "round":
@@ -49,6 +50,7 @@ def closing_summary(summary: Summary) -> str:
     lines = [f"  {title:<17}{text}" for title, text in figures.items()]
     return "\n".join(
         [
+            *filter(None, [sites_line(summary)]),
             f"Finished {counted(summary['rounds'], 'round')} in {summary['seconds']:.1f} s.",
             *lines,
             next_step(summary),

@@ -16,6 +16,7 @@ SCORED_ON = {
 }
 METHOD_NAMES = {"fedrepa": "FedREPA", "feduhd": "FedUHD"}
 POOR_BELOW = 0.6
+MUCH_UNKNOWN = 0.15
 FAR_BELOW_THE_REST = 0.2
 LEAST_JUDGED = 15  # held-out samples of a device or an activity
 
@@ -25,11 +26,38 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def rounded_up(value: float) -> str:
+    return f"{math.ceil(100 * value) / 100:g}"
+
+
+def title_of(summary: Summary) -> str:
+    privacy = summary.get("privacy", {})
+    guards = ["secure sums"] * bool(privacy.get("secure_sum")) + ["noise"] * bool(privacy.get("unit"))
+    how = f"with {' and '.join(guards)}" if guards else "without privacy protection"
+    return f"{summary['strategy']} ({summary['preset']}) on {summary['dataset']}, {how}"
+
+
+def sites_line(summary: Summary) -> str:
+    """Return '3 sites, 33 participants; 87% on new participants.', or nothing for a run without sites."""
+    sites = summary.get("site_count")
+    if not sites:
+        return ""
+    others = len(summary["devices"]) - sites
+    parts = [counted(sites, "site"), *[counted(others, "other device")] * bool(others)]
+    text = ", ".join([*parts, counted(summary["participant_count"], "participant")])
+    accuracy = headline(summary)
+    return f"{text}." if accuracy is None else f"{text}; {accuracy:.0%} on {scored_on(summary)}."
+
+
 def scored_on(summary: Summary) -> str:
     """Return whose samples the scores rest on, and whether those people are new to the model."""
     side, are_new = summary.get("scored_on") or "", summary.get("wearers_are_new")
     if (known := summary.get("init_model_knew")) and side != "later":
         return f"people who are not all new, since init-model had learnt from {listing(known, 3)}"
+    if side == "people" and are_new is None and "wearers_are_new" in summary:
+        return "people who may not be new to init-model"
+    if side == "people" and summary.get("site_count"):
+        return "new participants"
     if side in ("people", "later") or "wearers_are_new" not in summary or summary["samples"] == "images":
         return SCORED_ON.get(side, "held-out samples")
     whom = {True: "new people", False: "the same wearers", None: "people who may not be new"}[are_new]
@@ -105,7 +133,12 @@ def _scores(summary: Summary) -> dict[str, str]:
         figures["Clean windows"] = (
             f"{summary['window_accuracy']:.1%} ({counted(summary['evaluated'], 'sample')})"
         )
-    if len(scores := device_scores(summary)) > 1:
+    scores = device_scores(summary)
+    spread = summary.get("accuracy_counts", {})
+    if sum(spread.values()) > 1 and (summary.get("site_count") or not scores):
+        worst = "Worst person" if summary["dataset"] == "recordings" else "Worst device"
+        figures[worst] = f"{min(map(int, spread))}%, of {sum(spread.values()):,} with enough to judge by"
+    elif len(scores) > 1:
         worst = min(scores, key=scores.__getitem__)
         size = summary.get("device_evaluated", {}).get(worst)
         figures["Worst device"] = (
@@ -133,12 +166,19 @@ def privacy_line(summary: Summary) -> str:
     """Return how a run was protected, and what it spent; nothing for a plain one."""
     privacy = summary.get("privacy", {})
     parts = ["secure sums"] * bool(privacy.get("secure_sum"))
+    smallest = summary.get("groups", {}).get("smallest_total")
+    parts = [f"secure sums of at least {smallest} participants"] if smallest else parts
     if privacy.get("unit"):
-        epsilon = math.ceil(100 * privacy["epsilon"]) / 100
-        parts.append(f"epsilon {epsilon:g} at delta {privacy['delta']:g} for each {privacy['unit']}")
-        parts += ["that is beside whatever init-model has spent or given away"] * summary.get(
-            "is_continued", 0
-        )
+        epsilon = rounded_up(privacy["epsilon"])
+        parts.append(f"epsilon {epsilon} at delta {privacy['delta']:g} for each {privacy['unit']}")
+        if privacy.get("began_without_noise"):
+            parts.append("that does not cover init-model, which was trained without such noise")
+        elif summary.get("is_continued"):
+            parts.append(
+                "that includes what init-model has spent"
+                if "participant_count" in summary
+                else "that is beside what init-model has spent"
+            )
         parts.append("scores are noisy, and tend to be low")
     return "; ".join(parts)
 
@@ -181,6 +221,8 @@ def opening(summary: Summary, named_model: Path | None = None, names: Sequence[s
     else:
         learnt = f"found {counted(summary['cluster_count'], 'cluster')}"
     trained = f"{method} {learnt} on {counted(trainers, 'device')}."
+    if summary.get("site_count"):
+        trained = f"{sites_line(summary)} {method} {learnt}."
     ending = _after_naming(named_model, names) if named_model else next_step(summary)
     return " ".join(filter(None, [trained, _verdict(summary), _worst_activity(summary), ending]))
 
@@ -188,7 +230,7 @@ def opening(summary: Summary, named_model: Path | None = None, names: Sequence[s
 def _worst_activity(summary: Summary) -> str:
     """Say which class is found least, and what it is taken for."""
     recalls = summary.get("recall" if summary["supervised"] else "named_recall")
-    if not recalls or summary.get("too_little"):
+    if not recalls or summary.get("too_little") or "confusion" not in summary:
         return ""
     classes, confusion = summary["classes"], summary["confusion"]
     judged = [row for row, counts in enumerate(confusion) if sum(counts) >= LEAST_JUDGED]
@@ -251,6 +293,13 @@ def next_step(summary: Summary) -> str:
         return "Next, train with `holdout-devices` to see how it does on new wearers."
     if not reads_recordings:
         return "Next, use it from Python with `fedsense.load_model`."
+    seconds = summary.get("confusion_seconds", [])
+    unknown = sum(row[-1] for row in seconds) / max(sum(map(sum, seconds)), 1e-9)
+    if unknown > max((1 - (headline(summary) or 0)) / 2, MUCH_UNKNOWN):
+        return (
+            f"{unknown:.0%} of the time is unknown, which means unlike the training data. Next, check that "
+            "the sensors were worn alike, and add more wearers."
+        )
     if summary["supervised"] and (headline(summary) or 0) < POOR_BELOW:
         return "Next, see in the report which classes it confuses, and add wearers or use `fedsense adapt`."
     return "Next, see how each wearer spent the day with `fedsense diary`."

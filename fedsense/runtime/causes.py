@@ -11,6 +11,11 @@ CAUSES = {
     ),
     r"label-file must name": "on a real device, label-file must name a file within its data-dir.",
     r"holdout-fold is for": "holdout-fold is for simulations. On a fleet, set holdout-devices.",
+    r"several people|serial numbers|at the same time": (
+        "its files seem to be of several people. Mark them with {participant} in file-pattern, or give it a "
+        "participants.csv."
+    ),
+    r"who have withdrawn": "all of its participants have withdrawn.",
     r"changed since the roll call": (
         "one of its files has changed since the roll call, and not only at its end."
     ),

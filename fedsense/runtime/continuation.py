@@ -6,18 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from common.errors import FedsenseError
 from common.agreement import Layout
+from common.errors import FedsenseError
 from common.names import distinct_labels, label_key, listing
 from common.settings import Settings
 from common.store.model_file import StoredModel, model_file
+from fedsense.aggregation.private.budget import inherited_from
 from fedsense.data.layouts import difference
+from fedsense.methods.forms import forms_of
 from fedsense.methods.heads.calibration import kept_calibration
 from fedsense.methods.heads.earlier import RECEIPTS, kept_classes
 from fedsense.methods.heads.ridge_head import FixedFeatures
 from fedsense.registry import bind_method, method_class
 from fedsense.store.checkpoint import Checkpoint
-from fedsense.store.receipts import copy_receipts, receipt_name
+from fedsense.store.receipts import copy_state, receipt_name
 from fedsense.store.run_folder import RunFolder, open_with_sums
 
 UNNAMED = "?"  # stands for the devices of a model that does not list them
@@ -25,7 +27,7 @@ UNNAMED = "?"  # stands for the devices of a model that does not list them
 
 def is_sum_of_windows(settings: Settings) -> bool:
     """Return whether the model is solved from sums to which a later run can add."""
-    return method_class(settings.strategy).cross_validates and not settings.dp_epsilon
+    return method_class(settings.strategy).cross_validates and forms_of(settings).is_exact
 
 
 def with_receipts(model: StoredModel, run: Checkpoint, summed: Iterable[str]) -> StoredModel:
@@ -41,20 +43,22 @@ class Continuation:
     """`previous` is None if the run begins afresh. `counted` has its receipts, by device."""
 
     def __init__(self, settings: Settings, removed: Iterable[str], say: Callable[[str], None]) -> None:
-        self._say, self.previous, self.counted = say, None, dict[str, str]()
+        self._say = say
+        self._settings = settings
+        self.previous: StoredModel | None = None
+        self.counted: dict[str, str] = {}
         if not settings.init_model:
             return
         previous = open_with_sums(settings.init_model)
         devices = previous.lineage.devices
-        gone = [*removed, *settings.exclude_devices]
-        barred = settings.replace(exclude_devices=tuple(gone))
-        if held := listing([d for d in devices if barred.excludes(d)] if devices else gone):
-            cause = (
+        barred = settings.replace(exclude_devices=(*removed, *settings.exclude_devices))
+        held = listing(
+            [device for device in devices if barred.excludes(device)] if devices else barred.exclude_devices
+        )
+        if held:
+            self._give_up(
                 f"init-model {'has' if devices else 'may have'} learnt from {held}, whom this run leaves out"
             )
-            if not is_sum_of_windows(settings):
-                raise FedsenseError(f"{cause}. That cannot be taken out of it, so train without init-model.")
-            say(f"Warning: {cause}. So the model is rebuilt from the data that the other devices have now.")
             return
         self.previous = previous
         if is_sum_of_windows(settings):
@@ -62,17 +66,37 @@ class Continuation:
             self.counted = (
                 dict.fromkeys(devices or [UNNAMED], "") if noted is None else json.loads(noted.tobytes())
             )
-            assert settings.output_dir is not None
-            source, own = RunFolder(model_file(settings.init_model).parent), RunFolder(settings.output_dir)
-            copy_receipts(source.device_state, own.device_state, self.counted)
+        assert settings.output_dir is not None
+        source = RunFolder(model_file(settings.init_model).parent)
+        copy_state(source.device_state, RunFolder(settings.output_dir).device_state, self.counted)
+
+    def _give_up(self, cause: str) -> None:
+        if not is_sum_of_windows(self._settings):
+            raise FedsenseError(f"{cause}. That cannot be taken out of it, so train without init-model.")
+        self._say(f"Warning: {cause}. So the model is rebuilt from the data that the others have now.")
+        self.previous = None
+
+    def check(self, run: Checkpoint) -> None:
+        """After the roll call: refuse other samples than the model takes, and drop it if anybody left."""
+        if not self.previous:
+            return
+        cause = difference(run.federation.layout, self.previous.federation.layout, "the model's")
+        if cause:
+            raise FedsenseError(f"The data does not fit init-model: {cause}. Train afresh without it.")
+        lineage = self.previous.lineage
+        known = (run.profiles[device] for device in lineage.devices if device in run.profiles)
+        sites = [own.device for own in known if own.withdrawals > lineage.withdrawals.get(own.device, 0)]
+        if sites:
+            self._give_up(f"init-model may have learnt from somebody at {listing(sites)} who has withdrawn")
 
     def begin(self, run: Checkpoint) -> None:
-        """Give a new run the earlier scaling and state, or refuse other samples than the model takes."""
-        previous, settings, layout = self.previous, run.settings, run.federation.layout
+        """Give a new run the earlier scaling and state."""
+        previous = self.previous
+        settings = run.settings
+        layout = run.federation.layout
         assert previous is not None
-        if cause := difference(layout, previous.federation.layout, "the model's"):
-            raise FedsenseError(f"The data does not fit init-model: {cause}. Train afresh without it.")
-        run.inherited, run.federation = previous.lineage, replace(previous.federation, layout=layout)
+        run.inherited = inherited_from(previous, settings)
+        run.federation = replace(previous.federation, layout=layout)
         overlaps = {d: run.profiles[d].overlap if d in run.profiles else "none" for d in self.counted}
         is_replaced = (
             previous.head == "ridge" and bool(overlaps) and {*overlaps.values()} <= {"all", "unknown"}

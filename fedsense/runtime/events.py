@@ -15,9 +15,10 @@ def note(listener: Listener, text: str) -> None:
     listener({"event": "note", "text": text})
 
 
-def waiting_for(listener: Listener, devices: Iterable[str], what: str, duration: str) -> None:
+def waiting_for(listener: Listener, devices: Iterable[str], what: str, seconds: float) -> None:
     """Say who holds the run up. Unlike a note, this is not kept."""
     names = sorted(set(devices), key=natural_key)
+    duration = f"{seconds:g} s" if seconds < 3600 else f"{seconds / 3600:.3g} h"
     listener({"event": "waiting", "text": f"Waiting up to {duration} for {listing(names)} {what}."})
 
 

@@ -2,34 +2,43 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 from common.device_data import Part
 from common.errors import FedsenseError
 from common.settings import FOLDS
 from common.steps import State, Step, Total
-from fedsense.aggregation.private.neighbours import LEAST_UPLOADS
+from fedsense.aggregation.aggregator import Unit
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Some devices, and which part of their samples."""
+    """Some participants, and which part of their samples."""
 
-    devices: tuple[str, ...]
+    units: tuple[Unit, ...]
     part: Part = "all"
 
+    @cached_property
+    def numbers(self) -> dict[str, tuple[int, ...]]:
+        """The numbers of each device's units."""
+        found: dict[str, tuple[int, ...]] = {}
+        for unit in self.units:
+            found |= {device: (*found.get(device, ()), unit.number) for device in unit.devices}
+        return found
 
-def folds_of(devices: Sequence[str], labelled: Sequence[str], *, is_masked: bool) -> list[Fold]:
-    """Deal the devices into folds or, if they are too few, split each one's time.
+    def quorum(self, needed: int) -> int:
+        """Return how many devices it should wait for, when all folds together need so many."""
+        return needed if self.part != "all" else -(-needed // FOLDS)
 
-    A masked fold has one device more than a sum needs, since one may drop out.
-    """
-    count = min(FOLDS, len(labelled) // (LEAST_UPLOADS + 1 if is_masked else 1))
-    if count < (2 if is_masked else FOLDS):
-        return [Fold(tuple(devices), "late"), Fold(tuple(devices), "early")]
-    others = tuple(device for device in devices if device not in labelled)
-    folds = [Fold(tuple(labelled[at::count])) for at in range(count)]
-    return [replace(fold, devices=fold.devices + others[at::count]) for at, fold in enumerate(folds)]
+
+def folds_of(units: Sequence[Unit], least: int) -> list[Fold]:
+    """Deal the participants into folds or, if those would be under `least`, split each one's time."""
+    labelled = [unit for unit in units if unit.has_labels]
+    others = [unit for unit in units if not unit.has_labels]
+    count = min(FOLDS, len(labelled))
+    if count < least:
+        return [Fold(tuple(units), "late"), Fold(tuple(units), "early")]
+    return [Fold((*labelled[at::count], *others[at::count])) for at in range(count)]
 
 
 def together(totals: Sequence[Total]) -> Total:
@@ -37,8 +46,13 @@ def together(totals: Sequence[Total]) -> Total:
 
     def add(first: Total, second: Total) -> Total:
         arrays = {name: array + second.arrays[name] for name, array in first.arrays.items()}
+        count = first.count + second.count
         return replace(
-            first, arrays=arrays, count=first.count + second.count, devices=first.devices + second.devices
+            first,
+            arrays=arrays,
+            count=count,
+            devices=first.devices + second.devices,
+            remarks=first.remarks + second.remarks,
         )
 
     return reduce(add, totals)
@@ -58,17 +72,19 @@ class CrossValidation:
     def update(self, step: Step, totals: dict[Fold | None, Total]) -> None:
         """Take the totals by fold, or the whole under None. A fold that others cannot teach is not scored."""
         for fold in list(self.states):
-            if others := [total for own, total in totals.items() if own != fold]:
+            others = [total for own, total in totals.items() if own != fold]
+            if others and (any(total.count for total in others) or not step.is_optional):
                 try:
                     self.states[fold] = step.update(self.states[fold], together(others))
                 except FedsenseError:
                     del self.states[fold]
 
-    def description(self, known: Sequence[str]) -> dict[str, object]:
+    def description(self, known: Sequence[str], may_be_known: bool) -> dict[str, object]:
         """Return what the summary says of whom the score is on. `init-model` has learnt from the `known`."""
+        are_new = self.is_by_device and not known
         side = "people" if self.is_by_device else "later"
         return {
             "scored_on": side,
-            "wearers_are_new": self.is_by_device and not known,
+            "wearers_are_new": None if are_new and may_be_known else are_new,
             "folds": len(self.states),
         }

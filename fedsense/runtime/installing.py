@@ -12,11 +12,11 @@ from flwr.serverapp import Grid
 
 from common.names import listing, natural_key
 from fedsense.methods.sharing import shareable
-from fedsense.runtime.collector import MISSED, Awaited, Collector
-from fedsense.runtime.dispatch import Dispatcher
+from fedsense.runtime.collector import MISSED, OFFLINE, Collector, Patience, SameRequest
+from fedsense.runtime.enrolled import Enrolled, require_none_removed
 from fedsense.runtime.events import Listener, explain, note
-from fedsense.runtime.roster import OFFLINE, Enrolled, Roster, require_none_removed
-from fedsense.runtime.wire import INSTALL, Refusal, RunConfig, StepConfig
+from fedsense.runtime.federation import Federation
+from fedsense.runtime.wire import INSTALL, Refusal, RunConfig
 from fedsense.store.checkpoint import Checkpoint
 from fedsense.store.run_folder import RunFolder, Summary, open_model
 from fedsense.store.server_state import Delivery
@@ -24,37 +24,46 @@ from fedsense.store.server_state import Delivery
 HANDOVER_SECONDS = 30  # in which an older model's delivery notices that it is outdated
 
 
-def _content(folder: RunFolder) -> RecordDict:
-    return RecordDict({"model": ConfigRecord({"file": shareable(open_model(folder.model)).pack()})})
+def _content(folder: RunFolder, run: Checkpoint) -> RecordDict:
+    model = ConfigRecord({"file": shareable(open_model(folder.model)).pack()})
+    return RecordDict({"model": model, "run-config": RunConfig(run.run_id, run.settings).to_record()})
 
 
-def install(
-    folder: RunFolder, earlier: list[str], roster: Roster, dispatcher: Dispatcher, listener: Listener
-) -> list[str]:
-    """Send the model file to all that are online.
-
-    Return those that have it, with those that had it `earlier`.
-    """
-    settings = dispatcher.run_config.settings
-    roster.refresh(dispatcher.run_config)
-    requests = dict.fromkeys(roster.nodes, (INSTALL, _content(folder)))
-    replies = dict(dispatcher.send(requests, StepConfig(settings.num_rounds), settings.round_timeout))
-    outcomes = {
-        device: replies.get(device, Refusal(OFFLINE)) for device in {**roster.nodes, **roster.profiles}
+def install(folder: RunFolder, earlier: list[str], federation: Federation) -> list[str]:
+    """Send the model file to all that are online. Return those that have it, now or from `earlier`."""
+    federation.refresh()
+    roster = federation.roster
+    run = federation.run
+    outcomes: dict[str, RecordDict | Refusal] = {}
+    addresses = dict.fromkeys(roster.addresses.values())
+    roster.collector.collect(
+        SameRequest(
+            "The model",
+            INSTALL,
+            _content(folder, run),
+            addresses,
+            run.settings.round_timeout,
+            outcomes.__setitem__,
+        )
+    )
+    replies = {
+        d: outcomes.get(roster.addresses.get(d, ""), Refusal(OFFLINE))
+        for d in {**roster.addresses, **roster.profiles}
     }
     absent = {
-        d: reply.reason for d, reply in outcomes.items() if isinstance(reply, Refusal) and d not in earlier
+        d: reply.reason for d, reply in replies.items() if isinstance(reply, Refusal) and d not in earlier
     }
     if absent:
-        note(listener, f"The model did not reach {explain(absent)} Resume the run to send it again.")
-    return [device for device in outcomes if device not in absent]
+        note(
+            federation.listener, f"The model did not reach {explain(absent)} Resume the run to send it again."
+        )
+    return [device for device in replies if device not in absent]
 
 
 def _deliver(grid: Grid, enrolled: Enrolled, delivery: Delivery, seconds: float) -> dict[str, str]:
     """Send a model until all have it or a newer one is on its way. Return who lacks it, and why."""
     state, folder, absent = enrolled.state, RunFolder(Path(delivery.run)), dict[str, str]()
     run = Checkpoint.load(folder.checkpoint)
-    content = RecordDict({**_content(folder), "run-config": RunConfig(run.run_id, run.settings).to_record()})
     learnt_from, awaited = set(run.lineage.devices), list(delivery.awaited)
 
     def is_newest() -> bool:
@@ -73,13 +82,22 @@ def _deliver(grid: Grid, enrolled: Enrolled, delivery: Delivery, seconds: float)
                 summary
                 | {"installed_on": sorted({*summary.get("installed_on", []), device}, key=natural_key)}
             )
-        if outcome != MISSED and state and is_newest():
+        if outcome not in (Refusal(MISSED), Refusal(OFFLINE)) and state and is_newest():
             awaited.remove(device)
             state.note_delivery(replace(delivery, awaited=awaited))
 
-    requests = dict.fromkeys(awaited, (INSTALL, content))
-    collector = Collector(grid, enrolled.names, run.settings.round_timeout)
-    collector.collect([Awaited("The model", requests, take)], seconds, dropped)
+    collector = Collector(grid, enrolled.names, lambda _: None, Patience(max(seconds, 0)))
+    collector.dropped = dropped
+    collector.collect(
+        SameRequest(
+            "The model",
+            INSTALL,
+            _content(folder, run),
+            dict.fromkeys(awaited),
+            run.settings.round_timeout,
+            take,
+        )
+    )
     return absent
 
 
@@ -95,7 +113,7 @@ def send_to_those_online(grid: Grid, enrolled: Enrolled, folder: RunFolder, list
         if state:
             state.note_delivery(delivery)
     absent = _deliver(grid, enrolled, delivery, 0)
-    if later := [device for device, why in absent.items() if why == MISSED.reason and state]:
+    if later := [device for device, why in absent.items() if why == OFFLINE and state]:
         text = f"The model goes to {listing(sorted(later, key=natural_key))} when they are next online."
         listener({"event": "waiting", "text": text})
     if failed := {device: why for device, why in absent.items() if device not in later}:

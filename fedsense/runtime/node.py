@@ -8,16 +8,17 @@ from pathlib import Path
 from flwr.app import Context
 
 from common.arrays import digest
-from common.device_data import DeviceData, DeviceLoader
 from common.errors import FedsenseError, ResumableError
 from common.settings import Settings
+from common.store.atomic import write_atomically
 from common.store.cache import Cache
 from common.store.model_file import MODEL_FILE
 from fedsense.aggregation.private.identity import Home
+from fedsense.data.device import Device, DeviceLoader
 from fedsense.data.sources import real_device, simulated_devices
 from fedsense.recordings.layout.snapshot import Snapshot
 from fedsense.runtime.causes import cause_of
-from fedsense.store.device_state import PRIVATE, file_list_path
+from fedsense.store.device_state import PRIVATE, file_list_path, forget_participants
 from fedsense.store.run_folder import RunFolder
 
 _SIMULATION_LOCK = threading.Lock()
@@ -70,7 +71,7 @@ class Node:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         authority = self._own_path("authority") or Path("ca.crt").absolute()
         node_key = self._own_path("node-key") or Path("node.key").absolute()
-        return Home(str(self.name), folder, authority, node_key, self.simulated_nodes)
+        return Home(str(self.name), folder, authority, node_key, self.cache.root, self.simulated_nodes)
 
     @property
     def policy_path(self) -> Path | None:
@@ -81,7 +82,7 @@ class Node:
         """Where a real device keeps the finished model."""
         return (self._own_path("model-dir") or Path.cwd()) / MODEL_FILE
 
-    def data(self, run_id: str, *, for_features: bool, is_roll_call: bool = False) -> DeviceData:
+    def data(self, run_id: str, *, for_features: bool, is_roll_call: bool = False) -> Device:
         """Return the node's samples, as they were at the run's first roll call."""
         settings, nodes = self.settings, self.simulated_nodes
         snapshot = Snapshot(
@@ -92,15 +93,16 @@ class Node:
                 raise FedsenseError("""start it with --node-config "device-id='NAME' data-dir='FOLDER'".""")
             self._require_included()
             try:
-                data = real_device(settings, self.name, snapshot, for_features=for_features)
+                device = real_device(settings, self.name, snapshot, for_features=for_features)
+                notes = device.all_notes() if is_roll_call else []
             except (FedsenseError, OSError) as error:
                 if isinstance(error, ResumableError):
                     raise
                 logger.error(error)
                 raise cause_of(error) from None
-            for text in data.notes if is_roll_call else ():
+            for text in notes:
                 logger.warning(text)
-            return data
+            return device
         if settings.num_clients not in (None, nodes):
             raise FedsenseError(
                 f"num-clients is {settings.num_clients}, but Flower started {nodes} nodes. "
@@ -113,6 +115,14 @@ class Node:
         self.name, load = loaders[int(self._context.node_config["partition-id"])]
         self._require_included()
         return load()
+
+    def forget_withdrawn(self, device: Device) -> None:
+        """Clear what is kept of those who have withdrawn since the last time."""
+        mark = self.state_dir / "withdrawals"
+        if device.withdrawn and not (mark.exists() and mark.read_text() == str(len(device.withdrawn))):
+            self.cache.forget(device.withdrawn, device.versions)
+            forget_participants(self.state_dir, device.withdrawn)
+            write_atomically(mark, str(len(device.withdrawn)))
 
     def _require_included(self) -> None:
         """An excluded device sends nothing of its data, not even at the roll call."""

@@ -8,71 +8,83 @@ from functools import partial
 
 from flwr.serverapp import Grid
 
+from common.agreement import Agreement
 from common.errors import FedsenseError, is_out_of_memory
-from common.agreement import Agreement, Layout
-from common.method import Method
 from common.min_count import LEAST_WINDOWS
 from common.names import listing
 from common.phases import FINISH, SCALE, SCORE, TRAIN
-from common.settings import Settings
-from fedsense.aggregation.aggregator import Aggregator
-from fedsense.aggregation.choice import aggregator_for
+from common.settings import Settings, seconds_in
+from fedsense.aggregation.choice import aggregator_for, require_roster, require_summable
+from fedsense.aggregation.private.budget import with_spent
 from fedsense.config.idle_keys import idle_keys_warning
 from fedsense.config.resolve import settle
 from fedsense.data.sources import source_named
-from fedsense.methods.finished import finished_model
+from fedsense.methods.finished import finished_model, with_errors
 from fedsense.methods.sharing import holdings, rare_classes, shareable
-from fedsense.registry import bind_method
-from fedsense.runtime.continuation import Continuation, with_receipts
-from fedsense.runtime.dispatch import Dispatcher
-from fedsense.runtime.events import Event, Listener, explain, note
+from fedsense.registry import bind_method, method_class
+from fedsense.runtime import rounds
+from fedsense.runtime.collector import Collector, Patience
+from fedsense.runtime.continuation import Continuation, is_sum_of_windows, with_receipts
+from fedsense.runtime.enrolled import Enrolled
+from fedsense.runtime.evaluation import evaluate
+from fedsense.runtime.events import Event, Listener, note
+from fedsense.runtime.federation import Federation
+from fedsense.runtime.inspection import inspect
 from fedsense.runtime.installing import install, send_to_those_online
-from fedsense.runtime.roster import Enrolled, Roster
-from fedsense.runtime.rounds import Rounds
+from fedsense.runtime.phases import Phases
+from fedsense.runtime.roster import Roster
 from fedsense.runtime.schedule import steps_of
 from fedsense.runtime.scorecard import Scored
 from fedsense.runtime.stopping import explained, mark_stopped
 from fedsense.runtime.summary import final_summary, progress_summary
-from fedsense.runtime.waiting import WaitingDispatcher, WaitingRoster, visits_forecast
 from fedsense.runtime.wire import RunConfig
 from fedsense.store.checkpoint import Checkpoint
 from fedsense.store.run_folder import RunFolder, Summary
 from fedsense.store.server_state import Delivery
 
+LEAST_VISITS = 5  # the roll call, the scaling, the head, its calibration, and the score
+VISITS_AWAITED = 3  # of a device without which a sum cannot go on
 MAX_WARNINGS = 100
 RARE_CLASSES = "Warning: {} is left out of the model, which could give away a class of under {} windows."
-NO_ROSTER = (
-    "A real fleet uses secure sums, and this one has no signed roster yet. Run `fedsense fleet enrol "
-    "FLEET_FOLDER` once, where ca.key is. To let the server see each device's numbers instead, set "
-    "secure-sum=false."
-)
 ROUNDS_DIFFERENTLY = (
     "Warning: the run began with {key}={before}, and goes on with {now}, which may round differently. So it "
     "may not end with exactly the model that it would have had."
 )
 
 
+def visits_forecast(settings: Settings) -> str:
+    """Say how often each device must come online under `collect-for`, and how long that may take."""
+    count = 0 if is_sum_of_windows(settings) else settings.num_rounds
+    visits = LEAST_VISITS + count
+    why = (
+        f"one for each of the {count} rounds, and {LEAST_VISITS} more"
+        if count
+        else "or up to 3 more if there is unlabelled time"
+    )
+    days = visits * seconds_in(str(settings.collect_for)) / 86_400
+    span = f", so the run may take {days:.0f} days" if days >= 2 else ""
+    return (
+        f"Each device must come online about {visits} times, {why}. Each visit waits for all the devices, "
+        f"for up to {settings.collect_for}{span}."
+    )
+
+
 class Run:
     """Drives a method over a grid, and keeps the run folder true at every step."""
 
-    _aggregator: Aggregator
-
     def __init__(
-        self,
-        grid: Grid,
-        settings: Settings,
-        listener: Listener,
-        enrolled: Enrolled,
-        *,
-        inspects: bool = True,
+        self, grid: Grid, settings: Settings, listener: Listener, enrolled: Enrolled, *, inspects: bool = True
     ) -> None:
         assert settings.output_dir is not None
-        self._grid, self._settings, self._tell = grid, settings, listener
-        self._enrolled, self._inspects = enrolled, inspects
+        self._grid = grid
+        self._settings = settings
+        self._tell = listener
+        self._enrolled = enrolled
+        self._inspects = inspects
         self._warnings: list[str] = []
+        self._waits = bool(settings.collect_for and enrolled.is_real)
         self.folder = RunFolder(settings.output_dir)
         self.has_begun = False
-        self._waits = bool(settings.collect_for and enrolled.is_real)
 
     def execute(self) -> Summary:
         """Run to the end and return the summary. After an error or Ctrl-C the folder can be resumed."""
@@ -103,42 +115,45 @@ class Run:
         return summary
 
     def _with_devices(self, summary: Summary | None) -> Summary:
-        roster, run = self._open()
-        method = bind_method(run.settings, run.federation)
-        rounds = self._rounds(method, run, roster)
+        phases = self._open()
+        federation = phases.federation
+        roster = federation.roster
+        run = federation.run
         if summary is None:
             self._write_start(run)
-            self._save(run)
+            self._save(federation)
         self.folder.write_metrics(run.history)
         self.has_begun = True
-        start = {"settings": run.settings.flat(), "devices": len(roster.nodes), "done": len(run.history)}
+        start = {"settings": run.settings.flat(), "devices": len(roster.addresses), "done": len(run.history)}
+        start |= {"participants": run.sums.get("participant_count")} if run.has_sites else {}
         self._listener({"event": "start", "samples": run.training_samples, **start})
         if summary is None:
-            inspect = partial(self._inspect, rounds, roster, run)
-            rounds.dispatcher.meanwhile(inspect)
-            scored = self._train(method, rounds, run)
-            rounds.dispatcher.complete(inspect)  # some may have joined since
-            self._save(run)
+            if self._inspects:
+                federation.meanwhile(inspect(phases, self._tell))
+            scored = self._train(phases)
+            federation.catch_up()
+            if self._inspects and not self._waits:  # some may have joined since
+                federation.complete(inspect(phases, self._tell))
+            self._save(federation)
             roster.removed()
-            summary = self._write_model(method, run, scored, rounds.summed)
+            summary = self._write_model(phases, scored)
         if not (roster.is_simulated or self._waits):
-            earlier = summary.get("installed_on", [])
-            summary["installed_on"] = install(self.folder, earlier, roster, rounds.dispatcher, self._listener)
+            summary["installed_on"] = install(self.folder, summary.get("installed_on", []), federation)
             summary["warnings"] = self._warnings
             self.folder.write_summary(summary)
         return summary
 
-    def _write_model(self, method: Method, run: Checkpoint, scored: Scored, summed: list[str]) -> Summary:
-        model = with_receipts(finished_model(method, scored.state), run, summed)
-        if rare := rare_classes(model):
+    def _write_model(self, phases: Phases, scored: Scored) -> Summary:
+        run = phases.federation.run
+        model = with_receipts(finished_model(phases.method, scored.state), run, scored.summed)
+        rare = rare_classes(model)
+        if rare:
             note(self._listener, RARE_CLASSES.format(listing(rare), LEAST_WINDOWS))
-        summary = final_summary(method, run, scored, len(model.names), self.folder)
-        errors = {
-            "minutes_off": summary.get("minutes_off", {}),
-            "wearers_were_new": summary["wearers_are_new"],
-        }
-        model = replace(model, lineage=run.lineage, timing=model.timing.model_copy(update=errors))
-        self.folder.write_model(shared := shareable(model), model)
+        summary = final_summary(phases.method, run, scored, len(model.names), self.folder)
+        lineage = with_spent(run.lineage, run.settings, self.folder.privacy)
+        model = replace(model, lineage=lineage, timing=with_errors(model.timing, summary))
+        shared = shareable(model)
+        self.folder.write_model(shared, model)
         summary["model_holds"] = holdings(shared)
         if self._enrolled.state:  # an older model is no longer sent
             names = [name for name in self._enrolled.names.values() if not run.settings.excludes(name)]
@@ -146,42 +161,37 @@ class Run:
         self.folder.write_summary(summary)  # even if sending the model is cut short
         return summary
 
-    def _rounds(self, method: Method, run: Checkpoint, roster: Roster) -> Rounds:
-        dispatcher = (
-            WaitingDispatcher(self._grid, roster, run, self._listener)
-            if isinstance(roster, WaitingRoster)
-            else Dispatcher(self._grid, roster, run, self._listener)
-        )
-        return Rounds(method, run, roster, self._aggregator, dispatcher, self._listener)
-
-    def _train(self, method: Method, rounds: Rounds, run: Checkpoint) -> Scored:
+    def _train(self, phases: Phases) -> Scored:
         """Take the rounds that are left, and return the last one's score."""
-        last, scored, complete = self._settings.num_rounds, None, rounds.dispatcher.complete
-        saves_sums = self._aggregator.has_budget or self._settings.collect_for
+        settings = self._settings
+        run = phases.federation.run
+        last = settings.num_rounds
+        scored = None
+        saves_sums = phases.federation.aggregator.has_budget or settings.collect_for
         for server_round in range(len(run.history) + 1, last + 1):
             started = time.monotonic()
-            record = complete(partial(rounds.train, server_round))
+            record = rounds.train(phases, server_round)
             is_due = (
-                server_round % self._settings.evaluate_every == 0
-                or server_round > last - method.scored_rounds
+                not server_round % settings.evaluate_every
+                or server_round > last - phases.method.scored_rounds
             )
             if server_round == last or (is_due and not saves_sums):
-                scored = complete(partial(rounds.evaluate, server_round))
+                scored = evaluate(phases, server_round)
                 record["evaluation"] = scored.record
             record["seconds"] = round(time.monotonic() - started, 3)
             run.history.append(record)
-            self._save(run)
+            self._save(phases.federation)
             if server_round < last:  # the last one's sums are the model
                 self.folder.open.forget_round(server_round)
             self.folder.append_metrics(record)
             self._listener({"event": "round", "record": record})
         if scored is None:  # it stopped between its last round and its model file
-            scored = complete(partial(rounds.evaluate, last))
+            scored = evaluate(phases, last)
             run.history[-1]["evaluation"] = scored.record
             self.folder.write_metrics(run.history)
         return scored
 
-    def _open(self) -> tuple[Roster, Checkpoint]:
+    def _open(self) -> Phases:
         """Hold the roll call, and scale. A resumed folder is left alone until its data proves unchanged."""
         run = self.folder.load_checkpoint() if self._settings.resume else None
         self._warnings = run.warnings if run else []
@@ -189,89 +199,102 @@ class Run:
             self._write_start(None)
         elif len(run.history) > self._settings.num_rounds:
             raise FedsenseError(f"The run already has {len(run.history)} rounds. Raise num-rounds.")
-        if self._enrolled.is_real and self._settings.secure_sum and not self._enrolled.signed_roster:
-            raise FedsenseError(NO_ROSTER)
+        if self._enrolled.is_real:
+            require_roster(self._settings, self._enrolled.signed_roster)
         roster = self._roster(run)
-        if run:
-            asked = RunConfig(run.run_id, self._settings, run.federation, run.counted)
-        else:
-            start = Continuation(self._settings, self._enrolled.removed(), partial(note, self._listener))
-            roster.inherited = start.previous.lineage.devices if start.previous else ()
-            asked = RunConfig(
-                self.folder.open.run_id or uuid.uuid4().hex, self._settings, None, start.counted
-            )
+        federation = self._resumed(roster, run) if run else self._begun(roster)
+        method = bind_method(self._settings, federation.run.federation)
+        return Phases(method, federation)
+
+    def _roster(self, run: Checkpoint | None) -> Roster:
+        settings = self._settings
+        visit = seconds_in(str(settings.collect_for)) if self._waits else 0
+        patience = Patience(
+            visit, VISITS_AWAITED * visit or settings.round_timeout * bool(settings.join_timeout)
+        )
+        collector = Collector(
+            self._grid, self._enrolled.names, self._listener, patience, is_queued=not self._enrolled.is_real
+        )
+        journal = self.folder.open if self._waits else None
+        collector.on_change = journal.note_owed if journal else None
+        if self._waits and not run:
+            self._tell({"event": "waiting", "text": visits_forecast(settings)})
+        return Roster(collector, self._listener, run.profiles if run else {}, self._enrolled, journal)
+
+    def _federation(self, roster: Roster, run: Checkpoint) -> Federation:
+        is_classifier = method_class(run.settings.strategy).supervised
+        aggregator = aggregator_for(
+            run.settings, run.profiles, run.aggregator, self.folder.privacy, is_classifier=is_classifier
+        )
+        return Federation(roster, aggregator, run, self._listener)
+
+    def _resumed(self, roster: Roster, run: Checkpoint) -> Federation:
+        roster.inherited = run.lineage.devices
         roster.removed()
-        agreed, layout, simulated = roster.open(asked)
-        if not run and (idle := idle_keys_warning(self._settings, layout, is_simulated=bool(simulated))):
-            self._listener({"event": "note", "text": f"Warning: {idle}", "is_about_keys": True})
-        settings = self._settings = settle(agreed, layout, simulated)
-        if run is None:
-            return roster, self._begin(asked.run_id, roster, layout, start)
+        settings = self._settings = settle(
+            *roster.open(RunConfig(run.run_id, self._settings, run.federation, run.counted))
+        )
         for key in ("accelerator", "threads"):
-            before, now = getattr(run.settings, key), getattr(settings, key)
+            before = getattr(run.settings, key)
+            now = getattr(settings, key)
             if before and before != now and 0 < len(run.history) < settings.num_rounds:
                 note(self._listener, ROUNDS_DIFFERENTLY.format(key=key, before=before, now=now or "auto"))
         run.settings = settings
-        self._choose_aggregator(bind_method(settings, run.federation), run)
-        return roster, run
+        return self._federation(roster, run)
 
-    def _roster(self, run: Checkpoint | None) -> Roster:
-        arguments = (self._grid, self._listener, run.profiles if run else {}, self._enrolled)
-        roster = (
-            WaitingRoster(*arguments, self._settings, self.folder.open) if self._waits else Roster(*arguments)
-        )
-        roster.inherited = run.lineage.devices if run else ()
-        if self._waits and not run:
-            self._tell({"event": "waiting", "text": visits_forecast(self._settings)})
-        return roster
-
-    def _begin(self, run_id: str, roster: Roster, layout: Layout, start: Continuation) -> Checkpoint:
-        """Return a new run's state before round 1: scaled and seeded, or taken from `init-model`."""
-        settings, unscaled = self._settings, Agreement.unscaled(layout)
-        run = Checkpoint(run_id, settings, unscaled, {}, roster.profiles, warnings=self._warnings)
-        for text in source_named(settings.dataset).remarks(settings) if roster.is_simulated else []:
+    def _begun(self, roster: Roster) -> Federation:
+        """Bring a new run to its state before round 1: scaled and seeded, or taken from `init-model`."""
+        asked = self._settings
+        source = source_named(asked.dataset)
+        gone = self._enrolled.removed() if self._enrolled.is_real else source.withdrawn(asked)
+        start = Continuation(asked, gone, partial(note, self._listener))
+        roster.inherited = start.previous.lineage.devices if start.previous else ()
+        roster.removed()
+        run_id = self.folder.open.run_id or uuid.uuid4().hex
+        agreed, layout, simulated = roster.open(RunConfig(run_id, asked, None, start.counted))
+        idle = idle_keys_warning(asked, layout, is_simulated=bool(simulated))
+        if idle:
+            self._listener({"event": "note", "text": f"Warning: {idle}", "is_about_keys": True})
+        settings = self._settings = settle(agreed, layout, simulated)
+        for text in source.remarks(settings) if simulated else []:
             self._keep(text)  # the launcher has said it already
+        run = Checkpoint(
+            run_id, settings, Agreement.unscaled(layout), {}, roster.profiles, warnings=self._warnings
+        )
+        start.check(run)
+        federation = self._federation(roster, run)
+        self._agree(federation, start)
+        method = bind_method(settings, run.federation)
+        phases = (SCALE, TRAIN, FINISH, SCORE)
+        require_summable(
+            (step for phase in phases for step in steps_of(method, phase, 1, is_last=True)), settings
+        )
+        if not start.previous:
+            run.state = method.init()
+        return federation
+
+    def _agree(self, federation: Federation, start: Continuation) -> None:
+        """Settle the run's classes and its scaling."""
+        run = federation.run
+        phases = Phases(bind_method(run.settings, run.federation), federation)
+        classes: list[str] = []
+        if federation.aggregator.hides_classes:
+            federation.meanwhile(rounds.gather_classes(phases, classes))
+        if not start.previous:
+            scaled = rounds.scaled(phases)
+        federation.catch_up()
+        if start.previous and federation.aggregator.needs_sample_count:
+            rounds.scaled(phases)
+        agreement = run.federation if start.previous else scaled
+        layout = agreement.layout.model_copy(update={"classes": tuple(classes) or agreement.layout.classes})
+        run.federation = replace(agreement, layout=layout)
         if start.previous:
             start.begin(run)
-        method = bind_method(settings, run.federation)
-        self._choose_aggregator(method, run)
-        if forecast := self._aggregator.forecast(len(roster.nodes)):
-            note(self._listener, forecast)
-        if not start.previous or self._aggregator.needs_sample_count:
-            rounds = self._rounds(method, run, roster)
-            scaled = rounds.dispatcher.complete(rounds.scale)
-        if not start.previous:
-            run.federation, run.state = scaled, bind_method(settings, scaled).init()
-        return run
 
-    def _choose_aggregator(self, method: Method, run: Checkpoint) -> None:
-        steps = (
-            step
-            for phase in (SCALE, TRAIN, FINISH, SCORE)
-            for step in steps_of(method, phase, 1, is_last=True)
-        )
-        self._aggregator = aggregator_for(method, steps, run.aggregator, self.folder.privacy)
-
-    def _inspect(self, rounds: Rounds, roster: Roster, run: Checkpoint) -> None:
-        """Look for suspect devices, unless all that are here have been looked at."""
-        profiles = (run.profiles[device] for device in roster.nodes if device not in run.verdicts)
-        is_possible = run.federation.layout.kind == "windows" and not self._aggregator.has_budget
-        counted = self._aggregator.counted
-        if not (
-            self._inspects and is_possible and any(counted(p.train_count + p.test_count) for p in profiles)
-        ):
-            return
-        verdicts = rounds.inspect()
-        news = {device: cause for device, cause in verdicts.items() if cause and not run.verdicts.get(device)}
-        run.verdicts |= verdicts
-        if news:  # the summary has them under their own key
-            note(
-                self._tell, f"Warning: suspect device {explain(news)} To leave one out, set exclude-devices."
-            )
-
-    def _save(self, run: Checkpoint) -> None:
-        self._aggregator.abandon()  # a sum that waits for devices has a file of its own
-        run.aggregator = self._aggregator.state()
+    def _save(self, federation: Federation) -> None:
+        run = federation.run
+        run.aggregator = federation.aggregator.state()
+        run.sums = federation.aggregator.describe()
         run.save(self.folder.checkpoint)
 
     def _write_start(self, run: Checkpoint | None) -> None:

@@ -18,7 +18,13 @@ def quorum(device_count: int, settings: Settings) -> int:
     return settings.min_clients or max(math.ceil(sample_size(device_count, settings) / 2), 1)
 
 
-def sample_devices(devices: Sequence[str], size: int, seed: int, server_round: int) -> list[str]:
-    """Return `size` of the devices, in their order. The choice depends on the seed and the round alone."""
-    chosen = generator(seed, "sample", server_round).permutation(len(devices))[:size]
-    return [devices[index] for index in sorted(chosen)]
+def sample_devices(
+    groups: Sequence[tuple[str, ...]], size: int, seed: int, server_round: int
+) -> list[tuple[str, ...]]:
+    """Return whole groups with at least `size` devices, by the seed and the round alone."""
+    chosen = []
+    for index in generator(seed, "sample", server_round).permutation(len(groups)):
+        if size > 0:
+            chosen.append(groups[index])
+            size -= len(groups[index])
+    return chosen

@@ -1,7 +1,7 @@
 """What the held-out counts say of a model: overall, on each device, and whether they are too few."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +12,7 @@ from common.method import Method
 from common.names import listing
 from common.scoring import CONFUSION, KNOWN
 from common.steps import State
+from fedsense.model.accuracies import ACCURACIES, ERRORS, RATIOS
 from fedsense.model.timed_score import SECONDS, SECONDS_OFF
 from fedsense.runtime import metrics
 from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
@@ -30,6 +31,7 @@ class Scored:
     state: State
     record: RoundRecord
     by_device: dict[str, object] = field(default_factory=dict)
+    summed: Sequence[str] = ()  # who was in the first sum of the finishing
 
 
 def scorecard(
@@ -43,6 +45,10 @@ def scorecard(
     if cause := too_little(method, run, scored, tables):
         record["too_little"] = cause
     figures = device_scores(method, scored, tables, mixes) if is_last else {}
+    if ACCURACIES in scored and scored[ACCURACIES].any():
+        figures["accuracy_counts"] = {
+            str(at): int(scored[ACCURACIES][at]) for at in np.flatnonzero(scored[ACCURACIES])
+        }
     return Scored(scored, record, figures | _by_time(method, scored, tables, record["accuracy"]))
 
 
@@ -66,7 +72,18 @@ def _by_time(
         "seconds_scored": round(float(true.sum()), 2),
         "confusion_seconds": seconds.round(2).tolist(),
         "minutes_off": {name: round(float(error / whole), 3) for name, error, whole in off if whole},
+        "minutes_range": {
+            name: _usual_range(counts)
+            for name, counts in zip(method.layout.classes, scored[ERRORS], strict=True)
+            if counts.any()
+        },
     }
+
+
+def _usual_range(counts: Array) -> list[float]:
+    """Return the ratios of given to true minutes between which four of five participants lay."""
+    ratios = RATIOS.repeat(counts)
+    return [float(np.quantile(ratios, 0.1, method="lower")), float(np.quantile(ratios, 0.9, method="higher"))]
 
 
 def _right(tables: Arrays, class_of: Array) -> int:
@@ -130,7 +147,12 @@ def too_little(method: Method, run: Checkpoint, scored: State, tables: Mapping[s
     if count < LEAST_SAMPLES:
         return f"too few samples to score: only {count} are held out with a label. Label or hold out more"
     holders = [device for device, own in tables.items() if own[CONFUSION].any()]
-    if len(holders) == 1 and len(run.profiles) > 2 and run.profiles[holders[0]].held_out == "later":
+    if (
+        len(holders) == 1
+        and len(run.profiles) > 2
+        and run.profiles[holders[0]].held_out == "later"
+        and not run.has_sites
+    ):
         return (
             f"too few devices to score: of {len(run.profiles)}, only {holders[0]} has held-out labels. "
             "Label some time on others"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
 from common.arrays import digest
+from common.lineage import Lineage
 from common.method import Method
 from common.names import distinct_names
 from common.scoring import CONFUSION
@@ -41,7 +42,7 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
         "rounds": len(history),
         "accuracy": None,
         "device_accuracy": {},
-        "privacy": privacy_summary(settings, folder.privacy),
+        "privacy": privacy_summary(settings, folder.privacy, state.inherited if state else Lineage()),
         **{cost: round(sum(entry[cost] for entry in entries), 3) for cost in COSTS},
         "seconds": round(sum(record["seconds"] for record in history), 3),
         "versions": _versions(),
@@ -68,6 +69,9 @@ def progress_summary(status: str, settings: Settings, state: Checkpoint | None, 
             "data_digest": digest(sorted({profile.data_digest for profile in profiles})),
             "split_digest": digest([profile.split_digest for profile in profiles]),
             "missed_rounds": missed,
+            "participant_count": sum(p.participant_count for p in profiles),
+            "site_count": sum(p.is_site for p in profiles),
+            **state.sums,
             "warnings": state.warnings,
             "sent": state.sent,
             "is_simulated": any(p.simulated_nodes for p in profiles),

@@ -14,8 +14,8 @@ from typing import cast
 from flwr.app import ConfigRecord, Error, RecordDict
 from pydantic import ValidationError
 
+from common.agreement import Agreement, DeviceProfile
 from common.device_data import Part
-from common.agreement import DeviceProfile, Agreement
 from common.settings import Settings
 from common.specs import BadPayloadError
 from common.store import tensor_file
@@ -71,6 +71,12 @@ class StepConfig:
     split_digest: str = ""  # from the roll call, so that the device notices when its data changes
     part: Part = "all"
     fold: int = 0  # tells the server's sums apart, and is not sent
+    units: tuple[int, ...] | None = None  # those of a site that take part, if not all do
+
+    @property
+    def place(self) -> dict[str, object]:
+        """What is the same for all devices. A waiting run's files are named by it."""
+        return {key: value for key, value in vars(self).items() if key != "units"}
 
     def to_record(self) -> ConfigRecord:
         return ConfigRecord(
@@ -81,6 +87,7 @@ class StepConfig:
                 "accepted": self.accepted_round,
                 "split": self.split_digest,
                 "part": self.part,
+                **({} if self.units is None else {"units": list(self.units)}),
             }
         )
 
@@ -89,7 +96,10 @@ class StepConfig:
         record = content.config_records["step-config"]
         server_round, index, accepted = (int(str(record[key])) for key in ("round", "index", "accepted"))
         part = cast(Part, record["part"])
-        return cls(server_round, index, record["is-last"] is True, accepted, str(record["split"]), part)
+        units = tuple(cast(list[int], record["units"])) if "units" in record else None
+        return cls(
+            server_round, index, record["is-last"] is True, accepted, str(record["split"]), part, 0, units
+        )
 
 
 @dataclass(frozen=True)

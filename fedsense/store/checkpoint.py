@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from common.agreement import Agreement, DeviceProfile
 from common.arrays import Array, Arrays, with_prefix
 from common.device_data import class_numbers
-from common.agreement import DeviceProfile, Agreement
 from common.lineage import Lineage
 from common.names import natural_key
 from common.settings import Settings
 from common.store import tensor_file
+from fedsense.store.added import run_mark
 
 RoundRecord = dict[str, Any]
 STATE, AGGREGATOR = "state/", "aggregator/"
@@ -32,8 +33,9 @@ class Checkpoint:
     warnings: list[str] = field(default_factory=list)
     # Each device that was inspected, with its likely fault if it is suspect.
     verdicts: dict[str, str | None] = field(default_factory=dict)
-    # The aggregator's state, with that of any sum which is open.
+    # The aggregator's state, and what it says of the run's sums.
     aggregator: Arrays = field(default_factory=dict)
+    sums: dict[str, Any] = field(default_factory=dict)
     # What the devices have sent, in each step's own words, and whether "masked" or "by itself".
     sent: dict[str, str] = field(default_factory=dict)
     # That of `init-model`.
@@ -47,6 +49,10 @@ class Checkpoint:
         return bool(self.settings.init_model) and self.inherited != Lineage()
 
     @property
+    def has_sites(self) -> bool:
+        return any(profile.is_site for profile in self.profiles.values())
+
+    @property
     def has_windows_of_init_model(self) -> bool:
         """Whether some devices hold windows that are in those sums already."""
         return bool(self.counted) and any(p.overlap in ("all", "some") for p in self.profiles.values())
@@ -54,9 +60,11 @@ class Checkpoint:
     @property
     def lineage(self) -> Lineage:
         """Whom the run's model has learnt from."""
+        groups = self.sums.get("groups")
+        grouped = {device for group in groups["devices"] for device in group} if groups else self.profiles
         trainers = [
             p
-            for p in self.profiles.values()
+            for p in (self.profiles[device] for device in self.profiles if device in grouped)
             if p.train_count or p.train_wearers or (p.is_sealed and not p.test_wearers)
         ]
         wearers = [wearer for profile in trainers for wearer in profile.train_wearers]
@@ -65,6 +73,8 @@ class Checkpoint:
             devices=tuple(wearers if is_pooled else [profile.device for profile in trainers]),
             wearers=tuple(wearers),
             is_complete=all(profile.train_wearers for profile in trainers),
+            runs=(run_mark(self.run_id),) * self.has_sites,
+            withdrawals={profile.device: profile.withdrawals for profile in trainers if profile.is_site},
         )
 
     @property
@@ -88,6 +98,7 @@ class Checkpoint:
             "warnings": self.warnings,
             "verdicts": self.verdicts,
             "sent": self.sent,
+            "sums": self.sums,
             "inherited": self.inherited.model_dump(mode="json"),
             "counted": self.counted,
         }
@@ -109,6 +120,7 @@ class Checkpoint:
             warnings=document.get("warnings", []),
             verdicts=document.get("verdicts", {}),
             sent=document.get("sent", {}),
+            sums=document.get("sums", {}),
             aggregator=with_prefix(arrays, AGGREGATOR),
             inherited=Lineage.model_validate(document["inherited"]),
             counted=document.get("counted", {}),

@@ -1,9 +1,11 @@
 """What a device remembers between rounds. Flower loses `context.state` on a restart."""
 
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from common.arrays import Arrays, digest
+from common.names import id_key
 from common.store import tensor_file
 
 KEPT_RUNS = 3
@@ -22,10 +24,11 @@ class DeviceState:
     round belongs to a reply that was lost or refused, so a repeated round starts from the same place.
     """
 
-    def __init__(self, root: Path, run_id: str, device: str, accepted_round: int) -> None:
+    def __init__(
+        self, root: Path, run_id: str, device: str, accepted_round: int, participant: str = ""
+    ) -> None:
         self._root = root
-        # Both names come from outside, so neither is used as a path.
-        self._folder = root / digest(run_id)[:16] / digest(device)[:16]
+        self._folder = root / digest(run_id)[:16] / state_owner(device, participant)
         self._accepted = self._path(accepted_round)
         self._expects_state = accepted_round > 0
         self.was_lost = False
@@ -54,3 +57,15 @@ class DeviceState:
         others = sorted(runs - {run}, key=lambda other: -other.stat().st_mtime)
         for old in others[KEPT_RUNS - 1 :]:
             shutil.rmtree(old, ignore_errors=True)
+
+
+def state_owner(device: str, participant: str) -> str:
+    """Return the name of a participant's folder. Both names come from outside, so neither is a path."""
+    return digest(device)[:16] + (f"-{digest(id_key(participant))[:16]}" if participant else "")
+
+
+def forget_participants(root: Path, participants: Iterable[str]) -> None:
+    """Delete what training has left of some participants, in every run."""
+    for name in participants:
+        for folder in root.glob(f"*/*{state_owner('', name)[16:]}"):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -5,18 +5,16 @@ A receipt holds a fingerprint of each labelled window. It stays on the device, a
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from common.arrays import Array, digest
-from common.device_data import DeviceData, Split, in_blocks
 from common.agreement import Overlap
-from common.names import label_key
-from common.randomness import generator
+from common.arrays import Array, digest
+from common.device_data import DeviceData, Split
 from common.store import tensor_file
 
 KEPT_RECEIPTS = 60  # on a real device
@@ -33,22 +31,13 @@ def _path(root: Path, device: str, name: str) -> Path:
     return root / f"receipt-{digest(device)[:16]}-{digest(name)[:16]}.safetensors"
 
 
-def copy_receipts(source: Path, root: Path, counted: Mapping[str, str]) -> None:
-    """Hand receipts on from one simulation to the next."""
-    for device, name in counted.items():
-        if (path := _path(source, device, name)).exists():
-            root.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, _path(root, device, name))
-
-
-def _fingerprints(split: Split, classes: tuple[str, ...]) -> Array:
-    """Return a row for each labelled window: a hash of its values, and a hash of those and its label."""
-    index, size = np.flatnonzero(split.y >= 0), int(np.prod(split.x.shape[1:]))
-    factors = generator(0, "fingerprints").integers(2**62, size=size) * 2 + 1
-    blocks = (np.ascontiguousarray(block, np.float32) for block in in_blocks(split.x, index))
-    values = np.concatenate([factors[:0], *(b.reshape(-1, size).view(np.uint32) @ factors for b in blocks)])
-    labels = np.array([int(digest(label_key(name))[:15], 16) for name in classes], np.int64)
-    return np.column_stack([values, values ^ labels[split.y[index]]])
+def copy_state(source: Path, root: Path, counted: Mapping[str, str]) -> None:
+    """Hand on from one simulation to the next what a real device would keep: receipts, groups and records."""
+    paths = [_path(source, device, name) for device, name in counted.items()]
+    for path in (*filter(Path.exists, paths), *source.glob("private/*/groups.json"), *source.glob("added-*")):
+        copy = root / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
 
 
 def _read(path: Path) -> Array:
@@ -67,44 +56,60 @@ class Receipts:
     Simulated devices share a folder, so they also know a window that another device had then.
     """
 
-    def __init__(self, root: Path, data: DeviceData, counted: Mapping[str, str]) -> None:
-        self._root, self._data, self._counted = root, data, counted
+    def __init__(
+        self,
+        root: Path,
+        device: str,
+        counted: Mapping[str, str],
+        fingerprints: Callable[[DeviceData, Split], Array],
+    ) -> None:
+        self._root = root
+        self._device = device
+        self._counted = counted
+        self._fingerprints = fingerprints
+        self._earlier = _path(root, device, counted.get(device, ""))
+
+    def _labelled(self, people: Iterable[DeviceData], *, with_held_out: bool = False) -> Array:
+        sides = ((data, side) for data in people for side in (data.train, data.test)[: 1 + with_held_out])
+        found = [self._fingerprints(data, side)[side.y >= 0] for data, side in sides]
+        return np.concatenate([np.zeros((0, 2), np.int64), *found])
 
     def _is_summed(self, fingerprints: Array) -> Array:
         return np.isin(fingerprints[:, 1], _summed(self._root, tuple(self._counted.items())))
 
-    def issue(self, run_id: str) -> Overlap:
-        """Write a run's receipts, and return how much the device still has of what `init-model` summed."""
-        root, data, device = self._root, self._data, self._data.device
-        own, path = (
-            _fingerprints(data.train, data.layout.classes),
-            _path(root, device, self._counted.get(device, "")),
-        )
-        earlier = _read(path)
-        for is_cumulative in {False, bool(self._counted)}:
-            windows = np.unique(np.concatenate([own, earlier]), axis=0) if is_cumulative else own
-            name = receipt_name(run_id, is_cumulative=is_cumulative)
-            tensor_file.save(_path(root, device, name), "receipt", {"windows": windows}, {})
+    def overlap(self, people: Iterable[DeviceData]) -> Overlap:
+        """Return how much the device still has of what `init-model` summed."""
         if not self._counted:
             return "none"
-        if device in self._counted and not path.exists():
+        if self._device in self._counted and not self._earlier.exists():
             return "unknown"
-        held = np.concatenate([own, _fingerprints(data.test, data.layout.classes)])
-        if device in self._counted and np.isin(earlier[:, 0], held[:, 0]).sum() >= STILL_THERE * len(earlier):
+        earlier = _read(self._earlier)
+        held = self._labelled(people, with_held_out=True)
+        if self._device in self._counted and np.isin(earlier[:, 0], held[:, 0]).sum() >= STILL_THERE * len(
+            earlier
+        ):
             return "all"
         return "some" if self._is_summed(held).any() else "none"
 
-    def prune(self) -> None:
+    def issue(self, run_id: str, people: Iterable[DeviceData]) -> None:
+        """Write the receipt of the windows that a run sums."""
+        windows = self._labelled(people)
+        if self._counted:
+            windows = np.unique(np.concatenate([windows, _read(self._earlier)]), axis=0)
+        name = receipt_name(run_id, is_cumulative=bool(self._counted))
+        tensor_file.save(_path(self._root, self._device, name), "receipt", {"windows": windows}, {})
+
+    def prune(self, kept: int = KEPT_RECEIPTS) -> None:
         """Delete the oldest receipts."""
-        pattern = f"{_path(self._root, self._data.device, '').name.rpartition('-')[0]}-*"
-        for old in sorted(self._root.glob(pattern), key=os.path.getmtime)[:-KEPT_RECEIPTS]:
+        pattern = f"{_path(self._root, self._device, '').name.rpartition('-')[0]}-*"
+        for old in sorted(self._root.glob(pattern), key=os.path.getmtime, reverse=True)[kept:]:
             old.unlink()
 
-    def marked(self) -> DeviceData:
+    def marked(self, data: DeviceData) -> DeviceData:
         """Mark the training windows that are summed already. Held-out ones that are cannot be scored."""
-        data, marks = self._data, []
-        for split in (data.train, data.test):
-            marks.append(np.zeros(len(split), bool))
-            marks[-1][split.y >= 0] = self._is_summed(_fingerprints(split, data.layout.classes))
-        test = replace(data.test, y=np.where(marks[1], -1, data.test.y))
-        return replace(data, train=replace(data.train, is_counted=marks[0]), test=test)
+        train, test = (
+            self._is_summed(self._fingerprints(data, side)) & (side.y >= 0)
+            for side in (data.train, data.test)
+        )
+        held_out = replace(data.test, y=np.where(test, -1, data.test.y))
+        return replace(data, train=replace(data.train, is_counted=train), test=held_out)

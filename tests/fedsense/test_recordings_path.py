@@ -105,7 +105,7 @@ def test_a_live_stream_is_answered_before_it_ends(labelled, runs):
         process.stdin.write("".join(lines[129:]))
         process.stdin.close()
         assert first + process.stdout.read() == command("predict", model, path)
-    assert first.startswith("start,end,label,confidence\n80.0,82.56,")
+    assert first.startswith("start,end,label,confidence\n10880.0,10882.56,")
 
 
 def test_the_exported_model_agrees_and_needs_no_torch(labelled, runs):

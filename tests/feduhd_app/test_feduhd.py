@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays, integer_dtypes
 
 import fedsense
-from common.arrays import unit_rows
 from common.agreement import Agreement, Layout
+from common.arrays import unit_rows
 from common.models.cluster_moves import coarsen, merge_cheapest
 from common.models.hypervectors import starting_clusters
 from common.specs import ArraySpec, BadPayloadError
@@ -38,9 +38,7 @@ EXACT_ONE_STEP = {"strategy": "feduhd", "preset": "paper", "local-steps": 1, "re
 
 def encoder(projection, mean=0):
     size = len(projection)
-    return Encoder(
-        np.array(projection), Agreement(Layout(shape=(size,)), np.full(size, mean), np.ones(size))
-    )
+    return Encoder(np.array(projection), Agreement(Layout(shape=(size,)), np.full(size, mean), np.ones(size)))
 
 
 def packed(signs):

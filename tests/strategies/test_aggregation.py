@@ -73,9 +73,9 @@ def test_the_order_of_a_sum_cannot_matter(values, random):
 
 
 def test_sampling_depends_on_seed_and_round_alone():
-    devices = list("abcdefghij")
+    devices = [(name,) for name in "abcdefghij"]
     chosen = sample_devices(devices, 3, seed=0, server_round=1)
-    assert chosen == sorted(set(chosen)) == sample_devices(devices, 3, 0, 1) and len(chosen) == 3
+    assert chosen == sample_devices(devices, 3, 0, 1) and len(set(chosen)) == 3
     assert {
         device for server_round in range(30) for device in sample_devices(devices, 3, 0, server_round)
     } == set(devices)

@@ -1,250 +1,348 @@
-"""Sums of which the server gets only the total: masked, noised, or both."""
+"""The server of a private run. It knows who may be added together, and nothing of any one device's data."""
 
-from dataclasses import asdict, replace
-from typing import Literal
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import astuple
+from typing import Any
 
 import numpy as np
-from flwr.app import RecordDict
-from pydantic import Field
 
-from common.arrays import Arrays, with_prefix
+from common.agreement import DeviceProfile
+from common.arrays import Arrays
+from common.errors import FedsenseError
 from common.limits import MAX_SAMPLES
-from common.phases import SCORE
+from common.names import fold, listing, natural_key
+from common.phases import REPORT
 from common.settings import Settings
-from common.specs import ArraySpec, BadPayloadError
-from common.steps import Total
-from fedsense.aggregation.aggregator import Aggregator, Progress, TooFewDevicesError
-from fedsense.aggregation.payloads import read_arrays
-from fedsense.aggregation.private import sealed
+from common.specs import BadPayloadError
+from fedsense.aggregation.aggregator import Aggregator, Holdings, Metrics, OpenSum, Sum, Unit
+from fedsense.aggregation.plain import PlainAggregator
+from fedsense.aggregation.private import masking
+from fedsense.aggregation.private.admission import KINDS
 from fedsense.aggregation.private.budget import Budget
-from fedsense.aggregation.private.messages import (
-    RECORD,
-    SEALED,
-    SECURE,
-    Answer,
-    Ask,
-    Confirmation,
-    Confirming,
-    Lock,
-    Share,
-    Unmasking,
-    Uploading,
+from fedsense.aggregation.private.groups import (
+    Card,
+    Standing,
+    card_of,
+    dealt,
+    is_loose,
+    last_past,
+    plan_for,
+    weight_of,
 )
-from fedsense.aggregation.private.neighbours import LEAST_UPLOADS, least_survivors, noise_makers
-from fedsense.aggregation.private.sealed import Codec, Terms
-from fedsense.aggregation.private.unmasking import KeyExchange
+from fedsense.aggregation.private.messages import Ask, Terms
+from fedsense.aggregation.private.rules import hides_classes
+from fedsense.aggregation.private.sums import Group, MaskedSum, NoisySum, Pool
 
 ROOM_TO_GROW = 1.3  # for the largest cluster, from one round to the next
-MUCH_CLIPPING = 0.75  # of the length of the average device's upload
-Stage = Literal["advertise", "share", "upload", "confirm", "unmask", "done"]
+STUCK = (
+    "that group can neither add what it did before, nor has it enough that is new. If somebody has "
+    "withdrawn, or a device has lost its state, `fedsense fleet remove` lets the others regroup"
+)
+IN_THE_CLEAR = (
+    "To let the server see each one's numbers, set secure-sum=false, and on a real fleet "
+    "require-secure-sum = false in each policy.toml."
+)
 
 
-class PrivateProgress(Progress):
-    stage: Stage = "advertise"
-    keys: KeyExchange = Field(default_factory=KeyExchange)
-    # The next sum's keys are agreed in the messages of this one's later stages, which saves two exchanges.
-    next_keys: KeyExchange = Field(default_factory=KeyExchange)
-    terms: Terms = Terms(1)
-    heard: dict[str, str] = {}  # each sender's context
-    confirmations: dict[str, Confirmation] = {}
-    released: dict[str, dict[str, Share]] = {}
-    locks: dict[str, Lock] = {}
+class NoisyAggregator(Aggregator):
+    """It cannot know who holds what, and asks all."""
 
+    sum_class = NoisySum
 
-class PrivateAggregator(Aggregator):
-    """A masked sum takes five stages, of which the first two are usually done already.
-
-    Noise alone takes one.
-    """
-
-    sees_devices = False
-    _progress: PrivateProgress
-
-    def __init__(self, state: Arrays, settings: Settings, budget: Budget | None) -> None:
-        super().__init__(state)
-        self._settings, self._budget, self._is_masked = settings, budget, settings.secure_sum
+    def __init__(
+        self, profiles: Mapping[str, DeviceProfile], state: Arrays, settings: Settings, budget: Budget | None
+    ) -> None:
+        super().__init__(profiles)
+        self._settings = settings
+        self._budget = budget
         self._sample_count = int(state.get("sample-count", [0])[0])
-        self._progress, self._largest = PrivateProgress(), 0
-        self.has_budget, self.needs_sample_count = budget is not None, budget is None
+        self._largest = 0
+        self._has_forecast = bool(state)
+        self.has_budget = budget is not None
+        self.needs_sample_count = budget is None
+        self.unit: str | None = settings.dp_unit
 
-    def forecast(self, devices: int) -> str | None:
-        return self._budget.forecast(devices) if self._budget else None
+    def enrol(self, connected: Collection[str]) -> list[str]:
+        if self._has_forecast or not self._budget:
+            return []
+        self._has_forecast = True
+        return [self._budget.forecast(len(connected), self.participants(list(connected)))]
 
-    def counted(self, samples: int) -> int:
-        """The server cannot know who holds what, and asks all."""
-        return 1
+    def holdings(self, device: str, classes: tuple[str, ...]) -> Holdings:
+        return Holdings(1, 1, 1)
+
+    def units(self, devices: Sequence[str]) -> list[Unit]:
+        return [Unit((device,), 0, has_labels=True) for device in devices]
 
     def state(self) -> Arrays:
-        """Keys that were agreed for the next sum are not kept: a device may have used them since."""
-        spent = {"spent": np.array([*asdict(self._budget.spent).values()])} if self._budget else {}
-        return super().state() | spent | {"sample-count": np.array([self._sample_count])}
+        spent = {"spent": np.array(astuple(self._budget.spent))} if self._budget else {}
+        return spent | {"sample-count": np.array([self._sample_count])}
 
-    def _begin(self) -> None:
-        keys, asked = self._progress.next_keys, self._sum.counts.keys()
-        self._progress = PrivateProgress(keys=KeyExchange(members=list(asked)))
-        if not self._is_masked:
-            self._begin_upload(list(asked), len(asked))
-            return
-        self._require_members(len(asked))
-        if set(keys.members) == keys.boxes.keys() == asked:
-            self._progress.keys = keys
-            self._begin_upload(list(keys.boxes), len(keys.members))
-        else:
-            self._progress.awaited = dict.fromkeys(asked)
+    def open(self, wanted: Sum, metrics: Metrics, state: Arrays) -> OpenSum:
+        if wanted.phase == REPORT:
+            return PlainAggregator(self.profiles).open(wanted, metrics, state)
+        return self.sum_class(wanted, metrics, state, self)
 
-    def _require_members(self, members: int) -> None:
-        if members < LEAST_UPLOADS:
-            raise TooFewDevicesError(
-                f"secure-sum needs at least {LEAST_UPLOADS} devices in each sum, and there are {members}."
-            )
+    def participants(self, devices: Sequence[str]) -> int:
+        return sum(self.profiles[device].participant_count for device in devices)
 
-    def _require_adders(self, adding: int) -> None:
-        if adding < LEAST_UPLOADS:
-            kind = "held-out samples" if self._sum.phase == SCORE else "samples to learn from"
-            raise TooFewDevicesError(
-                f"secure-sum needs at least {LEAST_UPLOADS} devices with {kind} in each sum, and there are "
-                f"{adding}."
-            )
+    def terms(self, wanted: Sum, devices: Sequence[str]) -> Terms:
+        return Terms(
+            participants=max(self.participants(devices), 1),
+            # With room to spare, so that the integers are seldom found too narrow.
+            samples=2 ** (2 * self._sample_count).bit_length() if self._sample_count else MAX_SAMPLES,
+            rho=self._budget.charge(wanted) if self._budget else 0,
+            makers=masking.noise_makers(len(devices) or 1)
+            if self._settings.secure_sum and self._budget
+            else 1,
+            # A guess at the largest count saves bytes, but a wrong one would cost a visit.
+            largest=0 if self._settings.collect_for else self._largest,
+        )
 
-    def _enter(self, stage: Stage, devices: list[str]) -> None:
-        self._progress.stage, self._progress.awaited = stage, dict.fromkeys(devices)
+    def ask(self, device: str, terms: Terms, pool: Pool) -> Ask:
+        return Ask(terms=terms)
 
-    def _begin_upload(self, devices: list[str], members: int) -> None:
-        # With room to spare, so that the ring is seldom found too small.
-        samples = 2 ** (2 * self._sample_count).bit_length() if self._sample_count else MAX_SAMPLES
-        rho = self._budget.charge(self._sum) if self._budget else 0
-        makers = noise_makers(members) if self._is_masked else 1
-        self._progress.terms = Terms(members, samples, self._settings.dp_unit, rho, makers, self._largest)
-        self._progress.next_keys = KeyExchange(members=devices)
-        self._codec = Codec(self._sum.step, self._progress.terms, self._sum.sent)
-        self._vector = self._codec.zeros()
-        self._enter("upload", devices)
+    def has_answered(self, device: str) -> None:
+        """It has what it was sent."""
 
-    def _restore(self, progress: bytes, stored: Arrays) -> None:
-        self._progress = PrivateProgress.model_validate_json(progress)
-        self._codec = Codec(self._sum.step, self._progress.terms, self._sum.sent)
-        partial = with_prefix(stored, "sum/")  # a mask goes on the fields in the codec's order
-        self._vector = {name: partial[name].copy() for name in self._codec.fields if name in partial}
+    def has_unmasked(self, participants: int) -> None:
+        """The server has seen a total of so many."""
 
-    def _partial_sum(self) -> Arrays:
-        has_begun = self._progress.stage not in ("advertise", "share")
-        return {f"sum/{name}": array for name, array in self._vector.items()} if has_begun else {}
+    def has_counted(self, samples: int) -> None:
+        self._sample_count = self._sample_count or samples
+        self.needs_sample_count = False
 
-    @property
-    def reply_bytes(self) -> int:
-        return self._codec.byte_count if self._progress.stage == "upload" else 1
-
-    def _ask(self, device: str) -> Ask:
-        progress = self._progress
-        keys, later, terms = progress.keys, progress.next_keys, progress.terms
-        if progress.stage == "advertise":
-            return Ask(advertise=keys.advertising)
-        if progress.stage == "share":
-            return Ask(share=keys.sharing(device))
-        if progress.stage == "confirm":
-            dropped = [member for member in keys.members if member not in progress.heard]
-            return Ask(confirm=Confirming(session=keys.session, dropped=dropped))
-        if progress.stage == "unmask":
-            unmask = Unmasking(session=keys.session, confirmations=progress.confirmations)
-            return Ask(unmask=unmask, share=later.sharing(device) if device in later.adverts else None)
-        upload = Uploading(devices=terms.devices, samples=terms.samples, rho=terms.rho, largest=terms.largest)
-        if not self._is_masked:
-            return Ask(upload=upload)
-        masked = upload.model_copy(update={"session": keys.session, "boxes": keys.boxes_for(device)})
-        return Ask(upload=masked, advertise=later.advertising)
-
-    def _request(self, device: str) -> tuple[str, RecordDict]:
-        record = self._ask(device).to_record()
-        self._metrics.bytes_down += len(str(record["json"]))
-        if self._progress.stage == "upload":
-            return self._sum.phase, RecordDict({**self._sum.content, RECORD: record})
-        return SECURE, RecordDict({RECORD: record})
-
-    def _add(self, device: str, reply: RecordDict) -> None:
-        progress, answer = self._progress, Answer.read(reply)
-        if progress.stage == "upload":
-            spec = {SEALED: ArraySpec((self._codec.byte_count,), "uint8", 0, 255)}
-            self._codec.add_packed(self._vector, read_arrays(reply, spec)[SEALED])
-            progress.heard[device] = answer.context
-        elif progress.stage == "confirm" and answer.confirmation:
-            progress.confirmations[device] = answer.confirmation
-        elif progress.stage == "unmask":
-            progress.released[device] = answer.shares
-        keys = progress.keys if progress.stage in ("advertise", "share") else progress.next_keys
-        if progress.stage in ("share", "unmask"):
-            keys.boxes[device] = answer.boxes
-        elif answer.advert:
-            keys.adverts[device], keys.neighbours[device] = answer.advert, set(answer.neighbours)
-        self._metrics.bytes_up += len(str(reply.config_records[RECORD]["json"]))
-
-    def _require(self, heard: int, least: int) -> None:
-        if heard < (needed := max(least, self._sum.needed)):
-            raise BadPayloadError(f"{heard} devices answered, and it takes {needed}, so nothing was unmasked")
-
-    def _advance(self) -> bool:
-        progress, keys, asked = self._progress, self._progress.keys, len(self._sum.counts)
-        if progress.stage == "done":
-            return False
-        if progress.stage == "advertise":
-            self._require(len(keys.adverts), least_survivors(asked))
-            self._enter("share", list(keys.adverts))
-        elif progress.stage == "share":
-            self._require(len(keys.boxes), least_survivors(asked))
-            self._begin_upload(list(keys.boxes), len(keys.members))
-        elif progress.stage == "upload" and self._is_masked:
-            self._require(len(progress.heard), least_survivors(progress.terms.devices))
-            self._enter("confirm", list(progress.heard))
-        elif progress.stage == "confirm":
-            self._require(len(progress.confirmations), least_survivors(progress.terms.devices))
-            self._require_adders(sum(each.adds for each in progress.confirmations.values()))
-            self._enter("unmask", list(progress.confirmations))
-        else:
-            self._require(len(progress.heard), 1)
-            if self._is_masked:
-                keys.unmask(self._vector, progress.heard, progress.released)
-            self._finish()
-        return True
-
-    def _finish(self) -> None:
-        progress, terms = self._progress, self._progress.terms
-        progress.stage = "done"
-        # A device that was silent only at the unmasking has still been heard.
-        progress.absent = {
-            device: why for device, why in progress.absent.items() if device not in progress.heard
-        }
-        if terms.rho:
-            return
-        values, most = self._codec.values(self._vector), terms.devices * MAX_SAMPLES
-        count, largest = int(values[sealed.COUNT][0]), self._codec.largest_count(values)
+    def is_too_narrow(self, terms: Terms, count: int, largest: int) -> bool:
+        most = terms.participants * MAX_SAMPLES
         if 0 < largest <= most:
             self._largest = int(ROOM_TO_GROW * largest) + 8
         if terms.samples < count <= most:
             self._sample_count = count  # devices have joined, or hold out far more than they train on
-        if terms.samples < count <= most or 0 < terms.largest < largest <= most:
-            self._begin()
+        return terms.samples < count <= most or 0 < terms.largest < largest <= most
 
-    def _total(self, all_count: int) -> tuple[Total, list[str]]:
-        senders = [device for device in self._sum.counts if device in self._progress.heard]
-        values = self._codec.values(self._vector)
-        total = self._codec.total(values, len(senders), self._sum.server_round)
-        self._sample_count = self._sample_count or total.count
-        self._metrics.cpu_seconds += float(values.get(sealed.CPU, [0])[0])
-        # Those that were not heard are taken to be like those that were.
-        everyone = total.count * all_count // len(senders)
-        return replace(total, all_count=everyone, remarks=self._remarks(values, total.devices)), senders
 
-    def _remarks(self, values: Arrays, devices: int) -> list[str]:
-        what, clipped = type(self._sum.step).__name__, float(values.get(sealed.CLIPPED, [0])[0])
-        remarks = []
-        if self._settings.dp_unit == "device":
-            field = self._codec.fields[sealed.CLIPPED]
-            if clipped - 3 * field.sigma * field.step * devices**0.5 > MUCH_CLIPPING * devices:
-                remarks.append(
-                    f"Warning: in {what}, clipping cut away over {MUCH_CLIPPING:.0%} of the average upload."
-                )
-        elif clipped:
-            remarks.append(
-                f"Warning: some devices' values in {what} were too large for the secure sum, and were "
-                "clipped. Check their units, or lower learning-rate."
+class MaskedAggregator(NoisyAggregator):
+    """Adds whole groups. A run's groups stay as they were first found or dealt."""
+
+    sum_class = MaskedSum
+    spares_devices = False
+    least_folds = 2
+
+    def __init__(
+        self, profiles: Mapping[str, DeviceProfile], state: Arrays, settings: Settings, budget: Budget | None
+    ) -> None:
+        super().__init__(profiles, state, settings, budget)
+        noted = json.loads(state["groups"].tobytes()) if "groups" in state else {}
+        self._dealt: list[Group] = list(map(tuple, noted.get("groups", ())))
+        self._smallest: int | None = noted.get("smallest")
+        self._cards: dict[str, Card] = {}
+        self._group_of: dict[str, Group] = {}
+        self._standings: dict[Group, list[Standing]] = {}
+        self._causes: dict[str, str] = {}
+        self._introduced: dict[str, dict[str, str]] = {}
+        self._offered: dict[str, dict[str, str]] = {}
+        self._ring: tuple[str, list[str]] = ("", [])
+        is_real = not any(profile.simulated_nodes for profile in profiles.values())
+        self.hides_classes = hides_classes(settings, is_real=is_real)
+
+    def enrol(self, connected: Collection[str]) -> list[str]:
+        self._cards = {}
+        self._causes = {}
+        for device in sorted(self.profiles, key=natural_key):
+            try:
+                card = card_of(self.profiles[device].card)
+                self._cards |= {device: card} if card.pasts or card.own_groups else {}
+            except BadPayloadError as error:
+                self._causes[device] = str(error)
+        known = list(self._dealt)
+        self._dealt += self._new_groups(connected)
+        self._standings = {group: self._standings_of(group) for group in self._dealt}
+        self._standings = {group: own for group, own in self._standings.items() if self._admits(group, own)}
+        self._group_of = {device: group for group in self._standings for device in group}
+        news = [text for group in self._standings if group not in known for text in self._remarks(group)]
+        return [*news, *super().enrol(list(self._group_of))]
+
+    def _standings_of(self, group: Group) -> list[Standing]:
+        card = self._cards.get(group[0])
+        plan = plan_for(group, self._cards)
+        return card.own_groups if card and card.own_groups else [plan.standing] if plan else []
+
+    def _too_few_held(self, more: Sequence[str]) -> FedsenseError:
+        names = ",".join(dict.fromkeys([*self._settings.holdout_devices, *more]))
+        return FedsenseError(f"With secure sums, only whole groups are held out. Set holdout-devices={names}")
+
+    def _admits(self, group: Group, standings: list[Standing]) -> bool:
+        held = [device for device in group if fold(device) in map(fold, self._settings.holdout_devices)]
+        if 0 < len(held) < len(group):
+            raise self._too_few_held(group)
+        if not any(standing.participants for standing in standings):
+            self._causes |= dict.fromkeys(group, f"it is with {listing(group)}, and {STUCK}")
+        return any(standing.participants for standing in standings)
+
+    def _new_groups(self, connected: Collection[str]) -> list[Group]:
+        cards = self._cards
+        placed = {device for group in self._dealt for device in group}
+        groups: dict[Group, None] = {}
+        newcomers = []
+        for device in (device for device in cards if device not in placed):
+            members = (
+                ()
+                if cards[device].own_groups
+                else tuple(sorted(last_past(device, cards).members, key=natural_key))
             )
-        return remarks
+            absent = [member for member in members if member not in cards]
+            if cards[device].own_groups:
+                groups[device,] = None
+            elif not members or is_loose([member for member in members if member in cards], cards):
+                newcomers += [device] * (device in connected)
+            elif absent:
+                self._causes[device] = f"it is added only together with {listing(absent)}"
+            else:
+                groups[members] = None
+        found = list(groups)
+        held = {device for device in newcomers if fold(device) in map(fold, self._settings.holdout_devices)}
+        people = sum(len(cards[device].pasts[0].offers) for device in newcomers)
+        for device in [
+            device for device in newcomers if masking.LEAST_PARTICIPANTS <= people < cards[device].least
+        ]:
+            newcomers.remove(device)
+            self._causes[device] = (
+                f"its policy allows it only in sums of at least {cards[device].least} participants"
+            )
+        least = max((cards[device].least for device in newcomers), default=0)
+        offers = {device: cards[device].pasts[0].offers for device in newcomers}
+        apart = dealt({device: offers[device] for device in newcomers if device in held}, least)
+        others = {device: own for device, own in offers.items() if device not in held}
+        if held and not apart and dealt(others, least):
+            raise self._too_few_held(list(others)[: max(least - len(held), 1)])
+        fresh = [tuple(sorted(group, key=natural_key)) for group in (*apart, *dealt(others, least))]
+        waiting = [d for d in newcomers if weight_of(offers[d], *KINDS) and not any(d in g for g in fresh)]
+        return [*self._joined(found, waiting), *fresh]
+
+    def _joined(self, groups: list[Group], newcomers: list[str]) -> list[Group]:
+        """Add a few newcomers to a group that has enough new data to hide theirs, if there is one."""
+        for group in sorted(groups, key=len) if newcomers else ():
+            larger = tuple(sorted([*group, *newcomers], key=natural_key))
+            before, after = (plan_for(own, self._cards) for own in (group, larger))
+            joining = sum(len(self._cards[device].pasts[0].offers) for device in newcomers)
+            if before and after and after.standing.participants >= before.standing.participants + joining:
+                return [larger if own == group else own for own in groups]
+        why = "it is new, and waits until at least three participants have something new to add"
+        self._causes |= dict.fromkeys(newcomers, why)
+        return groups
+
+    def _remarks(self, group: Group) -> list[str]:
+        standings = self._standings[group]
+        waiting = sum(standing.waiting for standing in standings if standing.participants)
+        stuck = sum(standing.waiting for standing in standings if not standing.participants)
+        texts = [f"Warning: {stuck} participants of {listing(group)} are left out, since {STUCK}."] * bool(
+            stuck
+        )
+        if waiting:
+            texts.append(
+                f"Warning: what is new from {waiting} of the participants of {listing(group)} waits, until "
+                "at least three of one group have something new."
+            )
+        if any(standing.withholds_labels for standing in standings):
+            texts.append(
+                f"Warning: the labels of {listing(group)} wait, until at least three of one group have some."
+            )
+        return texts
+
+    def whole(self, devices: Sequence[str]) -> list[Group]:
+        present = set(devices)
+        groups = dict.fromkeys(self._group_of[device] for device in devices if device in self._group_of)
+        found = [group for group in groups if present.issuperset(group)]
+        # Those whose owners allow it go on without a member who is away.
+        loose = [group for group in groups if self._cards[group[0]].pasts and is_loose(group, self._cards)]
+        if all(present.issuperset(group) for group in loose):
+            return found
+        together = tuple(device for group in loose for device in group if device in present)
+        plan = plan_for(together, self._cards)
+        return [group for group in found if group not in loose] + [together] * bool(plan and plan.admission)
+
+    def is_placed(self, device: str) -> bool:
+        return device in self._group_of
+
+    def why_left_out(self, device: str) -> str | None:
+        if device in self._group_of:
+            return (
+                f"it is added only together with {listing(d for d in self._group_of[device] if d != device)}"
+            )
+        return self._causes.get(device)
+
+    def advice(self) -> str:
+        people = sum(profile.participant_count for profile in self.profiles.values())
+        least = max((card.least for card in self._cards.values()), default=masking.LEAST_PARTICIPANTS)
+        lack = f"there are {people}" if people < least else "no whole group has so many with samples to add"
+        return f"secure-sum needs at least {least} participants in each sum, and {lack}. {IN_THE_CLEAR}"
+
+    def holdings(self, device: str, classes: tuple[str, ...]) -> Holdings:
+        standings = self._standings.get(self._group_of.get(device, ()), [])
+        return Holdings(
+            *(
+                int(any(getattr(own, key) for own in standings))
+                for key in ("trains", "has_labels", "holds_out")
+            )
+        )
+
+    def units(self, devices: Sequence[str]) -> list[Unit]:
+        found = []
+        for group in self.whole(devices):
+            standings = self._standings.get(group) or self._standings_of(group)
+            found += [Unit(group, at, own.has_labels) for at, own in enumerate(standings) if own.participants]
+        return found
+
+    def participants(self, devices: Sequence[str]) -> int:
+        groups = self.whole(devices)
+        return sum(
+            own.participants for g in groups for own in self._standings.get(g) or self._standings_of(g)
+        )
+
+    def ask(self, device: str, terms: Terms, pool: Pool) -> Ask:
+        cards = self._cards
+        if self._ring[0] != pool.nonce:
+            self._ring = (pool.nonce, sorted(pool.devices, key=lambda member: cards[member].key))
+        ring = self._ring[1]
+        group = next(group for group in pool.groups if device in group)
+        relatives = {other for member in group for past in cards[member].pasts for other in past.members}
+        peers = masking.peers_of(device, group, ring) | (relatives & cards.keys() - {device})
+        known = self._introduced.get(device, {})
+        self._offered[device] = {peer: self.profiles[peer].card for peer in (device, *sorted(peers))}
+        is_known = known.get(device) == self.profiles[device].card
+        new = {
+            p: card
+            for p, card in self._offered[device].items()
+            if p != device and not (is_known and known.get(p) == card)
+        }
+        return Ask(terms=terms, nonce=pool.nonce, pool=ring, group=list(group), cards=new)
+
+    def has_answered(self, device: str) -> None:
+        self._introduced[device] = self._introduced.get(device, {}) | self._offered.pop(device, {})
+
+    def has_unmasked(self, participants: int) -> None:
+        if participants:
+            self._smallest = min(participants, self._smallest or participants)
+
+    def state(self) -> Arrays:
+        noted = json.dumps({"groups": self._dealt, "smallest": self._smallest})
+        return super().state() | {"groups": np.frombuffer(noted.encode(), np.uint8)}
+
+    def describe(self) -> dict[str, Any]:
+        sizes = [
+            own.participants
+            for standings in self._standings.values()
+            for own in standings
+            if own.participants
+        ]
+        return {
+            "participant_count": sum(sizes),
+            "groups": {
+                "count": len(sizes),
+                "smallest": min(sizes, default=None),
+                "smallest_total": self._smallest,
+                "regroup": sorted({self._cards[device].regroup for device in self._group_of}),
+                "devices": [list(group) for group in self._standings],
+            },
+        }

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_der_public_key, load_ssh_private_key
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from common.errors import FedsenseError
 from common.store.atomic import write_atomically
+from fedsense.aggregation.private.masking import derived
 from fedsense.aggregation.private.membership import (
     ECDSA,
     ROSTER_FILE,
@@ -21,7 +22,7 @@ from fedsense.aggregation.private.membership import (
     is_signed,
     read_authority,
 )
-from fedsense.aggregation.private.messages import Signature, derived
+from fedsense.aggregation.private.messages import Signature
 
 SECRET_FILE = "secret"
 
@@ -34,6 +35,7 @@ class Home:
     folder: Path
     authority: Path
     node_key: Path
+    cache: Path
     simulated_nodes: int | None
 
 
@@ -66,7 +68,6 @@ class Identity:
     device: str
     key: Ed25519PrivateKey
     certificate: bytes
-    node_key: ec.EllipticCurvePrivateKey
     node_key_of: Callable[[str], bytes | None]
 
     @classmethod
@@ -82,7 +83,6 @@ class Identity:
             device,
             key,
             node_key.sign(_claim(device, key.public_key().public_bytes_raw()), ECDSA),
-            node_key,
             node_key_of,
         )
 
@@ -107,12 +107,6 @@ class Identity:
             signature=signature,
         )
 
-    def secret_with(self, peer: str) -> bytes:
-        """Return what only this device and a member can derive, with no message between them."""
-        key = load_der_public_key(self.node_key_of(peer) or b"")
-        assert isinstance(key, ec.EllipticCurvePublicKey)
-        return self.node_key.exchange(ec.ECDH(), key)
-
     def trusts(self, peer: str, signed: Signature, *parts: object) -> bool:
         """Return whether a member has signed these very values."""
         node_key = self.node_key_of(peer)
@@ -121,21 +115,14 @@ class Identity:
 
 
 @lru_cache(maxsize=2**14)
-def _simulated_keys(run_id: str, device: str) -> tuple[ec.EllipticCurvePrivateKey, bytes]:
-    key = ec.derive_private_key(
-        int.from_bytes(derived(f"{run_id} {device}".encode(), "node")[:31]), ec.SECP256R1()
-    )
+def _simulated_keys(device: str) -> tuple[ec.EllipticCurvePrivateKey, bytes]:
+    key = ec.derive_private_key(int.from_bytes(derived(device.encode(), "node")[:31]), ec.SECP256R1())
     return key, in_der(key.public_key())
 
 
-def _simulated_public_key(run_id: str, device: str) -> bytes:
-    return _simulated_keys(run_id, device)[1]
-
-
 @lru_cache(maxsize=2**14)
-def simulated_identity(run_id: str, device: str) -> Identity:
-    """A simulation takes every step that a fleet does, but its keys follow from the run's id."""
-    node_key = _simulated_keys(run_id, device)[0]
+def simulated_identity(device: str) -> Identity:
+    """A simulation takes every step that a fleet does, but identities follow from the devices' names."""
     return Identity.of(
-        device, f"{run_id} {device}".encode(), node_key, partial(_simulated_public_key, run_id)
+        device, device.encode(), _simulated_keys(device)[0], lambda peer: _simulated_keys(peer)[1]
     )

@@ -47,16 +47,22 @@ def read_authority(path: Path) -> bytes:
 
 
 class SignedRoster(Packet):
-    """Each device's public node key, in DER. A change gets the next `number`."""
+    """Each device's public node key, in DER. A change gets the next `number`.
+
+    `removals` counts the times that the server's totals were deleted, after which devices may regroup.
+    """
 
     number: int = Field(ge=1)
     keys: dict[str, bytes] = Field(max_length=MAX_DEVICES)
+    removals: int = Field(default=0, ge=0)
     signature: bytes = b""
 
     @property
     def _text(self) -> bytes:
         """No X.509 certificate, which the same key signs too, begins so."""
-        return b"fedsense roster\0" + self.model_dump_json(exclude={"signature"}).encode()
+        return (
+            b"fedsense roster\0" + self.model_dump_json(exclude={"signature"}, exclude_defaults=True).encode()
+        )
 
     def signed(self, authority: ec.EllipticCurvePrivateKey) -> "SignedRoster":
         return self.model_copy(update={"signature": authority.sign(self._text, ECDSA)})
@@ -73,9 +79,12 @@ class SignedRoster(Packet):
         raise FedsenseError("the roster is damaged, or the fleet's authority has not signed it.")
 
 
-def keep_roster(offered: bytes, folder: Path, authority: Path) -> None:
+def keep_roster(offered: bytes, folder: Path, authority: Path) -> SignedRoster:
     """On a device: keep the newest roster, so that the server cannot bring a former member back."""
     trusted, path = read_authority(authority), folder / ROSTER_FILE
     roster = SignedRoster.checked(offered, trusted)
-    if not path.exists() or SignedRoster.checked(path.read_bytes(), trusted).number < roster.number:
-        write_atomically(path, offered)
+    kept = SignedRoster.checked(path.read_bytes(), trusted) if path.exists() else None
+    if kept and kept.number >= roster.number:
+        return kept
+    write_atomically(path, offered)
+    return roster

@@ -1,4 +1,4 @@
-"""A device's replies to sums of one exchange. One that is asked for again is sent again, never made anew.
+"""A device's masked replies. One that is asked for again is sent again, never made anew.
 
 Two different uploads under one mask would give away their difference.
 """
@@ -14,7 +14,7 @@ from common.errors import FedsenseError
 from common.store.atomic import sync_folder, write_atomically
 from fedsense.flower_private import content_bytes, content_of
 
-KEPT_REPLIES = 16  # a visit has up to six
+KEPT_REPLIES = 8  # a visit has up to six
 
 
 def reply_once(home: Path, context: str, seal: Callable[[], RecordDict]) -> RecordDict:

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field
 
 from common.errors import FedsenseError
 from common.limits import MAX_DEVICES
-from common.options import Options, given
+from common.options import Names, Options, given
 from common.settings import Settings
 from common.store.atomic import sync_folder, write_atomically
 from fedsense.aggregation.private.accounting import epsilon_of, rho_of
@@ -34,10 +34,17 @@ TEMPLATE = f"""\
 # unit = "window"
 # unit-seconds = 2.56
 
-# Tell the server whether its data seems faulty, and its accuracy to the nearest 5 points.
+# Tell the server whether its data seems faulty.
 report-diagnosis = true
 
-# Send only masked uploads, and only into a sum to which at least this many other devices add.
+# It is always added up with the same few others. It forgets them when somebody has been removed from the
+# fleet ("on-removal"), "never", or for every sum ("always"), which lets the server work out its own part.
+regroup = "on-removal"
+
+# The columns of participants.csv, and the measures of the diary, that `fedsense table` may use.
+# table-columns = ["walking_minutes", "arm", "age"]
+
+# Send only masked uploads, and only into a sum to which at least this many other participants add.
 least-peers = 2
 {LAST_KEY} = true
 """
@@ -52,7 +59,9 @@ class Policy(Options):
     unit_seconds: float = Field(default=2.56, gt=0)
     total_epsilon: float | None = Field(default=None, gt=0)
     delta: float = Field(default=1e-5, gt=0, lt=1)
-    unit: Literal["window", "device"] | None = None
+    unit: Literal["window", "participant", "device"] | None = None
+    regroup: Literal["on-removal", "never", "always"] = "on-removal"
+    table_columns: Names = ()
 
     @classmethod
     def load(cls, path: Path) -> "Policy":
@@ -77,12 +86,12 @@ class Policy(Options):
         if self.unit and settings.dp_unit != self.unit:
             raise FedsenseError(f"its policy requires dp-epsilon, with dp-unit={self.unit}.")
 
-    def windows_in_a_unit(self, seconds: float | None) -> int:
-        """Return how many windows of some length `unit-seconds` can touch, both lying on the clock's grid."""
-        if self.unit != "window" or not seconds:
-            return 1
-        ratio = self.unit_seconds / seconds
-        is_aligned = any(abs(each - round(each)) < 1e-6 for each in (ratio, 1 / ratio))
+    def windows_in_a_unit(self, seconds: float, clock_ratio: float | None) -> int:
+        """Return how many windows `unit-seconds` can touch. Without a `clock_ratio`, both lie on one grid."""
+        ratio = self.unit_seconds / seconds / min(clock_ratio or 1, 1)
+        is_aligned = clock_ratio is None and any(
+            abs(each - round(each)) < 1e-6 for each in (ratio, 1 / ratio)
+        )
         return math.ceil(ratio - 1e-6) + (not is_aligned)
 
 

@@ -7,6 +7,7 @@ from common.method import Method
 from common.options import Overrides
 from common.settings import Settings
 from common.steps import Step
+from fedsense.recordings.files import FORMATS
 
 # These can make a row of a file its header, or any column its labels.
 NAME_CHANNELS = ("skip-rows", "sensor-column", "encoding")
@@ -17,15 +18,14 @@ def check_settings(settings: Settings, method: type[Method]) -> None:
     """Refuse keys that do not go together."""
     if settings.dp_epsilon and not settings.dp_unit:
         raise FedsenseError(
-            "dp-epsilon needs dp-unit. 'window' hides any one window, but not a wearer's habits. 'device' "
-            "hides all of a wearer's data, and needs hundreds of devices."
+            "dp-epsilon needs dp-unit. 'window' hides any one window, but not a wearer's habits. "
+            "'participant' hides all of one person's data, and needs hundreds of them."
         )
     if settings.dp_unit and not settings.dp_epsilon:
         raise FedsenseError("dp-unit needs dp-epsilon.")
-    if settings.dp_epsilon and settings.collect_for:
+    if settings.dp_epsilon and settings.cross_validate:
         raise FedsenseError(
-            "collect-for cannot go with dp-epsilon: it repeats a sum that a device has missed, and each "
-            "repeat would spend the budget again."
+            "cross-validate cannot go with dp-epsilon: a window would be in sums of both kinds."
         )
     if not settings.is_private:
         return
@@ -47,6 +47,25 @@ def check_settings(settings: Settings, method: type[Method]) -> None:
         raise FedsenseError(f"{asked} needs {' '.join(wrong)}.")
 
 
+def hides_classes(settings: Settings, *, is_real: bool) -> bool:
+    """Return whether the classes' names are gathered in a sum. A data set's own list is nobody's secret."""
+    is_own = is_real or settings.dataset == "recordings"
+    return settings.secure_sum and is_own and not (settings.classes or settings.dp_epsilon)
+
+
+def _require_no_words(pattern: str) -> None:
+    """Whether a pattern fits tells the server whether its words are in a file's name."""
+    ending = r"(?<=\.)(" + "|".join(FORMATS.values()).replace("(/[^/]+)?", "") + r"|gz)(?=\.gz$|$)"
+    parts = re.split(r"(\{\w*\}|[*/\\_. -]+)", re.sub(ending, "", pattern, flags=re.IGNORECASE))
+    if any(parts[::2]):
+        kept = pattern[len(re.sub(ending, "", pattern, flags=re.IGNORECASE).rstrip(".")) :]
+        loose = "".join("*" if part and not at % 2 else part for at, part in enumerate(parts)).rstrip(".")
+        raise FedsenseError(
+            "A private device takes no words in file-pattern, which would test its files' names. Write "
+            f"file-pattern='{re.sub(r'[*]{3,}', '*', loose)}{kept}'"
+        )
+
+
 def check_classes(settings: Settings, method: type[Method], *, is_real: bool) -> None:
     """Refuse a run that would take names from a device's files past the masks or the noise."""
     if (
@@ -62,7 +81,9 @@ def check_classes(settings: Settings, method: type[Method], *, is_real: bool) ->
         )
     if not (is_real and settings.is_private and settings.dataset == "recordings"):
         return
-    values, usual = settings.flat(), Settings().flat()
+    _require_no_words(settings.file_pattern or "")
+    values = settings.flat()
+    usual = Settings().flat()
     changed = [key for key in (*NAME_CHANNELS, *NAME_CLASSES) if values[key] not in (usual[key], "none")]
     changed += ["file-pattern"] * bool(re.search(r"\{(label|sensor)\}", settings.file_pattern or "", re.I))
     needed = {

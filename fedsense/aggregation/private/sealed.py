@@ -4,15 +4,17 @@ Both ends derive the same fields from a step's declaration and the public `Terms
 """
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from common.arrays import Array, Arrays
 from common.limits import MAX_SAMPLES
-from common.specs import ArraySpec, BadPayloadError, CountSpec, Spec
+from common.specs import ArraySpec, BadPayloadError, CountSpec, Spec, summed
 from common.steps import Step, Total, Upload
 from fedsense.aggregation.private.accounting import share_sigma
+from fedsense.aggregation.private.messages import Terms
 from fedsense.aggregation.private.noise import discrete_gaussian
 from fedsense.aggregation.private.ring import Ring
 
@@ -21,25 +23,10 @@ COUNT, HOLDERS, CLIPPED, ZERO, CPU, FIGURE = "/count", "/holders", "/clipped", "
 NARROW_STEPS = 2**30  # in the largest sum of an array that declares `most`
 FINENESS = 1024  # rounding may add this fraction to a sensitivity
 LEAST_SHARE = 0.03  # of a step's budget for an array, beside its largest's
-NOMINAL_SAMPLES = 100  # that every device counts as, under dp-unit=device
+NOMINAL_SAMPLES = 100  # that every participant or device counts as, where that is the unit
 SIGMAS = 12  # noise beyond this does not happen
 
 Vector = dict[str, Array]
-
-
-@dataclass(frozen=True)
-class Terms:
-    """`samples` bounds all devices' together. With a `unit`, the noise of `makers` devices is worth `rho`.
-
-    `largest` is the server's guess at the largest count that bounds an array's row, if it has one.
-    """
-
-    devices: int
-    samples: int = MAX_SAMPLES
-    unit: str | None = None
-    rho: float = 0
-    makers: int = 1
-    largest: int = 0
 
 
 @dataclass(frozen=True)
@@ -82,65 +69,69 @@ def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
     own |= {FIGURE + name: ArraySpec((1,), "float64", -1e38, 1e38) for name in step.diagnostics}
     fields = {}
     for name, spec in (_declared(step, terms.samples, sent) | own).items():
-        if spec.bounded_by:
+        if spec.wraps:
+            fields[name] = Field(spec, 1, Ring(32))
+        elif spec.bounded_by:
             fields[name] = Field(
                 spec, 1, Ring.holding(2 * min(terms.largest or terms.samples, terms.samples))
             )
         elif spec.most:
             unit = max(_power_of_two(spec.most * terms.samples / NARROW_STEPS), spec.step)
-            fields[name] = Field(spec, unit, Ring.holding(NARROW_STEPS + terms.devices))
+            fields[name] = Field(spec, unit, Ring.holding(NARROW_STEPS + terms.participants))
         else:
             unit = 1 if spec.dtype == "int" else spec.step
-            fields[name] = Field(spec, unit, Ring.holding(terms.devices * (_limit(spec) / unit + 1)))
+            fields[name] = Field(spec, unit, Ring.holding(terms.participants * (_limit(spec) / unit + 1)))
     return fields
 
 
-def _noisy_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
+def _noisy_fields(step: Step, terms: Terms, sent: Arrays, hidden: str) -> dict[str, Field]:
     specs = _declared(step, 1, sent) | {COUNT: CountSpec((1,), high=1)}
-    if terms.unit == "device":
+    if hidden != "window":
         specs[CLIPPED] = ArraySpec((1,), low=0, high=1, norm=1, is_per_sample=False)
     roots = {name: math.sqrt(math.prod(spec.shape)) for name, spec in specs.items()}
     shares = {name: max(root, LEAST_SHARE * max(roots.values())) for name, root in roots.items() if root}
-    units = terms.devices * (MAX_SAMPLES if terms.unit == "window" else 1)
+    units = terms.participants * (MAX_SAMPLES if hidden == "window" else 1)
     fields = {ZERO: Field(ArraySpec((1,), "int", 0, 0), 1, Ring(64))}
     for name, share in shares.items():
         spec, root = specs[name], roots[name]
         norm = spec.norm or (spec.high if isinstance(spec, CountSpec) else math.sqrt(spec.shape[-1]))
         unit = _power_of_two(norm / root / FINENESS)
         # Rounding moves each value of either sum by up to half a step.
-        # A device's data is replaced by any other, and a window is added or removed.
-        sensitivity, rho = (
-            (2 if terms.unit == "device" else 1) * norm / unit + root,
-            terms.rho * share / sum(shares.values()),
-        )
+        # A window is added or removed, and a larger unit's data is replaced by any other.
+        sensitivity = (1 if hidden == "window" else 2) * norm / unit + root
+        rho = terms.rho * share / sum(shares.values())
         sigma = share_sigma(sensitivity, rho, terms.makers, math.prod(spec.shape))
-        ring = Ring.holding(units * sensitivity + SIGMAS * sigma * math.sqrt(terms.devices))
+        ring = Ring.holding(units * sensitivity + SIGMAS * sigma * math.sqrt(terms.participants))
         fields[name] = Field(spec, unit, ring, norm, sigma)
     return fields
 
 
 class Codec:
-    """Turns a step's uploads into vectors of ring elements, and their sum into a `Total`."""
+    """Turns a step's uploads into vectors of ring elements, and their sum into a `Total`.
 
-    def __init__(self, step: Step, terms: Terms, sent: Arrays) -> None:
-        self._step, self.terms = step, terms
-        self.fields = (_noisy_fields if terms.unit else _exact_fields)(step, terms, sent)
+    `unit` is what noise hides, if there is any.
+    """
+
+    def __init__(self, step: Step, terms: Terms, sent: Arrays, unit: str | None = None) -> None:
+        self._step = step
+        self._unit = unit
+        self.fields = _noisy_fields(step, terms, sent, unit) if unit else _exact_fields(step, terms, sent)
         self.byte_count = sum(field.ring.byte_count(field.size) for field in self.fields.values())
 
-    def whole_numbers(self, upload: Upload | None, cpu_seconds: float = 0) -> Arrays:
-        """Return a device's values in steps, before noise. None is a device with nothing to add."""
+    def _values(self, upload: Upload) -> Arrays:
         values = {name: np.zeros(field.spec.shape) for name, field in self.fields.items()}
-        if CPU in values:
-            values[CPU][0] = cpu_seconds
-        if upload is not None:
-            given = upload.arrays | {COUNT: np.array([upload.count]), HOLDERS: np.ones(1)}
-            given |= {FIGURE + name: np.array([upload.count * x]) for name, x in upload.diagnostics.items()}
-            for name in values.keys() & given.keys():
-                values[name][(slice(len(given[name])),) if given[name].ndim else ...] = given[name]
-            if self.terms.unit != "window":  # there, the step has clipped each window
-                clip = self._clip_norm if self.terms.unit else self._clip_values
-                lost = [clip(name, values[name], upload.count) for name in values]
-                values[CLIPPED][0] = max(lost)
+        given = upload.arrays | {COUNT: np.array([upload.count]), HOLDERS: np.ones(1)}
+        given |= {FIGURE + name: np.array([upload.count * x]) for name, x in upload.diagnostics.items()}
+        for name in values.keys() & given.keys():
+            values[name][(slice(len(given[name])),) if given[name].ndim else ...] = given[name]
+        return values
+
+    def whole_numbers(self, values: Arrays) -> Arrays:
+        """Return one unit's values in steps, before noise."""
+        if self._unit != "window":  # there, the step has clipped each window
+            clip = self._clip_norm if self._unit else self._clip_values
+            count = int(values[COUNT][0])
+            values[CLIPPED][0] = max([clip(name, own, count) for name, own in values.items()])
         return {name: np.rint(values[name].ravel() / field.step) for name, field in self.fields.items()}
 
     def _clip_values(self, name: str, values: Array, count: int) -> float:
@@ -152,21 +143,27 @@ class Codec:
         return 1
 
     def _clip_norm(self, name: str, values: Array, count: int) -> float:
-        """Make a device count the same whatever its size, and return the share of its length that is cut."""
+        """Make a unit count the same whatever its size, and return the share of its length that is cut."""
         field = self.fields[name]
         values /= count if field.spec.is_per_sample else 1
         kept = min(field.norm / max(float(np.linalg.norm(values.ravel())), 1e-300), 1) if field.norm else 1
         values *= kept
         return 1 - kept
 
-    def seal(self, upload: Upload | None, cpu_seconds: float = 0) -> Vector:
-        """Return a device's vector, with its share of any noise."""
-        vector = {}
-        for name, whole in self.whole_numbers(upload, cpu_seconds).items():
-            field = self.fields[name]
-            vector[name] = field.ring.of(whole)
+    def seal(self, uploads: Iterable[Upload], cpu_seconds: Callable[[], float] = float) -> Vector:
+        """Return the sum of a device's participants' uploads, with its share of any noise."""
+        units: Iterable[Arrays] = map(self._values, uploads)
+        if self._unit == "device":
+            units = _as_one(units)
+        vector = self.zeros()
+        for values in units:
+            for name, whole in self.whole_numbers(values).items():
+                vector[name] += self.fields[name].ring.of(whole)
+        for name, field in self.fields.items():
             if field.sigma:
                 vector[name] += field.ring.of(discrete_gaussian(field.sigma, field.size))
+            elif name == CPU:
+                vector[name] += field.ring.of(np.rint([cpu_seconds() / field.step]))
         return vector
 
     def zeros(self) -> Vector:
@@ -180,43 +177,48 @@ class Codec:
             own, packed = np.split(packed, [field.ring.byte_count(field.size)])
             vector[name] += field.ring.unpack(own, field.size)
 
+    def figure(self, vector: Vector, name: str) -> int:
+        """Return one of the single numbers beside the step's own arrays; 0 if this sum has none."""
+        return int(self.fields[name].ring.values(vector[name])[0]) if name in self.fields else 0
+
     def values(self, vector: Vector) -> Arrays:
-        """Return what a sum of vectors stands for, or raise `BadPayloadError` if masks are left in it."""
-        found = {n: (f.ring.values(vector[n]) * f.step).reshape(f.spec.shape) for n, f in self.fields.items()}
-        if found.pop(ZERO).any():
-            raise BadPayloadError("its masks do not cancel")
-        return found
+        """Return what a sum of vectors stands for."""
+        fields = {name: field for name, field in self.fields.items() if name != ZERO}
+        return {n: (f.ring.values(vector[n]) * f.step).reshape(f.spec.shape) for n, f in fields.items()}
 
     def largest_count(self, values: Arrays) -> int:
         """Return the largest of the summed counts that bound rows, or 0."""
         bounds = (field.spec.bounded_by for field in self.fields.values())
         return max((int(values[name].max()) for name in bounds if name), default=0)
 
-    def total(self, values: Arrays, devices: int, server_round: int) -> Total:
+    def total(self, values: Arrays, devices: int, participants: int, server_round: int) -> Total:
         """Return the sum as an update takes it, or raise `BadPayloadError` if it is impossible."""
         for name, spec in self._step.up(1).items():
             if spec.ends_with:
                 values = values | {
                     name: np.pad(values[name], ((0, spec.shape[0] - len(values[name])), (0, 0)))
                 }
-        if self.terms.unit:
-            return self._noisy_total(values, devices, server_round)
+        if self._unit:
+            return self._noisy_total(values, devices, participants, server_round)
         count = int(values[COUNT][0])
         specs = self._step.up(max(count, 1))
         arrays = {
             name: values[name].astype(np.int64 if s.dtype == "int" else float) for name, s in specs.items()
         }
-        for name, spec in _summed(specs, devices).items():
+        for name, spec in summed(specs, participants).items():
             spec.check(name, arrays[name])
-        if not (0 <= values[HOLDERS][0] <= min(devices, count) and 0 <= values[CLIPPED][0] <= devices):
+        if not (
+            0 <= values[HOLDERS][0] <= min(participants, count) and 0 <= values[CLIPPED][0] <= participants
+        ):
             raise BadPayloadError("its counts of devices are impossible")
         figures = {name: float(values[FIGURE + name][0]) / count for name in self._step.diagnostics if count}
         return Total(arrays, count, max(int(values[HOLDERS][0]), 1), server_round, measures=figures)
 
-    def _noisy_total(self, values: Arrays, devices: int, server_round: int) -> Total:
+    def _noisy_total(self, values: Arrays, devices: int, participants: int, server_round: int) -> Total:
         noise = {name: f.sigma * f.step * math.sqrt(devices) for name, f in self.fields.items()}
-        by_device = self.terms.unit == "device"
-        units = devices if by_device else values[COUNT][0] + SIGMAS * noise[COUNT]
+        is_whole = self._unit != "window"
+        adders = devices if self._unit == "device" else participants
+        units = adders if is_whole else values[COUNT][0] + SIGMAS * noise[COUNT]
         for name, array in values.items():
             field, slack = self.fields[name], SIGMAS * noise[name]
             low = 0 if field.spec.low >= 0 else -1
@@ -224,26 +226,19 @@ class Codec:
             ArraySpec(array.shape, "float64", low * most - slack, most + slack).check(name, array)
         arrays, spreads = {}, {}
         for name, spec in (self._step.up(1) | {COUNT: self.fields[COUNT].spec}).items():
-            scale = NOMINAL_SAMPLES if by_device and spec.is_per_sample else 1
+            scale = NOMINAL_SAMPLES if is_whole and spec.is_per_sample else 1
             spreads[name] = scale * noise.get(name, 0)
             arrays[name] = _plausible(scale * values.get(name, np.zeros(spec.shape)), spec, spreads[name])
         count = max(int(arrays.pop(COUNT)[0]), 1)
-        return Total(arrays, count, devices, server_round, noise=spreads)
+        return Total(arrays, count, adders, server_round, noise=spreads)
 
 
-def _summed(specs: Spec, devices: int) -> Spec:
-    """Return what the sum of some uploads can be, given each one's spec for all their samples."""
-    return {
-        name: spec
-        if isinstance(spec, CountSpec)
-        else replace(
-            spec,
-            dtype="int" if spec.dtype == "int" else "float64",
-            low=min(spec.low, 0) * 2 * devices,
-            high=max(spec.high, 0) * 2 * devices,
-        )
-        for name, spec in specs.items()
-    }
+def _as_one(each: Iterable[Arrays]) -> list[Arrays]:
+    """Add up all of a device's participants, if it has any."""
+    found: list[Arrays] = []
+    for values in each:
+        found = [{name: own + found[0][name] for name, own in values.items()} if found else values]
+    return found
 
 
 def _plausible(noisy: Array, spec: ArraySpec, sigma: float) -> Array:

@@ -19,7 +19,7 @@ from common.sensors import sensors
 from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from fedsense.data.features import windows_of
-from fedsense.methods.diagnosis.labels import LEAST_WINDOWS, OfLabels, judge_labels
+from fedsense.methods.diagnosis.labels import LEAST_WINDOWS, judge_labels
 from fedsense.methods.diagnosis.traits import MOST_CHANNELS, Traits
 from fedsense.methods.scaling import channel_mean_squares
 
@@ -136,38 +136,18 @@ class Survey(Step):
         return state | total.arrays
 
 
-class Comparison(Survey):
-    """Each device measures how it differs.
-
-    `fedsense.methods.diagnosis.verdicts` reads the uploads one by one.
-    """
-
-    sends = "How far its sensors and labels are from the other devices'"
-
-    def down(self) -> Spec:
-        return self.inspection.sums_spec(2**53)
-
-    def up(self, count: int) -> Spec:
-        return {
-            "flat": ArraySpec((len(self.inspection.channels),), low=0, high=1),
-            "sizes": ArraySpec((2 * len(self.inspection.sensors),), low=-200, high=200),
-            "of-labels": ArraySpec((len(OfLabels._fields),), low=0),
-        }
-
-    def local(self, arrays: Arrays, task: Task) -> Upload:
-        sample = Sample(self.inspection, task)
-        others = {name: arrays[name] - own for name, own in sample.sums().items()}
-        is_shared = np.append(others["level-counts"] >= LEAST_WINDOWS, False)[sample.levels]
-        # From all devices' sums, so that each measures against the same sizes.
-        usual = arrays["level-sizes"] / np.maximum(arrays["level-counts"], 1)[:, None]
-        gaps = sample.sizes[is_shared] - usual[sample.levels[is_shared]]
-        found = {
-            "flat": (np.ptp(sample.windows, axis=2) == 0).mean(axis=0),
-            "sizes": np.median(gaps, axis=0) if len(gaps) >= LEAST_WINDOWS else np.zeros(gaps.shape[1]),
-        }
-        labels = sample.labels[sample.labels >= 0]
-        of_labels = judge_labels(sample.traits, labels, others, self.inspection.triads)
-        return Upload(found | {"of-labels": np.array(of_labels, np.float32)}, sample.count)
-
-    def update(self, state: State, total: Total) -> State:
-        return state
+def measures_of(inspection: Inspection, sums: Arrays, task: Task) -> Upload:
+    """Return how a participant's windows differ from the others', given everybody's sums."""
+    sample = Sample(inspection, task)
+    others = {name: sums[name] - own for name, own in sample.sums().items()}
+    is_shared = np.append(others["level-counts"] >= LEAST_WINDOWS, False)[sample.levels]
+    # From everybody's sums, so that each measures against the same sizes.
+    usual = sums["level-sizes"] / np.maximum(sums["level-counts"], 1)[:, None]
+    gaps = sample.sizes[is_shared] - usual[sample.levels[is_shared]]
+    of_labels = judge_labels(sample.traits, sample.labels[sample.labels >= 0], others, inspection.triads)
+    found = {
+        "flat": (np.ptp(sample.windows, axis=2) == 0).mean(axis=0),
+        "sizes": np.median(gaps, axis=0) if len(gaps) >= LEAST_WINDOWS else np.zeros(gaps.shape[1]),
+        "of-labels": np.array(of_labels, np.float32),
+    }
+    return Upload(found, sample.count)

@@ -1,6 +1,7 @@
-"""From what each device measured of itself to the suspects, each with its likely cause."""
+"""From a participant's measures to a verdict, and from the verdicts to the suspects."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from common.names import listing
 from fedsense.methods.diagnosis.labels import OfLabels
 from fedsense.methods.diagnosis.steps import Inspection
 
-LEAST_DEVICES = 3  # of two that differ, either may be the odd one
+LEAST_COMPARED = 3  # of two that differ, either may be the odd one
 LEAST_JUDGED = 10
 FLAT_SHARE, FLAT_ALONE, FLAT_ON_OTHERS = 0.25, 0.9, 0.05
 # Gravity keeps an accelerometer's size steady; other sensors vary with the wearer.
@@ -30,48 +31,46 @@ CAUSES = (
 )
 
 
-def suspects(inspection: Inspection, measured: Mapping[str, Arrays]) -> dict[str, str]:
-    """Return each suspect device's likely cause."""
-    usual, causes = None, {}
-    if len(measured) >= LEAST_DEVICES:
-        usual = {
-            name: np.median([own[name] for own in measured.values()], axis=0) for name in ("flat", "sizes")
-        }
-    for device, own in measured.items():
-        if cause := _stuck(inspection, own, usual) or (usual and _units(inspection, own, usual)):
-            causes[device] = (np.inf, cause)
-    of_labels = {device: OfLabels(*own["of-labels"].tolist()) for device, own in measured.items()}
-    judged = {device: own for device, own in of_labels.items() if own.windows >= LEAST_JUDGED}
-    if len(judged) >= LEAST_DEVICES:
-        typical = OfLabels(*np.median(list(judged.values()), axis=0))
-        causes = {device: _axes_or_labels(own, typical) for device, own in judged.items()} | causes
-    bar = min(max([1, *(strength for strength, _ in causes.values())]), PLAIN)
-    return {device: causes[device][1] for device in measured if causes.get(device, (0,))[0] >= bar}
+class Finding(NamedTuple):
+    """A place in CAUSES. The `detail` stays on the device."""
+
+    cause: int = 0
+    is_plain: bool = False
+    detail: str = ""
 
 
 def own_verdict(
-    inspection: Inspection, own: Arrays, usual: Arrays, typical: OfLabels | None
-) -> tuple[int, bool]:
-    """On a device: return its place in CAUSES, and whether the case is plain."""
-    if _stuck(inspection, own, usual):
-        return 1, True
-    if _units(inspection, own, usual):
-        return 2, True
+    inspection: Inspection, own: Arrays, usual: Arrays | None, typical: OfLabels | None
+) -> Finding:
+    """Judge one participant's measures by the others' medians, as far as there are enough of those."""
+    stuck = _stuck(inspection, own, usual)
+    if stuck:
+        return Finding(1, True, stuck)
+    units = usual and _units(inspection, own, usual)
+    if units:
+        return Finding(2, True, units)
     of_labels = OfLabels(*own["of-labels"].tolist())
     if typical is None or of_labels.windows < LEAST_JUDGED:
-        return 0, False
+        return Finding()
     strength, cause = _axes_or_labels(of_labels, typical)
-    return (3 if cause == CAUSES[3] else 4) * (strength >= 1), strength >= PLAIN
+    norm = f"where {typical.wrong:.0%} is usual"
+    detail = f"a model of the others disagrees with {of_labels.wrong:.0%} of its labels, {norm}"
+    return Finding(cause, strength >= PLAIN, detail) if strength >= 1 else Finding()
 
 
-def named_suspects(verdicts: Mapping[str, Arrays]) -> dict[str, str]:
-    """Return the causes that devices have found in themselves."""
-    has_plain = any(own["is-plain"][0] for own in verdicts.values())
-    return {
-        device: CAUSES[own["cause"][0]]
-        for device, own in verdicts.items()
-        if own["cause"][0] and (own["is-plain"][0] or not has_plain)
-    }
+def named_suspects(verdicts: Mapping[str, Arrays], sites: Mapping[str, int]) -> dict[str, str]:
+    """Return the causes that devices have found in themselves. `sites` has their numbers of participants."""
+    has_plain = any(own["causes"][1:, 1].any() for own in verdicts.values())
+    found = {}
+    for device, own in verdicts.items():
+        counts = own["causes"][1:, int(has_plain) :].sum(axis=1)
+        causes = [(CAUSES[1 + at], counts[at]) for at in np.flatnonzero(counts)]
+        if causes and device in sites:
+            each = "; ".join(f"for {count}, {cause}" for cause, count in causes)
+            found[device] = f"of its {sites[device]} participants, whom its own log names: {each}"
+        elif causes:
+            found[device] = causes[0][0]
+    return found
 
 
 def _stuck(inspection: Inspection, own: Arrays, usual: Arrays | None) -> str | None:
@@ -82,7 +81,7 @@ def _stuck(inspection: Inspection, own: Arrays, usual: Arrays | None) -> str | N
     if not is_stuck.any():
         return None
     names = listing(np.array(inspection.channels)[is_stuck])
-    return f"its sensor seems stuck: no change in {names} in {flat[is_stuck].max():.0%} of its windows"
+    return f"there is no change in {names} in {flat[is_stuck].max():.0%} of its windows"
 
 
 def _units(inspection: Inspection, own: Arrays, usual: Arrays) -> str | None:
@@ -92,17 +91,18 @@ def _units(inspection: Inspection, own: Arrays, usual: Arrays) -> str | None:
         ratio = GRAVITY_RATIO if shows_gravity else OTHER_RATIO if len(channels) == 3 else LOOSE_RATIO
         if min(size, motion * 2) > ratio or max(size, motion / 2) < 1 / ratio:
             return (
-                f"its units seem to differ: '{inspection.sensor_name(sensor)}' is about "
+                f"'{inspection.sensor_name(sensor)}' is about "
                 f"{float(f'{size:.1g}'):g} times as large as on the other devices"
             )
     return None
 
 
-def _axes_or_labels(own: OfLabels, typical: OfLabels) -> tuple[float, str]:
+def _axes_or_labels(own: OfLabels, typical: OfLabels) -> tuple[float, int]:
     """Return the likelier cause, and how strong the case is: from 1, it is enough."""
     doubt = max(ENOUGH_PEERS / own.peers, 1) * max(ENOUGH_CLASSES / max(own.classes, 1), 1) ** 0.5
-    if (strength := (own.turn_gain - typical.turn_gain) / (TURN_GAIN * doubt)) >= 1:
-        return strength, CAUSES[3]
+    strength = (own.turn_gain - typical.turn_gain) / (TURN_GAIN * doubt)
+    if strength >= 1:
+        return strength, 3
     strength = max(
         own.rejected / max(min(REJECTED_SHARE * doubt, NEARLY_ALL), REJECTED_RATIO * typical.rejected),
         own.flagrant / max(FLAGRANT_SHARE, REJECTED_RATIO * typical.flagrant),
@@ -114,7 +114,4 @@ def _axes_or_labels(own: OfLabels, typical: OfLabels) -> tuple[float, str]:
     # If a turn explains a good part, it is more likely an odd way of wearing it.
     if (is_all_wrong or is_swapped) and own.turn_gain < TURN_GAIN * 0.4:
         strength = max(strength, PLAIN)
-    return strength, (
-        f"its labels may be wrong: a model of the other devices disagrees with {own.wrong:.0%} of them, "
-        f"where {typical.wrong:.0%} is usual"
-    )
+    return strength, 4

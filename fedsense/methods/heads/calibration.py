@@ -188,6 +188,4 @@ def calibration_of(state: State) -> Arrays:
 
 def calibration_for(method: Method, score: LogitScore) -> Calibration:
     """Return the form that fits a classifier."""
-    if method.settings.dp_epsilon:
-        return NoisyCalibration(method, score)
     return (RidgeCalibration if isinstance(score, RidgeScore) else Calibration)(method, score)

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from common.arrays import Array, Arrays
 from common.agreement import Agreement
+from common.arrays import Array, Arrays
 from common.min_count import LEAST_WINDOWS, withhold_small
 from common.models.triads import loose_channels
 from common.models.xp import like, namespace, wide

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from common.arrays import Array, unit_rows
 from common.agreement import Agreement, Layout
+from common.arrays import Array, unit_rows
 from common.models import signal_features
 from common.models.xp import lengths, like, namespace, pick
 from common.randomness import bit_stream

@@ -104,9 +104,6 @@ class HeadSums(Step):
             **dict.fromkeys(UNLABELLED_COUNTS, CountSpec((1,), high=count)),
         }
 
-    def is_a_contribution(self, upload: Upload) -> bool:
-        return bool(upload.arrays["counts"].any())
-
     def labels(self, arrays: Arrays, task: Task) -> Array:
         """Return the label under which each training sample is summed, if any."""
         return task.data.train.uncounted_labels
@@ -119,7 +116,9 @@ class HeadSums(Step):
         shared = ((x[is_shared[y]], y[is_shared[y]]) for x, y in pairs)
         sums = class_sums(shared, self.rows, features.size, with_moments=True)
         unlabelled = withhold_small(np.array([(train.y < 0).sum()]), least)
-        counts = dict(zip(UNLABELLED_COUNTS, (unlabelled, unlabelled * (train.y >= 0).any()), strict=True))
+        counts = dict(
+            zip(UNLABELLED_COUNTS, (unlabelled, unlabelled * task.data.is_beside_labels), strict=True)
+        )
         return Upload(sums | counts, len(train))
 
     def update(self, state: State, total: Total) -> State:

@@ -6,9 +6,9 @@ ones. So their centre and those directions cost no privacy. A stored model holds
 
 import numpy as np
 
+from common.agreement import Agreement
 from common.arrays import Array, Arrays
 from common.device_data import MODEL_BLOCK, in_blocks
-from common.agreement import Agreement
 from common.models.xp import lengths, like
 from common.randomness import generator
 from fedsense.methods.heads import fixed_features

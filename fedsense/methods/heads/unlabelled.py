@@ -62,8 +62,8 @@ class UnlabelledSums(HeadSums):
 
     def _open(self, arrays: Arrays, task: Task) -> Array:
         """The same windows in every step, so that no difference of two sums shows a device."""
-        is_open = task.data.train.y < 0
-        return np.asarray(is_open & bool(arrays["is-scarce"][0] or not is_open.all()))
+        is_used = bool(arrays["is-scarce"][0] or task.data.is_beside_labels)
+        return np.asarray((task.data.train.y < 0) & is_used)
 
     def labels(self, arrays: Arrays, task: Task) -> Array:
         return np.where(self._open(arrays, task), self.features.classes, UNLABELLED)

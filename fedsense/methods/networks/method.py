@@ -8,8 +8,8 @@ import numpy as np
 from flwr.serverapp.strategy import Strategy
 from torch import nn
 
-from common.arrays import Array
 from common.agreement import Layout
+from common.arrays import Array
 from common.method import Method
 from common.nn.flat_model import FlatModel, choose_accelerator, initial_weights
 from common.nn.networks import Encoder, Network, named_encoder, network_name, parameter_count

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from common.agreement import Layout
 from common.arrays import Array, Arrays
 from common.device_data import Split, class_numbers
-from common.agreement import Layout
 from common.models.linear import class_sums, solve_head
 from common.nn.flat_model import to_array
 from common.nn.options import SupervisedOptions

@@ -8,6 +8,7 @@ import numpy as np
 
 from common.arrays import Array
 from fedsense.model.diary.local_time import midnight
+from fedsense.recordings.files import Person
 from fedsense.recordings.wear import NOT_WORN
 
 NO_DATA = "no-data"
@@ -30,7 +31,7 @@ class LabelTotal:
 class Day:
     """A date or, if the clock gives none, a recording. `slots` has the prevailing label from tick to tick."""
 
-    device: str
+    person: Person
     date: str
     totals: list[LabelTotal]
     strange_share: float
@@ -61,7 +62,7 @@ def in_order(bouts: Array, slack: float) -> tuple[Array, float]:
     return bouts, twice
 
 
-def dated_days(device: str, bouts: Array, labels: tuple[str, ...], zone: tzinfo) -> Iterator[Day]:
+def dated_days(person: Person, bouts: Array, labels: tuple[str, ...], zone: tzinfo) -> Iterator[Day]:
     """Yield each day from the first bout to the last. They are in order, and NO_DATA is the last label."""
     day = datetime.fromtimestamp(bouts["start"][0], zone).date()
     while (first := np.searchsorted(bouts["end"], (begin := midnight(day, zone)) + 1e-3)) < len(bouts):
@@ -76,18 +77,18 @@ def dated_days(device: str, bouts: Array, labels: tuple[str, ...], zone: tzinfo)
         shown = (own["start"][0], own["end"][-1]) if is_short else (begin, end)
         ticks = [f"{datetime.fromtimestamp(at, zone):%H:%M}" for at in np.linspace(shown[0], shown[1], 5)]
         ticks[-1] = "24:00" if shown[1] == end else ticks[-1]
-        yield _day(device, day.isoformat(), _filled(own, begin, end, len(labels) - 1), labels, shown, ticks)
+        yield _day(person, day.isoformat(), _filled(own, begin, end, len(labels) - 1), labels, shown, ticks)
         day += timedelta(1)
 
 
-def undated_day(device: str, name: str, bouts: Array, labels: tuple[str, ...]) -> Day:
+def undated_day(person: Person, name: str, bouts: Array, labels: tuple[str, ...]) -> Day:
     """Return a recording, from its first bout to its last."""
     shown = bouts["start"][0], bouts["end"][-1]
     ticks = [
         f"{minutes:,.1f} min".replace(".0", "") for minutes in np.linspace(0, (shown[1] - shown[0]) / 60, 5)
     ]
     return replace(
-        _day(device, name, _filled(bouts, *shown, len(labels) - 1), labels, shown, ticks), is_dated=False
+        _day(person, name, _filled(bouts, *shown, len(labels) - 1), labels, shown, ticks), is_dated=False
     )
 
 
@@ -102,7 +103,7 @@ def _filled(bouts: Array, begin: float, end: float, no_data: int) -> Array:
 
 
 def _day(
-    device: str,
+    person: Person,
     name: str,
     bouts: Array,
     labels: tuple[str, ...],
@@ -122,4 +123,4 @@ def _day(
     in_slots = [np.diff(np.interp(edges, times, np.append(0, (own * minutes).cumsum()))) for own in members]
     worn = minutes * ~np.isin(bouts["label"], [labels.index(NOT_WORN), len(labels) - 1])
     strange = float(worn @ bouts["strange"] / max(worn.sum(), 1e-9))
-    return Day(device, name, totals, strange, present[np.argmax(in_slots, axis=0)], tuple(ticks))
+    return Day(person, name, totals, strange, present[np.argmax(in_slots, axis=0)], tuple(ticks))

@@ -19,18 +19,19 @@ from fedsense.model.over_time import Judge, states_of
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.reading import open_study
 from fedsense.model.spans import Span, merged
+from fedsense.recordings.files import Person
 from fedsense.recordings.index import RecordingFacts
 from fedsense.recordings.notes import warn
 from fedsense.recordings.signal import Signal
 from fedsense.recordings.study import Location
 from fedsense.recordings.wear import NOT_WORN
 
-DAY_COLUMNS = ("device", "date", *(each.name for each in fields(LabelTotal)))
+DAY_COLUMNS = ("device", "date", *(each.name for each in fields(LabelTotal)), "participant")
 ASSUMED_UTC = (
     "The clocks give no local time, so days end at midnight UTC. Set timezone, as in timezone=Europe/London."
 )
-# Gets a device, its recording, and each bout as it is found.
-Witness = Callable[[str, RecordingFacts, Span], None]
+# Gets a person, its recording, and each bout as it is found.
+Witness = Callable[[Person, RecordingFacts, Span], None]
 
 
 class DiaryOptions(Options):
@@ -60,31 +61,31 @@ class Diary:
     def days(self, witness: Witness = lambda *_: None) -> Iterator[Day]:
         with on_all_cores(self._judge) as judge:
             answerer = Answerer(judge, self._stored, self.study.settings)
-            for device, signal in self.study.signals(needs_labels=False, may_lack_files=True):
-                yield from self._wearer(device, signal, answerer, witness)
+            for person, signal in self.study.signals(needs_labels=False, may_lack_files=True):
+                yield from self._wearer(person, signal, answerer, witness)
         if self._has_assumed_utc:
             warn(ASSUMED_UTC)
 
-    def _wearer(self, device: str, signal: Signal, answerer: Answerer, witness: Witness) -> Iterator[Day]:
+    def _wearer(self, person: Person, signal: Signal, answerer: Answerer, witness: Witness) -> Iterator[Day]:
         slack = 2 * self.study.settings.window / signal.index.rate
         dated = []
         zone = self._zone
         for recording, found in groupby(_bouts(signal, answerer), lambda each: each[0]):
             spans = []
             for _, span in found:
-                witness(device, recording, span)
+                witness(person, recording, span)
                 spans.append(span)
             bouts, own_zone = self._in_seconds(recording, spans)
             if own_zone:
                 dated.append(bouts)
                 zone = zone or own_zone
             else:
-                yield undated_day(device, recording.name, in_order(bouts, slack)[0], self.labels)
+                yield undated_day(person, recording.name, in_order(bouts, slack)[0], self.labels)
         if dated:
             bouts, twice = in_order(np.concatenate(dated), slack)
             if twice > slack * len(dated):
-                warn(f"{device}'s recordings overlap for {twice / 60:,.1f} minutes, which count only once.")
-            yield from dated_days(device, bouts, self.labels, zone or UTC)
+                warn(f"{person}'s recordings overlap for {twice / 60:,.1f} minutes, which count only once.")
+            yield from dated_days(person, bouts, self.labels, zone or UTC)
 
     def _in_seconds(self, recording: RecordingFacts, spans: list[Span]) -> tuple[Array, tzinfo | None]:
         """Return a recording's bouts and, if it has dates, the wearer's zone."""
@@ -123,7 +124,7 @@ def _bouts(signal: Signal, answerer: Answerer) -> Iterator[tuple[RecordingFacts,
 
 def day_rows(day: Day) -> Iterator[tuple[object, ...]]:
     """Yield a day's rows under DAY_COLUMNS."""
-    return ((day.device, day.date, *astuple(total)) for total in day.totals)
+    return ((day.person.device, day.date, *astuple(total), day.person.name) for total in day.totals)
 
 
 def days_frame(

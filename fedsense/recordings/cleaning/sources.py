@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from common.arrays import Array
 from common.device_data import UNLABELLED
 from common.settings import Settings
 from fedsense.recordings.axes import meanings
@@ -60,7 +61,7 @@ class Source:
             gauges = gauges_of(
                 meanings(names, track.sensor),
                 [(name, stated.get(name, "")) for name in names],
-                track.first_values,
+                self.telling_values(track),
                 track.pace.rate,
                 table.logger.units,
                 lacks_gravity=table.logger.lacks_gravity,
@@ -69,6 +70,10 @@ class Source:
             prefix = table.stated(table.logger.prefix) or ""
             self._sensors[track] = Sensor(track.sensor, names, track.pace.rate, prefix, gauges)
         return self._sensors[track]
+
+    def telling_values(self, track: Track) -> Array:
+        """Return the rows by which a unit may be told."""
+        return track.first_values
 
     def keep(self) -> None:
         """Read all rows now, so that a small file need not be opened twice."""

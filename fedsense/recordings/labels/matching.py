@@ -56,9 +56,9 @@ def share_out(
         near = [
             at
             for at, first in enumerate(firsts)
-            if first.device == file.device and first.name.startswith(reach)
+            if first.person == file.person and first.name.startswith(reach)
         ]
-        if "recording" not in table.roles and file.subject not in ("", id_key(file.device)):
+        if "recording" not in table.roles and file.subject not in ("", id_key(file.person.name)):
             named = [at for at in near if file.subject in keys[at]]
             near = named or [at for at in near if not keys[at] & subjects]
             if not named and file.role != "labels" and "device" not in table.roles and not _is_dated(table):
@@ -70,7 +70,8 @@ def share_out(
                 warnings.append((file.name, f"{file.name} is named after no recording, and {use}."))
         by_name: dict[str, list[Range]] = {}
         for each in table.ranges:
-            if id_key(each.cells.get("device") or file.device) == id_key(file.device):
+            own = {id_key(file.device), id_key(file.person.name), ""}
+            if all(id_key(each.cells.get(role, "")) in own for role in ("device", "participant")):
                 by_name.setdefault(id_key(each.cells.get("recording", "")), []).append(each)
         owners: dict[str, list[int]] = {name: [] for name in by_name}
         for at in near:

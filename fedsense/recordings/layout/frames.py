@@ -8,13 +8,14 @@ import pandas as pd
 from common.arrays import digest
 from common.errors import FedsenseError
 from common.names import fold
-from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.files import Person, RecordingFile
 
-OWNERS = {"device": "data", "recording": "The DataFrame"}  # of a frame without such a column
+# The columns that say whose each row is, and their values in a frame without them.
+OWNERS = {"device": "data", "participant": "", "recording": "The DataFrame"}
 
 
 def frame_recordings(frame: pd.DataFrame) -> list[RecordingFile]:
-    """Return each device's each recording."""
+    """Return each person's each recording."""
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         raise FedsenseError("data must be a DataFrame with rows, such as fedsense.read returns.")
     columns = {fold(str(name)): name for name in frame.columns if fold(str(name)) in OWNERS}
@@ -23,13 +24,22 @@ def frame_recordings(frame: pd.DataFrame) -> list[RecordingFile]:
         if values.isna().any():
             raise FedsenseError(f"The DataFrame's column '{key}' has empty cells. Every row needs its {key}.")
     groups = frame.drop(columns=list(columns.values())).groupby([key.to_numpy() for key in keys], sort=False)
-    parts = [(str(device).strip(), str(recording), rows) for (device, recording), rows in groups]
-    uses = Counter(recording for _, recording, _ in parts)
+    uses = Counter(str(owners[-1]) for owners, _ in groups)
     files = []
-    for device, recording, rows in parts:
-        name = f"{device}/{recording}" if uses[recording] > 1 else recording
+    for owners, rows in groups:
+        device, participant, recording = (str(each).strip() for each in owners)
+        person = Person(device, participant if participant not in ("", device) else None)
+        name = f"{person}/{recording}" if uses[recording] > 1 else recording
         files.append(
-            RecordingFile(Path(name), name, device, recording=recording, digest=_digest(rows), frame=rows)
+            RecordingFile(
+                Path(name),
+                name,
+                device,
+                participant=person.participant,
+                recording=recording,
+                digest=_digest(rows),
+                frame=rows,
+            )
         )
     return files
 

@@ -37,7 +37,7 @@ def named_files(folder: Path, names: list[str], setting: str | None, *, may_lack
 
 def subjects_of(files: list[RecordingFile]) -> set[str]:
     """Return what tables of labels for these files could be named after."""
-    return {id_key(name) for file in files for name in (file.stem, file.device, file.recording) if name}
+    return {id_key(name) for file in files for name in (file.stem, file.person.name, file.recording) if name}
 
 
 def label_tables(
@@ -49,7 +49,7 @@ def label_tables(
 ) -> list[RecordingFile]:
     """Return the tables that lie above or beside a device's files, or outside the folder."""
     tables = [
-        RecordingFile.below(folder, name, members.get(name), device=own[0].device, role=role)
+        RecordingFile.below(folder, name, members.get(name), **own[0].person._asdict(), role=role)
         for role, names in (("labels", named), ("candidate", likely))
         for name in names
     ]

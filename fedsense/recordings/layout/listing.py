@@ -2,24 +2,35 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from common.errors import FedsenseError
 from common.names import fold, grouped, id_key, listing, natural_key
 from common.settings import Settings
-from fedsense.recordings.files import CONTAINER, FRAME_LIST, LABEL_WORDS, RecordingFile, by_device, format_of
+from fedsense.recordings.files import (
+    CONTAINER,
+    FRAME_LIST,
+    LABEL_WORDS,
+    Person,
+    RecordingFile,
+    by_person,
+    format_of,
+)
 from fedsense.recordings.formats.contents import text_chunks
 from fedsense.recordings.layout.copies import find_copies
 from fedsense.recordings.layout.label_files import label_tables, named_files, subjects_of
+from fedsense.recordings.layout.participants import TABLE_NAME, Row, with_participants
 from fedsense.recordings.layout.patterns import fields_of, fits_any
 from fedsense.recordings.layout.walking import walk
-from fedsense.recordings.layout.wearers import are_sensors, doubts, sensor_folders
+from fedsense.recordings.layout.wearers import are_sensors, doubts, merged_people, sensor_folders
+from fedsense.recordings.layout.withdrawn import FILE_NAME as WITHDRAWN_FILE
+from fedsense.recordings.layout.withdrawn import Withdrawn
 from fedsense.recordings.notes import EmptyTableError
 
 READ = "CSV or other text, Parquet, xlsx, JSON, zip, .cwa, .gt3x or .bin"
 # Where a device's name would stand, these are none.
-NO_DEVICE = re.compile(r"meta|(.*[\W_])?(labels|annotations)", re.IGNORECASE)
+NO_DEVICE = re.compile(r"meta|diary|(.*[\W_])?(labels|annotations)", re.IGNORECASE)
 # A study keeps these beside its recordings, and nobody expects them to be read.
 NO_SIGNAL = re.compile(
     r"\.(md|pdf|docx?|pptx?|rtf|html|png|jpe?g|gif|svg|heic|mp[34]|m4a|mov|avi|mkv|py|ipynb|m|r|sh|ya?ml|toml"
@@ -40,17 +51,19 @@ class LeftOut:
 
 @dataclass
 class Listing:
-    """A folder's files in device and name order. A device's tables of labels are among its files."""
+    """A folder's files by device, participant and name. A person's tables of labels are among their files."""
 
     files: list[RecordingFile]
     remarks: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)  # tables that do not fit the pattern
     left_out: list[LeftOut] = field(default_factory=list)  # these too
     problems: list[str] = field(default_factory=list)  # which stop a run
+    rows: dict[Person, Row] = field(default_factory=dict)  # of participants.csv
+    withdrawn: list[RecordingFile] = field(default_factory=list)
 
 
 def _file(folder: Path, name: str, device: str, fields: dict[str, str], member: str | None) -> RecordingFile:
-    own = {key: fields.get(key) for key in ("label", "sensor", "recording")}
+    own = {key: fields.get(key) for key in ("participant", "label", "sensor", "recording")}
     return RecordingFile.below(folder, name, member, device=device, **own)
 
 
@@ -59,22 +72,27 @@ def find_recordings(
 ) -> Listing:
     """List a folder. Without a pattern, each subfolder is a device, and a folder with none is one device.
 
-    With `device`, the folder is that device's own. With `is_part`, it may lie anywhere below the folder that
-    the pattern was written for, or have another layout, and copies are kept.
+    With `device`, the folder is that device's own. With `is_part`, all files are taken as one person's,
+    and copies are kept.
     """
     members = walk(folder)
     if FRAME_LIST in members:
         entries = json.loads((folder / FRAME_LIST).read_bytes())
         return list_frame([RecordingFile.below(folder, **entry) for entry in entries], settings)
     named = named_files(folder, list(members), settings.label_file, may_lack=bool(device or is_part))
-    names = [name for name in members if name not in named]
+    of_people = [name for name in members if TABLE_NAME.fullmatch(name)]
+    others = {*named, *of_people}
+    names = [name for name in members if name not in others and name.rpartition("/")[2] != WITHDRAWN_FILE]
     reasons = {name: why for name in names if (why := _unread(folder, name, members[name], settings))}
     tables = [name for name in names if name not in reasons]
     by_sensor = sensor_folders(tables)
     pattern = _pattern(names, tables, by_sensor, settings, device, is_part=is_part)
     found, owners = [], {}
     for name in names:
-        if (fields := fields_of(pattern, name)) is None or NO_DEVICE.fullmatch(fields.get("device", "")):
+        fields = fields_of(pattern, name)
+        if fields is None or any(
+            NO_DEVICE.fullmatch(fields.get(key, "")) for key in ("device", "participant")
+        ):
             continue
         if pattern != settings.file_pattern and CONTAINER.search(fields.get("device", "")):
             continue
@@ -84,20 +102,34 @@ def find_recordings(
             # A pattern that spells out an ending asks for it.
             if name not in reasons or not (format_of(name) or pattern.endswith("*")):
                 fields |= {} if settings.file_pattern else _sensor_of(name, by_sensor)
-                found.append(_file(folder, name, owners[name], fields, members[name]))
+                file = _file(folder, name, owners[name], fields, members[name])
+                found.append(replace(file, is_assumed=not (settings.file_pattern or is_part)))
     if not found:
         whose = f" of device {device}" if device else ""
         held = f"that fit file-pattern '{pattern}'" if tables else f"({READ})"
         raise FedsenseError(f"{folder} has no recordings{whose} {held}.{_holdings(tables or names)}")
-    used, stems = {file.name for file in found}, {file.folder + file.stem for file in found}
+    # Without a pattern, a table of labels beside several people's files is none of theirs.
+    tables_of_people = [
+        RecordingFile.below(folder, n, members[n], device=device or folder.name) for n in of_people
+    ]
+    if tables_of_people and not settings.file_pattern:
+        found = [file for file in found if not LABEL_WORDS.fullmatch(file.stem)]
+    found, enrolment = with_participants(found, tables_of_people, settings.encoding)
+    used = {file.name for file in found}
+    stems = {file.folder + file.stem for file in found}
     unused = [name for name in tables if name not in used]
     likely = [n for n in unused if LABEL_WORDS.search(n) or n.rpartition(".")[0] in stems]
     result = Listing([], passed_over=sorted(set(unused) - set(likely), key=natural_key))
     reasons = {name: why for name, why in reasons.items() if name not in used}
     notable = [name for name in reasons if name in owners and not NO_SIGNAL.search(name)]
+    result.rows = enrolment.rows
+    result.remarks += enrolment.remarks
+    found = _without_withdrawn(found, folder, result)
+    assumed = [file for file in found if file.is_assumed and not LABEL_WORDS.search(file.stem)]
     if device is None and not is_part:
-        result.remarks = doubts(found, pattern, is_given=bool(settings.file_pattern))
-    found.sort(key=lambda file: natural_key(file.device))
+        result.remarks += doubts(found, pattern, is_given=not assumed)
+    result.remarks += merged_people(assumed)
+    found.sort(key=lambda file: (natural_key(file.device), natural_key(file.person.name)))
     recordings = [file for file in found if not LABEL_WORDS.search(file.stem)]
     copies = {} if is_part else _copies(recordings, find_copies(recordings), result)
     reasons |= copies
@@ -107,7 +139,7 @@ def find_recordings(
     reasons |= dict.fromkeys(result.passed_over, f"it does not fit file-pattern '{pattern}'")
     result.left_out = [LeftOut(name, owners.get(name), why) for name, why in reasons.items()]
     subjects = subjects_of(found) if named or likely else set()
-    for files in by_device(found).values():
+    for files in by_person(found).values():
         own = subjects_of(files) if subjects else subjects
         beside = label_tables(folder, files, named, likely, members)
         result.files += files + [
@@ -119,6 +151,14 @@ def find_recordings(
         why = "do not fit file-pattern" if settings.file_pattern else "lie in no device's folder"
         result.remarks.append(f"Not read, since they {why}: {listing(result.passed_over)}.")
     return result
+
+
+def _without_withdrawn(files: list[RecordingFile], folder: Path, result: Listing) -> list[RecordingFile]:
+    withdrawn = Withdrawn()
+    result.withdrawn = list(filter(withdrawn.has, files))
+    if len(result.withdrawn) == len(files):
+        raise FedsenseError(f"{folder} has no recordings but those of people who have withdrawn.")
+    return [file for file in files if not withdrawn.has(file)]
 
 
 def _unread(folder: Path, name: str, member: str | None, settings: Settings) -> str | None:
@@ -147,16 +187,16 @@ def _sensor_of(name: str, by_sensor: set[str]) -> dict[str, str]:
 def _copies(
     recordings: list[RecordingFile], copies: dict[RecordingFile, RecordingFile], result: Listing
 ) -> dict[str, str]:
-    """Return the copies to leave out. A device that has nothing else is the user's to decide on."""
+    """Return the copies to leave out. A person who has nothing else is the user's to decide on."""
     problems = []
-    for device, own in by_device(recordings).items():
+    for person, own in by_person(recordings).items():
         if all(file in copies for file in own):
             text = (
-                f"{own[0].name} is a copy of {copies[own[0]].name}, and device {device} has nothing of "
+                f"{own[0].name} is a copy of {copies[own[0]].name}, and {person} has nothing of "
                 "its own. One recording cannot be two wearers'. Remove one of them."
             )
             problems.append((own[0].name, text))
-            copies = {copy: original for copy, original in copies.items() if copy.device != device}
+            copies = {copy: original for copy, original in copies.items() if copy.person != person}
     result.problems += grouped(problems)
     return {copy.name: f"it is a copy of {original.name}" for copy, original in copies.items()}
 
@@ -169,8 +209,8 @@ def list_frame(files: list[RecordingFile], settings: Settings) -> Listing:
     result.remarks = grouped((name, f"{name} is left out: {why}.") for name, why in copies.items())
     table = Path(settings.label_file or "")
     named = [str(table)] * (table.is_absolute() and table.is_file())
-    kept = sorted((f for f in files if f.name not in copies), key=lambda file: natural_key(file.device))
-    for own in by_device(kept).values():
+    kept = sorted((f for f in files if f.name not in copies), key=lambda file: natural_key(str(file.person)))
+    for own in by_person(kept).values():
         result.files += [*own, *label_tables(Path(), own, named, [], {})]
     return result
 
@@ -186,8 +226,7 @@ def _pattern(
 ) -> str:
     pattern = settings.file_pattern
     if is_part:
-        ends = [pattern.split("/", depth)[-1] for depth in range(pattern.count("/") + 1)] if pattern else []
-        return next((end for end in ends if fits_any(end, names)), "**")
+        return "**"
     if pattern:
         return pattern.removeprefix("{device}/") if device and not fits_any(pattern, names) else pattern
     folders = {name.split("/")[0] for name in tables if "/" in name}
@@ -202,6 +241,8 @@ def single_file(path: Path, settings: Settings) -> list[RecordingFile]:
     ends = (fields_of(pattern, "/".join(path.parts[-depth:])) for depth in range(1, len(path.parts)))
     fields = next(filter(None, ends), {})
     file = _file(folder, path.name, fields.get("device", folder.name), fields, None)
+    if Withdrawn().has(file):
+        raise FedsenseError(f"{path.name} is the recording of a person who has withdrawn.")
     beside = sorted(other.name for other in folder.iterdir() if format_of(other.name) and other != path)
     named = named_files(folder, beside, settings.label_file)
     is_alone = all(map(LABEL_WORDS.search, beside))

@@ -1,4 +1,4 @@
-"""`file-pattern`: taking a device, a label, a sensor and a recording from a path."""
+"""`file-pattern`: taking a device, a participant, a label, a sensor and a recording from a path."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from functools import lru_cache
 from common.names import fold
 from fedsense.recordings.layout.sensor_names import SENSOR_NAME
 
-FIELDS = ("device", "label", "sensor", "recording")
+FIELDS = ("device", "participant", "label", "sensor", "recording")
 WORDS = re.compile(r"[^\W_]+|[\W_]")
 
 
@@ -18,9 +18,8 @@ def _compiled(pattern: str, fields: tuple[str, ...], repeat: str) -> re.Pattern[
     for token in re.findall(r"\{\w*\}|\*\*/?|.", pattern.replace("\\", "/").removeprefix("./")):
         name = token[1:-1].lower()
         if name in fields:
-            parts.append(
-                f"(?P={name})" if name in seen else f"(?P<{name}>[^/]{repeat if name == 'device' else '+'})"
-            )
+            own = {"device": repeat, "participant": "+?"}.get(name, "+")
+            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>[^/]{own})")
             seen.add(name)
         else:
             parts.append(wildcards.get(token) or ("[^/]+" if len(token) > 1 else re.escape(token)))
@@ -59,3 +58,22 @@ def pattern_for_sensors(names: Sequence[str]) -> str | None:
         for each in zip(*words, strict=True)
     ]
     return "".join(parts) if parts.count("{device}") == 1 and "{sensor}" in parts else None
+
+
+def patterns_for(names: Sequence[str], field: str) -> list[str]:
+    """Return the patterns that take a folder's or a file's name, or a part of one, as a field."""
+    found = []
+    for name in dict.fromkeys([*names[:1], *names[-1:]]):
+        parts = name.split("/")
+        for depth, part in enumerate(parts):
+            is_last = depth == len(parts) - 1
+            stem, _, ending = part.removesuffix(".gz").partition(".") if is_last else (part, "", "")
+            marks = sorted(set(stem) & set("_- "), reverse=True)
+            forms = [
+                f"{before}{{{field}}}{after}"
+                for before in ("", *(f"*{mark}" for mark in marks))
+                for after in ("", *(f"{mark}*" for mark in marks))
+            ]
+            tails = (f".{ending}", ".*") if is_last else ("/**",)
+            found += ["*/" * depth + form + tail for form in forms for tail in tails]
+    return list(dict.fromkeys(found))

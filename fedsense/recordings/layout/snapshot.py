@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,7 +12,7 @@ from filelock import FileLock
 from common.errors import FedsenseError
 from common.store import tensor_file
 from common.store.cache import Cache
-from fedsense.recordings.files import RecordingFile, by_device
+from fedsense.recordings.files import RecordingFile, by_person
 from fedsense.recordings.text import BLOCK_BYTES, check_size
 
 KIND = "list of files"
@@ -88,7 +88,7 @@ def listed_once(
         if files and not snapshot.is_roll_call and not is_in_use:
             _save(snapshot.path, files, is_in_use=True)
         if not files or (snapshot.is_roll_call and changed(files)):
-            files = [file for own in by_device(list_files()).values() for file in as_of_now(own, cache)]
+            files = [file for own in by_person(list_files()).values() for file in as_of_now(own, cache)]
             yield files
             # Until a round has used it, a device may still be repaired and answer afresh.
             if not is_in_use and all(file.stamp for file in files):
@@ -105,7 +105,5 @@ def _load(path: Path, folder: Path) -> tuple[list[RecordingFile], bool]:
 
 
 def _save(path: Path, files: list[RecordingFile], *, is_in_use: bool) -> None:
-    entries = [
-        {key: value for key, value in asdict(file).items() if key not in ("path", "frame")} for file in files
-    ]
+    entries = [file.as_entry() for file in files]
     tensor_file.save(path, KIND, {}, {"files": entries, "in-use": is_in_use})

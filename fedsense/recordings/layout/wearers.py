@@ -1,12 +1,12 @@
-"""Noticing that a folder's subfolders are not its wearers, and suggesting the `file-pattern` that is."""
+"""Noticing that a folder's subfolders are not its people, and finding the `file-pattern` that gives those."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from common.errors import FedsenseError
-from common.names import fold, listing
+from common.names import fold, id_key, listing
 from fedsense.recordings.files import RecordingFile, by_device
-from fedsense.recordings.layout.patterns import fields_of, pattern_for_sensors
+from fedsense.recordings.layout.patterns import fields_of, pattern_for_sensors, patterns_for
 from fedsense.recordings.layout.sensor_names import SENSOR_NAME
 
 ACTIVITY = re.compile(
@@ -20,6 +20,14 @@ PERSON = re.compile(
     r"(?<![a-z])(sub|subj|subject|user|participant|person|volunteer|patient|wearer|[ps])[ _-]?(\d+)",
     re.IGNORECASE,
 )
+# Where a person's name has one of these beside it. By themselves, only the SURE ones show a visit.
+VISIT = re.compile(
+    r"(?<![a-z])((visit|ses|session|wave|week|wk|day|night|month|time ?point|tp|[tvw])[ _-]?\d+"
+    r"|baseline|follow[ _-]?up\d*|screening|pre|post)(?![a-z])",
+    re.IGNORECASE,
+)
+SURE_VISIT = re.compile(r"visit|baseline|follow", re.IGNORECASE)
+UNSURE_PERSON = re.compile(r"s\d+|p\d", re.IGNORECASE)  # a file's name may mean a session or a part
 CORE_SENSOR = re.compile(r"acc|gyr|mag", re.IGNORECASE)
 
 
@@ -45,27 +53,42 @@ def are_sensors(folders: set[str], known: set[str]) -> bool:
     return len(folders) > 1 and all(SENSOR_NAME.fullmatch(name) or f"{name}/" in known for name in folders)
 
 
-def _suggestion(names: Sequence[str], top: str) -> str | None:
-    """Return a pattern that finds several wearers in most names. `top` stands for the first folder."""
-    for example in dict.fromkeys([*(name for name in names if PERSON.search(name)), *names[:1]][:3]):
-        rest = example.partition("/")[2] if top else example
-        if person := PERSON.search(rest):
-            whole = person.span() if len(person[1]) == 1 else person.span(2)
-            rest = rest[: whole[0]] + "{device}" + rest[whole[1] :]
-        elif top:
-            rest = re.sub(r"^[^/.]+", "{device}", rest)
-        rest, dot, ending = rest.rpartition(".")
-        rest = re.sub(r"\d+", "*", SENSOR_NAME.sub("{sensor}", rest))
-        rest = rest.replace("*", "{recording}") if rest.count("*") == 1 and "{sensor}" in rest else rest
-        loose = re.sub(
-            r"^((?:[^/]*/)*)[^/]*?([A-Za-z_ -]{0,12}\{device\})([^\w*{]?)[^/]*$", r"\1*\2\3*", rest
-        )
-        for pattern in (f"{top + '/' if top else ''}{each}{dot}{ending}" for each in (rest, loose)):
-            found = [fields.get("device") for name in names if (fields := fields_of(pattern, name))]
-            is_shared = person or len(set(found)) < len(found)
-            if len(found) >= 0.8 * len(names) and len(set(found)) > 1 and is_shared:
-                return pattern
-    return None
+def _are_visits(names: Collection[str]) -> bool:
+    return len({id_key(VISIT.sub("", name)) for name in names}) < len(names)
+
+
+def people_pattern(
+    names: Sequence[str], fields: Sequence[str], apart: Sequence[tuple[str, str]] = ()
+) -> str | None:
+    """Return the pattern that finds the likeliest people in all paths, with the first field that serves.
+
+    The pairs that are `apart` seem to be different people's.
+    """
+    ranks: dict[str, tuple[bool, int]] = {}
+    for field in fields:
+        for pattern in patterns_for(names, field):
+            owners = {name: fold((fields_of(pattern, name) or {}).get(field, "")) for name in names}
+            people = set(owners.values())
+            are_things = all(ACTIVITY.search(each) or SENSOR_NAME.fullmatch(each) for each in people)
+            are_people = all(map(PERSON.search, people))
+            is_sound = are_people or all(owners[first] != owners[second] for first, second in apart)
+            if is_sound and len(people) > 1 and not ("" in people or are_things or _are_visits(people)):
+                ranks[pattern] = (are_people, -len(people))
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def merging_advice(files: Sequence[RecordingFile], apart: Sequence[tuple[str, str]] = ()) -> str:
+    """Spell out the patterns for files that are taken as their devices' one wearer's, and may not be."""
+    has_folders = all(file.name.startswith(f"{file.device}/") for file in files)
+    top = "{device}/" * has_folders
+
+    def below(name: str) -> str:
+        return name.partition("/")[2] if has_folders else name
+
+    pairs = [(below(first), below(second)) for first, second in apart]
+    pattern = people_pattern([below(file.name) for file in files], ["participant"], pairs)
+    how = f"set file-pattern='{top}{pattern}'" if pattern else "mark each with {participant} in file-pattern"
+    return f"If they are several people's, {how}. If they are one person's, set file-pattern='{top}**'."
 
 
 def doubts(files: list[RecordingFile], pattern: str, *, is_given: bool) -> list[str]:
@@ -99,25 +122,48 @@ def _by_names(devices: dict[str, list[RecordingFile]], names: list[str], *, has_
         if len(marks) == 1 and all(d[-1].isdigit() for d in unnamed)
         else "{label}"
     )
+    if are_splits and "train/X_train.txt" in names:
+        raise FedsenseError("This is UCI HAR, whose windows are already cut. Train with dataset=uci-har.")
     if are_activities or are_splits:
-        top = label if are_activities else "*"
-        better = _suggestion(names, top) or f"{top}/**"
-        if are_splits and "train/X_train.txt" in names:
-            raise FedsenseError("This is UCI HAR, whose windows are already cut. Train with dataset=uci-har.")
-        raise FedsenseError(
-            f"The folders {listing(devices, 4)} seem to be {'activities' if are_activities else 'splits'}, "
-            f"not devices. Set file-pattern='{better}' (or, if they are devices after all, "
-            "file-pattern='{device}/**')."
+        below = [name.partition("/")[2] for name in names]
+        pattern = people_pattern(below, ["device", "participant"]) or "**"
+        people = {(fields_of(pattern, name) or {}).get("device") for name in below}
+        is_shared = len(people) < len(below) or all(map(PERSON.search, below))
+        better = f"{label if are_activities else '*'}/{pattern if is_shared else '**'}"
+        _refuse_folders(devices, "activities" if are_activities else "splits", better)
+    if has_folders and _are_visits(devices):
+        better = people_pattern(names, ["device", "participant"]) or "**"
+        has_people = any(id_key(VISIT.sub("", device)) for device in devices) or any(
+            map(PERSON.search, names)
         )
-    people = [
-        {fold(m[0]) for file in own if (m := PERSON.search(file.name.partition("/")[2] or file.name))}
-        for own in devices.values()
-    ]
-    has_people = (unnamed or not has_folders) and 2 * sum(len(each) > 1 for each in people) > len(people)
-    top = ("*" if len(devices) == 1 else label) * has_folders
-    if has_people and (better := _suggestion(names, top) or ""):
-        taken = (
-            f"the folders {listing(devices, 3)} are taken for devices" if top else "all are taken as one's"
-        )
-        return [f"The files seem to be named after wearers, but {taken}. If so, set file-pattern='{better}'"]
+        if has_people or any(map(SURE_VISIT.search, devices)):
+            _refuse_folders(devices, "visits", better)
     return []
+
+
+def _refuse_folders(devices: Collection[str], kind: str, better: str) -> None:
+    raise FedsenseError(
+        f"The folders {listing(devices, 4)} seem to be {kind}, not devices. Set file-pattern='{better}' (or, "
+        "if they are devices after all, file-pattern='{device}/**')."
+    )
+
+
+def merged_people(files: list[RecordingFile]) -> list[str]:
+    """Refuse devices whose paths name several people. Return a warning if they only may."""
+    devices = by_device(files)
+    named: list[dict[str, str]] = []
+    for device, own in devices.items():
+        has_folder = own[0].name.startswith(f"{device}/")
+        paths = [file.name.partition("/")[2] if has_folder else file.name for file in own]
+        found = {fold(match[0]): match.string for match in map(PERSON.search, paths) if match}
+        if len(found) > 1 and not (has_folder and PERSON.search(device)):
+            named.append(found)
+    if 2 * len(named) <= len(devices):
+        return []
+    text = (
+        f"The paths seem to name several people, such as {listing(list(named[0])[:3])}, but each device is "
+        f"taken for one. {merging_advice(files)}"
+    )
+    if all(UNSURE_PERSON.fullmatch(name) and "/" not in path for name, path in named[0].items()):
+        return [text]
+    raise FedsenseError(text)

@@ -16,6 +16,8 @@ from fedsense.recordings.table.base import Table
 from fedsense.recordings.table.delimited import TextTable
 from fedsense.recordings.table.typed import BinaryTable, FrameTable, ParquetTable
 
+SERIAL = r"(?:Serial Number|Device Unique Serial Code)[:,;\t ]+(\w+)"
+
 
 @contextmanager
 def open_table(file: RecordingFile, settings: Settings, log: Log) -> Iterator[Table]:
@@ -35,7 +37,9 @@ def open_table(file: RecordingFile, settings: Settings, log: Log) -> Iterator[Ta
         with closing(text_chunks(file, settings.encoding)) as chunks:
             table = TextTable(chunks, log, settings)
             table.left_out = (table.stated(f"^{LEFT_OUT}(.*)") or "").split()
-            if (logger := table.logger).inverted:
+            table.serial = table.stated(SERIAL)
+            logger = table.logger
+            if logger.inverted:
                 facts = table.first_lines + _metadata(file, logger.metadata, settings.encoding)
                 table.is_inverted = bool(logger.find(logger.inverted, facts))
             yield table

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from common.errors import FedsenseError, require_extra
 from common.agreement import Layout
+from common.errors import FedsenseError, require_extra
 from common.settings import Settings
 from common.store.cache import Cache
 from fedsense.data.benchmark import Benchmark, Part

@@ -5,10 +5,10 @@ from importlib.resources.abc import Traversable
 
 import numpy as np
 
+from common.agreement import Layout
 from common.arrays import Array, Arrays
 from common.device_data import Times
 from common.errors import FedsenseError
-from common.agreement import Layout
 from common.settings import Settings
 from common.store.cache import Cache, Entry
 from fedsense.data.benchmark import Benchmark, Part

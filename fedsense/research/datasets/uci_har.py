@@ -4,9 +4,9 @@ from importlib.resources.abc import Traversable
 
 import numpy as np
 
+from common.agreement import Layout
 from common.arrays import Array
 from common.errors import FedsenseError
-from common.agreement import Layout
 from common.settings import Settings
 from common.store.cache import Cache, Entry
 from fedsense.data.benchmark import Benchmark, Part

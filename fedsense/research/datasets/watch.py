@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from common.agreement import Layout
 from common.device_data import Times
 from common.errors import FedsenseError, require_extra
-from common.agreement import Layout
 from common.settings import Settings
 from fedsense.data.benchmark import Benchmark, Part
 from fedsense.recordings.windows import Stretches, Windows

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from common.arrays import Array, Arrays, unit_rows
 from common.agreement import Layout
+from common.arrays import Array, Arrays, unit_rows
 from common.method import Method
 from common.min_count import withhold_small
 from common.models.clusters import closest, member_sums

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from common.agreement import Layout
 from common.arrays import Array, Arrays
 from common.device_data import Split
-from common.agreement import Layout
 from common.method import Method
 from common.nn.supervised_client import SupervisedClient
 from common.options import Overrides

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-from fedsense.report.html import Table
+from fedsense.report.pages import Table
 from fedsense.research.study.figures import VOTE, recall_of
 from fedsense.research.study.results import ArmResult, settings_text
 from fedsense.spreadsheet import write_rows
@@ -75,8 +75,8 @@ def as_csv(results: Sequence[ArmResult]) -> str:
     return text.getvalue()
 
 
-def _markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_|<>&]|\](?=[(\[:]))", r"\\\1", " ".join(text.split()))
+def _markdown_text(text: object) -> str:
+    return re.sub(r"([\\`*_|<>&]|\](?=[(\[:]))", r"\\\1", " ".join(str(text).split()))
 
 
 def as_markdown(title: str, tables: Iterable[Table]) -> str:
@@ -93,8 +93,8 @@ def as_markdown(title: str, tables: Iterable[Table]) -> str:
 def as_latex(title: str, tables: Iterable[Table]) -> str:
     """Return the tables as floats, for a document that loads booktabs."""
 
-    def line(row: Sequence[str]) -> str:
-        return " & ".join(cell.translate(LATEX_ESCAPES) for cell in row) + r" \\"
+    def line(row: Sequence[object]) -> str:
+        return " & ".join(str(cell).translate(LATEX_ESCAPES) for cell in row) + r" \\"
 
     lines = [r"% Needs \usepackage{booktabs}."]
     for table in tables:

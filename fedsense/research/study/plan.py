@@ -68,7 +68,7 @@ class Study(_Section):
 
     @property
     def narrowed(self) -> dict[str, str]:
-        """The grid's axes that the command line has cut to one value."""
+        """The grid's axes that the command line has cut to one value, and any other seeds."""
         return self._narrowed
 
     def narrowed_to(self, values: dict[str, str]) -> "Study":
@@ -77,9 +77,7 @@ class Study(_Section):
             k: v for k, v in arms(self)[-1].overrides.items() if k == "partition" and k not in self.grid
         }
         grid = self.grid | {key: [value] for key, value in values.items()}
-        part = self.model_copy(update={"settings": {**shared, **self.settings}, "grid": grid})
-        part._narrowed = values
-        return part
+        return self.model_copy(update={"settings": {**shared, **self.settings}, "grid": grid})
 
     @property
     def axes(self) -> dict[str, list[str]]:
@@ -142,7 +140,10 @@ def read_study(path: Path, overrides: Overrides) -> Study:
             raise FedsenseError(
                 f"{path}: a study sets {taken[0]} itself. Use seeds, first-seed and --output-dir."
             )
-    return study.narrowed_to(narrowed) if narrowed else study
+    study = study.narrowed_to(narrowed) if narrowed else study
+    usual = {"seeds": Study.model_fields["seeds"].default, "first-seed": 0} | content
+    study._narrowed = narrowed | {key: str(n) for key, n in own.items() if str(n) != str(usual[key])}
+    return study
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,7 @@ def arms(study: Study) -> list[Arm]:
             overrides = {**shared, **given(study.settings), **given(condition), **given(own)}
             settings = with_defaults(overrides)
             # Methods have different default partitions, but rows must share each seed's split.
-            if "partition" not in method_class(settings.strategy).fixed:
+            if "partition" not in method_class(settings.strategy).fixed and settings.dataset != "recordings":
                 shared.setdefault("partition", settings.partition)
             found.append(
                 Arm(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from common.options import Overrides
-from fedsense.report.html import Table
+from fedsense.report.pages import Table
 from fedsense.research.study.cells import Outcome
 from fedsense.research.study.figures import VOTE, recall_of
 from fedsense.research.study.plan import Arm, Study
@@ -116,8 +116,9 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
     by_names, has_clusters = key != VOTE, any(result.values(VOTE) for result in group)
     # Each column: its title, the figure's key, a factor and the digits.
     columns = [
+        ("Lowest run %" if by_names else "Lowest run by vote %", "lowest", 100, 1),
         ("Majority vote %", VOTE, 100, 1) if by_names else ("Accuracy %", "accuracy", 100, 1),
-        ("Lowest run %", "lowest", 100, 1), ("Worst device %", "worst_device_accuracy", 100, 1),
+        ("Worst device %", "worst_device_accuracy", 100, 1),
         ("Worst device by vote %", f"worst_device_{VOTE}", 100, 1),
         ("Worst label mix %", "worst_client_accuracy", 100, 1),
         ("Worst label mix by vote %", f"worst_client_{VOTE}", 100, 1),
@@ -163,13 +164,15 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
         f"{compared_title(group)} %",
         *[f"Against {baseline.arm.label}"] * (len(group) > 1),
     ]
-    header += [*(column[0] for column in shown), *([f"Rounds to {study.goal:g}%"] if study.goal else [])]
+    header += [column[0] for column in shown]
+    if study.goal:
+        header.append(f"Rounds to {study.goal:g}%" + " (clusters by vote)" * has_clusters)
     return Table(title, header, rows, _note(group, by_names, has_clusters))
 
 
 def _note(group: list[ArmResult], by_names: bool, has_clusters: bool) -> str:
     note = "One seed, so chance alone may explain a difference."
-    if any(len(result.scores(VOTE)) > 1 for result in group):
+    if any(len(result.outcomes) > 1 for result in group):
         note = "Mean ± standard deviation over seeds."
         note += " Differences are paired by seed, with a 95% t-interval." * (len(group) > 1)
     if has_clusters:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from common.names import listing
 from common.options import AUTO, given
 from common.settings import FOLDS, Settings
-from fedsense.report.html import Table
+from fedsense.report.pages import Table
 from fedsense.report.wording import scored_on
 from fedsense.research.study.plan import Study
 from fedsense.research.study.results import ArmResult, settings_text

@@ -5,35 +5,17 @@ from pathlib import Path
 import pytest
 
 from common.errors import FedsenseError
-from fedsense.aggregation.choice import aggregator_for
-from fedsense.aggregation.plain import PlainAggregator
-from fedsense.runtime.rounds import Rounds
-from fedsense.runtime.wire import Refusal
-from fedsense.store.checkpoint import Checkpoint
+from common.store import tensor_file
+from fedsense.runtime.federation import Asked
 from tests.helpers import assert_same_model, train
 
 
-def one_device_at_a_time(self, aggregator, wanted, config, metrics):
-    """Hear one device, save the checkpoint, and go on with a new aggregator that has only that file."""
-    aggregator.open(wanted, metrics)
-    while requests := aggregator.requests():
-        latest = list(requests)[-1]
-        ((device, reply),) = self.dispatcher.send({latest: requests[latest]}, config, 60)
-        assert not isinstance(reply, Refusal), reply
-        aggregator.add(device, reply.content)
-        aggregator.add(device, reply.content)  # a reply that comes twice counts once
-        self._run.aggregator = aggregator.state()
-        self._run.save(Path("open.safetensors"))
-        state = Checkpoint.load(Path("open.safetensors")).aggregator
-        is_plain = isinstance(aggregator, PlainAggregator)
-        fresh = (
-            PlainAggregator(state)
-            if is_plain
-            else aggregator_for(self._method, [], state, Path("privacy.json"))
-        )
-        aggregator.__dict__ = vars(fresh)
-        aggregator.open(wanted, metrics)
-    return aggregator.close(sum(self._trainers().values()))
+def restarting(self, device, outcome, take=Asked.take):
+    """After each reply, go on with a sum that has only what a file would hold."""
+    take(self, device, outcome)
+    state = tensor_file.unpack("sum", tensor_file.pack("sum", self.sum.state(), {}), "It")[0]
+    self.sum = self._federation.aggregator.open(self.sum.wanted, self.sum.metrics, state)
+    self.sum.add(device, outcome) if device not in self.sum.owed else None  # one that comes twice counts once
 
 
 @pytest.mark.parametrize(
@@ -48,7 +30,7 @@ def one_device_at_a_time(self, aggregator, wanted, config, metrics):
 )
 def test_an_open_sum_survives_a_restart_after_every_reply(windows, monkeypatch, settings):
     together = train(windows, settings, num_rounds=2)
-    monkeypatch.setattr(Rounds, "_add_up", one_device_at_a_time)
+    monkeypatch.setattr(Asked, "take", restarting)
     apart = train(windows, settings, num_rounds=2)
     assert_same_model(apart, together)
     assert (apart["confusion"], apart["device_accuracy"]) == (

@@ -67,7 +67,7 @@ def test_protection_carries_over_unless_it_is_turned_off_by_name(recordings, str
         "unit": "window",
         "delta": 1e-6,
     }
-    assert "beside whatever init-model has spent" in (kept.output_dir / "report.html").read_text()
+    assert "includes what init-model has spent" in (kept.output_dir / "report.html").read_text()
     assert with_defaults(more | {"secure-sum": False}).dp_epsilon == 8
     plain = with_defaults(more | {"dp-epsilon": "off"})
     assert (plain.secure_sum, plain.dp_epsilon, plain.dp_unit) == (True, None, None)
@@ -121,6 +121,12 @@ def test_the_names_of_a_format_2_folder_are_used_too(recordings):
 def test_a_private_run_still_converts_units_and_warns_of_files(private):
     folder, events = write_recordings(Path("data")), []
     edit(folder / "cy/day-1.csv", lambda rows: rows.assign(**rows.filter(like="acc") * 9.81))
+    for name in ("ann", "bob", "cy") if "dp-unit" in private else ():  # under noise, only a header can tell
+        unit = "m/s2" if name == "cy" else "g"
+        edit(
+            folder / name / "day-1.csv",
+            lambda rows, u=unit: rows.rename(columns=lambda c: c + f" ({u})" * ("acc" in c)),
+        )
     edit(folder / "bob/day-1.csv", lambda rows: pd.concat([rows[:100], rows[99:]]))
     train(POOLED, private, data_dir=folder, events=events)
     assert said_by(events).count("Device cy is converted from m/s2 to g") == 1
@@ -147,15 +153,6 @@ def test_a_stored_configuration_that_is_given_another_method_takes_that_ones_pre
     assert "directions" in model_arrays(fedsense.run(stored | {"strategy": "feduhd"}).output_dir)
 
 
-def test_a_study_that_was_filed_in_a_subfolder_still_runs_by_its_old_path(windows):
-    Path("studies/claims").mkdir(parents=True)
-    Path("studies/claims/s.yaml").write_text("settings: {strategy: pooled, link-noise: 1}\nseeds: 1")
-    said = command("bench", "studies/s.yaml", f"data-dir={windows['data-dir']}", "--jobs", 1)
-    assert "strategy=pooled ignores link-noise" in said
-    with pytest.raises(FedsenseError, match=r"CHANGELOG\.md"):
-        command("bench", "studies/gone.yaml")
-
-
 def test_a_model_knows_whom_it_learnt_from_through_every_continuation():
     folder = write_recordings(Path("data"), FOUR)
     first = fedsense.run(POOLED, data_dir=folder, holdout_devices="cy,di")
@@ -179,7 +176,12 @@ def test_a_model_knows_whom_it_learnt_from_through_every_continuation():
 
 @pytest.mark.parametrize("more", [{"num-clients": 1}, {"secure-sum": True}])
 def test_pooled_and_private_devices_are_contributors_too(more):
-    run = train(POOLED, more, data_dir=write_recordings(Path("data"), FOUR), holdout_devices="di")
+    run = train(
+        POOLED,
+        more,
+        data_dir=write_recordings(Path("data"), [*FOUR, "ed", "flo"]),
+        holdout_devices="di,ed,flo",
+    )
     assert run["contributors"] == ["ann", "bob", "cy"] and run["wearers_are_new"]
 
 
@@ -201,7 +203,7 @@ def test_an_earlier_model_knows_its_devices_in_its_folder_and_claims_nothing_out
     assert fedsense.load_model("model.safetensors").contributors is None
     if version == 2:  # the first release took this logger's counter for a channel
         shutil.copytree(data / "ann", "eve")
-        assert "no record of whether they are new" in command("evaluate", "model.safetensors", "eve")
+        assert "not known whether they are new" in command("evaluate", "model.safetensors", "eve")
 
 
 def test_resuming_a_finished_run_changes_nothing(windows):
@@ -242,14 +244,13 @@ def test_a_resumed_run_keeps_its_accelerator_and_says_when_it_may_round_differen
 @pytest.mark.parametrize(
     "settings",
     [
-        {"secure-sum": True, "fraction-train": 0.3, "num-clients": 6},
         {"secure-sum": True, "num-clients": 2},
         {"dp-epsilon": 4, "dp-unit": "window", "local-steps": 3},
         {"dp-epsilon": 4, "dp-unit": "window", "strategy": "fedavg"},
         {"partition": "subject", "dataset": "watch", "data-dir": "auto", "num-clients": 20, "window": 512},
         {"dataset": "watch"},
     ],
-    ids=["a small sample", "two devices", "noise", "a network", "subjects", "an unread folder"],
+    ids=["two devices", "noise", "a network", "subjects", "an unread folder"],
 )
 def test_advice_works_when_it_is_followed(windows, settings):
     settings = windows | {"strategy": "feduhd", "num-rounds": 2, "output-dir": "run"} | settings

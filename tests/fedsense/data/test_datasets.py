@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from common.errors import FedsenseError
 from common.agreement import Layout
+from common.errors import FedsenseError
 from common.models.signal_features import NAME, feature_count, signal_features
 from fedsense.config.resolve import parse_settings
 from fedsense.data import npz

@@ -24,7 +24,10 @@ def test_a_removed_device_is_forgotten_and_no_later_model_holds_it():
     fleet = Shifts(4)
     fleet.collect(secure_sum=False)
     said = command("fleet", "remove", "fleet", "D3")
-    assert f"--config {Path('run/config.yaml').absolute()} init-model=auto" in said and "To do" not in said
+    assert (
+        f"--config {Path('run/config.yaml').absolute()} init-model=auto" in said
+        and "none of them was deleted" in said
+    )
     assert list(json.loads(Path("fleet/server/roster.json").read_text())["keys"]) == ["d0", "d1", "d2"]
     summary, run = (
         json.loads(Path("run/summary.json").read_text()),
@@ -36,9 +39,11 @@ def test_a_removed_device_is_forgotten_and_no_later_model_holds_it():
         and "d2" in summary["devices"]
     )
     assert "d3" not in run.profiles and Path("run/report.html").read_text().count(">d3<") == 0
-    assert "have learnt from it" in command("fleet", "remove", "fleet", "d3")
     with pytest.raises(FedsenseError, match="holds data of d3"):
         fleet.collect(resume=True)
+    assert "have learnt from it" in command("fleet", "remove", "fleet", "d3", "--force")
+    assert {path.name for path in Path("run").glob("*.*") if "safe" in path.name} == {"model.safetensors"}
+    assert not (fleet.folder("d3") / "node.key").exists() and (fleet.folder("d3") / "data/day.csv").exists()
     with pytest.raises(FedsenseError, match="has been removed from this fleet"):
         command("fleet", "add", "fleet", "d3")
 
@@ -61,7 +66,7 @@ def test_an_open_run_that_has_heard_the_device_is_deleted_and_not_taken_up_again
         fleet.collect()
     assert "No run has learnt" in command("fleet", "remove", "fleet", "d3")
     assert cut_off_runs(fleet.enrolled.state) == [Path("run").absolute()]
-    assert "have learnt from it" in command("fleet", "remove", "fleet", "d1")
+    assert "have learnt from it" in command("fleet", "remove", "fleet", "d1", "--force")
     assert not Path("run/open").exists() and not cut_off_runs(fleet.enrolled.state)
 
 

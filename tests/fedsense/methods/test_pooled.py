@@ -66,7 +66,9 @@ def test_it_takes_three_steps_beside_inspection_and_scoring(windows):
             return super().push_messages(messages)
 
     summary = train(windows, POOLED, grid_class=CountingGrid)
-    steps = [kind for kind in kinds if kind not in ("query.roll_call", "query.inspect", "evaluate")]
+    steps = [
+        kind for kind in kinds if kind not in ("query.roll_call", "query.inspect", "query.report", "evaluate")
+    ]
     assert steps == ["query.scale", "query.calibrate", "query.calibrate"] and summary["accuracy"] == 1
 
 

@@ -27,7 +27,15 @@ def test_the_four_files_of_a_study_with_a_bad_file(taught):
     assert "broken.csv" in done.stderr and "[2/2]" in done.stderr
 
     days = pd.read_csv("out/days.csv")
-    assert list(days) == ["device", "date", "label", "minutes", "bouts", "longest_bout_minutes"]
+    assert list(days) == [
+        "device",
+        "date",
+        "label",
+        "minutes",
+        "bouts",
+        "longest_bout_minutes",
+        "participant",
+    ]
     ann = days[days["device"] == "'=ann"].set_index(["date", "label"])
     assert ann["minutes"].groupby("date").sum().to_dict() == pytest.approx(
         {"2026-05-04": 1440, "2026-05-05": 1440}, abs=1e-6
@@ -48,7 +56,7 @@ def test_the_four_files_of_a_study_with_a_bad_file(taught):
     assert re.search(r"whom the model had not learnt from.*<span>walk</span></td><td>\d%", page, re.S)
     with pytest.warns(UserWarning, match="broken.csv"):
         frame = fedsense.load_model(taught).diary("study")
-    pd.testing.assert_frame_equal(frame.drop(columns="device"), days.drop(columns="device"))
+    pd.testing.assert_frame_equal(frame.iloc[:, 1:-1], days.iloc[:, 1:-1])
     assert "exists" in cli("diary", taught, "study", "-o", "out", code=1).stderr
 
 
@@ -100,7 +108,7 @@ def test_a_copy_counts_once_and_an_empty_day_is_listed(taught):
     for name, start in (("a", "05-04 10:00"), ("again", "05-04 10:01"), ("b", "05-06 10:00")):
         write(f"study/ann/{name}.csv", day([("walk", 180)], len(name), f"2026-{start}"))
     with pytest.warns(UserWarning, match="overlap for 2.0 minutes"):
-        found = minutes(taught)
+        found = minutes(taught, file_pattern="{device}/**")
     assert found["2026-05-04", "walk"] == pytest.approx(4, abs=0.05)
     assert found["2026-05-05"].to_dict() == {"no-data": 1440}
 

@@ -95,9 +95,7 @@ def test_a_copy_on_another_device_never_reaches_training():
     for name, seed in (("ann/a.csv", 0), ("bob/a.csv", 1), ("cy/export.csv", 0)):
         write(name, plain(signal=shaken(seed)))
     for source in ({"data_dir": "data"}, {"data": read()[0]}):
-        with pytest.raises(
-            fedsense.FedsenseError, match=r"export.csv\S* is a copy of .*device cy has nothing"
-        ):
+        with pytest.raises(fedsense.FedsenseError, match=r"export.csv\S* is a copy of .*cy has nothing"):
             fedsense.run(strategy="feduhd", **source)
     write("cy/own.csv", plain(signal=shaken(2)))
     assert list(read()[0]["recording"].unique()) == ["ann/a.csv", "bob/a.csv", "cy/own.csv"]
@@ -146,7 +144,7 @@ def test_counts_are_refused(header):
         ([f"{a}/{n}.csv" for a in ("Run", "Upstairs") for n in ("ann", "bob")], "{label}/{device}.csv"),
         (
             [f"{a}/sub_{n}.csv" for a in ("dws_1", "wlk_7") for n in (1, 2)],
-            "{label}_{trial}/sub_{device}.csv",
+            "{label}_{trial}/{device}.csv",
         ),
         ([f"{a}/user{n}.csv" for a in ("A", "B") for n in (1, 2)], "{label}/user{device}.csv"),
     ],

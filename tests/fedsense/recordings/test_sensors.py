@@ -171,7 +171,9 @@ def test_a_far_slower_sensor_is_left_out_unless_it_is_asked_for():
 def test_files_that_cover_the_same_time_are_never_stacked_silently(names, form, is_told):
     for name, signal in zip(names, (motion, lambda t: motion(2 * t)), strict=True):
         write(name, ["time,x,y,z", *lines(form + ",{xyz}", signal=signal)])
-    frame, told = read()
+    if "ms" in form:  # with dates, they may as well be two people's
+        assert f"{names[1]} and {names[0]} were recorded at the same time" in check(code=1)
+    frame, told = read(file_pattern="**")
     assert len(frame) == 1000 and (f"{names[1]} covers the same time as {names[0]}" in told) == is_told
     assert is_told or "each a recording by itself" in check()
 

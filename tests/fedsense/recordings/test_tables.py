@@ -191,7 +191,7 @@ def test_a_missing_channel_and_a_short_file():
     read(CLEAN)
     Path("data/dev/b.csv").write_text(as_text(clean_rows()[:11]))
     settings = parse_settings({"dataset": "recordings", "data-dir": "data", "window": 16})
-    data = simulated_devices(settings, for_features=False)["dev"]()
+    data = simulated_devices(settings, for_features=False)["dev"]().first
     assert data.notes == (
         "dev/b.csv gives no window: it is shorter than a window, with 10 of 16 rows at 50 Hz.",
     )
@@ -281,7 +281,9 @@ def test_a_pattern_takes_device_and_label_from_the_path():
         "sample-rate": 50,
         "holdout-devices": 10,
     }
-    devices = [load() for load in simulated_devices(parse_settings(settings), for_features=False).values()]
+    devices = [
+        load().first for load in simulated_devices(parse_settings(settings), for_features=False).values()
+    ]
     assert [(len(data.train), len(data.test)) for data in devices] == [(2, 0), (0, 2)]
     with pytest.raises(FedsenseError, match="holdout-devices names 11"):
         simulated_devices(parse_settings(settings | {"holdout-devices": "10, 11"}), for_features=False)

@@ -27,7 +27,7 @@ def test_a_task_has_the_same_windows_and_times_as_a_stream():
     path = write_recordings(Path("data"), ["ann"]) / "ann/day-1.csv"
     pd.read_csv(path).drop(range(1000, 1100)).drop(columns="label").to_csv(path, index=False)
     settings = with_defaults({"strategy": "pooled", "data-dir": "data", "channels": "acc_x,acc_y,acc_z"})
-    train = simulated_devices(settings, for_features=False)["ann"]().train
+    train = simulated_devices(settings, for_features=False)["ann"]().first.train
     with path.open("rb") as stream:
         batches = list(LiveStream(stream, settings, 50).windows())
     np.testing.assert_array_equal(train.x[:], np.concatenate([batch[:] for batch in batches]))
@@ -37,6 +37,6 @@ def test_a_task_has_the_same_windows_and_times_as_a_stream():
 
 def test_the_times_of_a_public_set_reach_its_clients():
     settings = with_defaults({"strategy": "feduhd", "partition": "subject", "holdout-fold": 1})
-    data = simulated_devices(settings, for_features=True)["0"]()
+    data = simulated_devices(settings, for_features=True)["0"]().first
     for side in (data.train, data.test):
         assert (~side.times.follows(64 * 20_000)).sum() == len(set(side.times.recordings)) > 1

@@ -12,7 +12,7 @@ import pytest
 
 import fedsense
 from fedsense.methods.heads.ridge_head import HeadSums
-from fedsense.report.html import percent_limits
+from fedsense.report.plots import percent_limits
 from fedsense.report.run_page import write_report
 from fedsense.report.wording import headline_figures, opening
 from fedsense.research.study.plan import arms, read_study
@@ -164,9 +164,9 @@ def test_the_page_of_a_run_with_noise_for_devices(windows):
     fedsense.run(own, secure_sum=True, dp_epsilon=50, dp_unit="device", output_dir="run")
     page = text_of("run/report.html")
     assert re.search(r"epsilon 4\d[.\d]* at delta 1e-05 for each device", page)
-    assert "if all of one wearer's data had been different" in page and "Devices" not in tables_of(
-        "run/report.html"
-    )
+    assert re.search(
+        r"all of one device's data:\s+any result is at most", page
+    ) and "Devices" not in tables_of("run/report.html")
 
 
 def test_the_worst_activity_is_put_in_words_and_a_device_with_three_samples_is_not_the_worst(recordings):

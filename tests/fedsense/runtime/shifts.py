@@ -12,7 +12,7 @@ from fedsense.client_app import app
 from fedsense.config.resolve import resolve_settings
 from fedsense.engines.local import LocalGrid
 from fedsense.flower_private import content_bytes, content_of, with_id
-from fedsense.runtime.roster import Enrolled
+from fedsense.runtime.enrolled import Enrolled
 from fedsense.runtime.superlink_files import names_by_key, removed_devices
 from fedsense.serve import serve
 from fedsense.store.server_state import ServerState

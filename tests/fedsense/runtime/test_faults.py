@@ -17,7 +17,7 @@ from common.store import atomic
 from fedrepa_app.client import FedRepaClient
 from fedsense.client_app import app
 from fedsense.engines.local import LocalGrid
-from fedsense.runtime import exchange
+from fedsense.runtime import collector
 from fedsense.runtime.wire import StepConfig
 from strategies.fedrepa import FedRepa
 from tests.helpers import assert_same_model, history, model_arrays, snapshot, train
@@ -162,6 +162,7 @@ def test_a_training_round_is_one_exchange(windows):
         "query.scale",
         "query.inspect",
         "query.inspect",
+        "query.report",
         "train",
         "train",
         "train",
@@ -193,7 +194,7 @@ def test_replies_are_let_go_once_added_and_may_be_fetched_one_at_a_time(windows,
             )
             return replies
 
-    monkeypatch.setattr(exchange, "PULL_BYTES", 1)
+    monkeypatch.setattr(collector, "PULL_BYTES", 1)
     assert_same_model(expected, train(windows, num_clients=12, grid_class=WatchingGrid))
     assert len(pulled) == 36 and max(held) == 0
 

@@ -34,7 +34,7 @@ def test_each_fold_is_scored_by_a_model_of_the_others_and_the_saved_one_has_seen
 
 
 @pytest.mark.parametrize(
-    ("people", "secure", "side"), [(2, False, "later"), (7, True, "later"), (8, True, "people")]
+    ("people", "secure", "side"), [(2, False, "later"), (5, True, "later"), (6, True, "people")]
 )
 def test_too_few_devices_are_scored_on_their_later_time_and_give_the_same_model(people, secure, side):
     settings = write_study("study", people=people)
@@ -42,7 +42,7 @@ def test_too_few_devices_are_scored_on_their_later_time_and_give_the_same_model(
     line = headline_figures(summary)["Accuracy"]
     assert summary["scored_on"] == side and ("new wearers will score lower" in line) == (side == "later")
     assert summary["seconds_scored"] == pytest.approx(people * (360 if side == "people" else 75), rel=0.05)
-    assert len(summary["device_accuracy"]) == people and not summary["warnings"]
+    assert sum(summary["accuracy_counts"].values()) == people and not summary["warnings"]
     assert_same_answers(summary, whole, windows_of(day(TAUGHT[:1], 9)))
 
 

@@ -47,7 +47,7 @@ def test_a_planted_fault_is_named_with_its_cause_and_nothing_is_excluded(fleet, 
 def test_units_and_a_stuck_sensor_are_found_without_labels(fleet):
     edit(with_fault(fleet, "units") / "e/day-1.csv", FAULTS["stuck"])
     found = train(POOLED, strategy="feduhd", data_dir="data", label_column="none")["suspect_devices"]
-    assert list(found) == ["c", "e"] and "units" in found["c"] and "acc_y" in found["e"]
+    assert list(found) == ["c", "e"] and "units" in found["c"] and "stuck" in found["e"]
 
 
 def test_sound_devices_with_other_activities_are_not_suspects(fleet, windows):

@@ -30,7 +30,7 @@ def together(fleet, **settings):
     return fleet.run(**{"strategy": "pooled", "num_rounds": 1, "secure_sum": True} | settings)
 
 
-@pytest.mark.parametrize(("settings", "visits"), [({}, 4), ({"secure_sum": False}, 4), (FEDUHD, 6)])
+@pytest.mark.parametrize(("settings", "visits"), [({}, 5), ({"secure_sum": False}, 5), (FEDUHD, 7)])
 def test_shifts_that_never_overlap_give_the_model_of_devices_online_together(fleet, settings, visits):
     summary = fleet.collect(**settings)
     assert max(fleet.visits.values()) <= visits and f"about {visits} times" in fleet.said
@@ -56,7 +56,7 @@ def test_a_device_that_misses_the_deadline_is_left_out_and_gets_the_model_later(
 
 def test_too_few_at_the_deadline_stop_the_run_with_nothing_unmasked(fleet):
     fleet.off = {"d2", "d3"}
-    with pytest.raises(FedsenseError, match="at least 3 devices"):
+    with pytest.raises(FedsenseError, match="at least 3 participants"):
         fleet.collect(collect_for="2s")
     assert RunFolder(Path("run")).open.owed() is None
 
@@ -105,7 +105,7 @@ def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(monkeypatc
     fleet.deliver = deliver
     summary = fleet.collect(resume=True, strategy="feduhd")
     assert summary["rounds"] == 2 and summary["contributors"] == fleet.names
-    assert seen == {begun} and len(asked) == 3 - is_masked  # round 1 was not begun again
+    assert seen == {begun} and len(asked) == 3  # only a masked sum is begun again
     if is_masked:
         expected = np.load(fixtures / "format-3/runs-expected.npz")["masked-clusters"]
         np.testing.assert_array_equal(model_arrays(summary)["clusters"], expected)

@@ -1,18 +1,18 @@
-import itertools
 import math
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from common.specs import ArraySpec, BadPayloadError, CountSpec
 from common.steps import Step, Upload
-from fedsense.aggregation.private import accounting, neighbours, shamir
+from fedsense.aggregation.private import accounting
+from fedsense.aggregation.private.messages import Terms
 from fedsense.aggregation.private.noise import discrete_gaussian
 from fedsense.aggregation.private.ring import Ring
-from fedsense.aggregation.private.sealed import CLIPPED, NOMINAL_SAMPLES, Codec, Terms
+from fedsense.aggregation.private.sealed import CLIPPED, NOMINAL_SAMPLES, Codec
+from fedsense.aggregation.union import TABLES
 
 
 class Declared(Step):
@@ -34,7 +34,7 @@ class Declared(Step):
 def summed(codec, uploads):
     vector = codec.zeros()
     for upload in uploads:
-        codec.add_packed(vector, codec.pack(codec.seal(upload)))
+        codec.add_packed(vector, codec.pack(codec.seal([upload] if upload else [])))
     return codec.values(vector)
 
 
@@ -61,14 +61,14 @@ def test_the_ring_is_as_narrow_as_holds_the_sum():
 
 
 def test_the_sum_is_that_of_the_integers_and_clipping_is_counted():
-    codec = Codec(Declared(), Terms(devices=3, samples=16), {})
+    codec = Codec(Declared(), Terms(participants=3, samples=16), {})
     uploads = [
         upload([1.5, -1e9, 0], [0.25, -2, 0], [1, 1], 3),
         upload([-4, 2**-32, 0], [9, 0, 0], [3, 0], 8),
         None,
     ]
     values = summed(codec, uploads)
-    total = codec.total(values, 3, 1)
+    total = codec.total(values, 3, 3, 1)
     assert total.arrays["wide"].tolist() == [-2.5, -1e9 + 2**-32, 0] and total.arrays["counts"].tolist() == [
         4,
         1,
@@ -78,26 +78,28 @@ def test_the_sum_is_that_of_the_integers_and_clipping_is_counted():
     assert codec.fields["narrow"].ring.bits == 32
 
 
-@pytest.mark.parametrize("terms", [Terms(3, 16), Terms(3, unit="device", rho=1e4, makers=3)])
-def test_an_impossible_sum_is_refused(terms):
-    codec = Codec(Declared(), terms, {})
+@pytest.mark.parametrize("unit", [None, "device"])
+def test_an_impossible_sum_is_refused(unit):
+    codec = Codec(Declared(), Terms(participants=3, samples=16, rho=1e4 * bool(unit), makers=3), {}, unit)
     values = summed(codec, [upload([0, 0, 0], [0, 0, 0], [1, 1])] * 3)
-    codec.total(values, 3, 1)
+    codec.total(values, 3, 3, 1)
     with pytest.raises(BadPayloadError, match="counts"):
-        codec.total(values | {"counts": values["counts"] + [9, 0]}, 3, 1)
+        codec.total(values | {"counts": values["counts"] + [99, 0]}, 3, 3, 1)
 
 
 @given(st.floats(-1e6, 1e6), st.integers(1, 10**6))
 def test_a_device_moves_a_sum_by_no_more_than_its_bound(size, count):
-    codec = Codec(Declared(), Terms(5, unit="device", rho=1), {})
-    for name, whole in codec.whole_numbers(upload([size, 1, 2], [3, size, size], [count, 0])).items():
+    codec = Codec(Declared(), Terms(participants=5, rho=1), {}, "device")
+    for name, whole in codec.whole_numbers(
+        codec._values(upload([size, 1, 2], [3, size, size], [count, 0]))
+    ).items():
         field = codec.fields[name]
         assert np.linalg.norm(whole) <= field.norm / field.step + math.sqrt(field.size)
 
 
 @pytest.mark.parametrize(("makers", "devices"), [(1, 1), (3, 3), (3, 5)])
 def test_the_noise_has_the_variance_that_was_charged_for(makers, devices):
-    codec = Codec(Declared(20_000), Terms(devices, unit="device", rho=0.5, makers=makers), {})
+    codec = Codec(Declared(20_000), Terms(participants=devices, rho=0.5, makers=makers), {}, "device")
     values, charged = summed(codec, [None] * devices), 0
     for name, field in codec.fields.items():
         if field.sigma:
@@ -106,7 +108,7 @@ def test_the_noise_has_the_variance_that_was_charged_for(makers, devices):
         if field.size > 100:
             assert values[name].var() == pytest.approx(devices * (field.sigma * field.step) ** 2, rel=0.07)
     assert 0.499 < charged <= 0.5
-    told = codec.total(values, devices, 1).noise["wide"]
+    told = codec.total(values, devices, devices, 1).noise["wide"]
     assert told == pytest.approx(NOMINAL_SAMPLES * values["wide"].std(), rel=0.04)
 
 
@@ -138,25 +140,20 @@ def test_narrow_noise_pays_for_being_summed():
     assert accounting.share_sigma(2, 1, 2, 4) > 1
 
 
-@pytest.mark.parametrize("devices", [3, 4, 20, 81, 200, 1000, 10_000])
-def test_the_neighbours_meet_the_stated_bounds(devices):
-    degree, threshold = neighbours.degree_and_threshold(devices)
-    if degree == devices - 1:
-        assert threshold == math.ceil(2 * devices / 3)
-    else:
-        exposed = stats.hypergeom.sf(threshold - 1, devices - 1, devices // 10, degree) + (13 / 30) ** (
-            degree / 2
-        )
-        stuck = stats.hypergeom.cdf(threshold - 1, devices - 1, devices - 1 - devices // 3, degree)
-        assert devices * exposed < 2**-40 and devices * stuck < 2**-30 and 70 < degree < 200
-    own = neighbours.choose_neighbours("0", [str(number) for number in range(devices)])
-    assert len(set(own) - {"0"}) == degree
+@pytest.mark.parametrize(("unit", "moved"), [("participant", 2), ("device", 1)])
+def test_a_site_clips_each_participant_or_itself_as_a_whole(unit, moved):
+    codec = Codec(Declared(), Terms(participants=2, rho=1e12), {}, unit)
+    values = codec.values(codec.seal([upload([30, 40, 0], [0, 0, 0], [1, 0])] * 2))
+    np.testing.assert_allclose(values["wide"], [1.2 * moved, 1.6 * moved, 0], atol=0.01)
 
 
-def test_shamirs_shares():
-    # 7 + 3x + 2x² at 1, 2 and 4.
-    by_hand = [(x, y.to_bytes(17)) for x, y in ((1, 12), (2, 21), (4, 51))]
-    assert shamir.combine(by_hand) == (7).to_bytes(16)
-    shares = shamir.split(secret := bytes(range(240, 256)), 3, 5)
-    assert all(shamir.combine(some) == secret for some in itertools.combinations(shares, 3))
-    assert shamir.combine(shares[:2]) != secret and shares != shamir.split(secret, 3, 5)
+@given(st.lists(st.sets(st.text("abcé 中", min_size=1, max_size=8), max_size=4), min_size=1, max_size=5))
+def test_a_sum_of_names_gives_their_union(people):
+    found = (table.names_in(sum(map(table.of, people))) for table in TABLES)
+    assert next(names for names in found if names is not None) == sorted(set().union(*people))
+
+
+def test_names_that_do_not_fit_a_table_are_never_misread():
+    small, large = TABLES
+    for names in (["x" * 33], [f"class {number}" for number in range(200)]):
+        assert small.names_in(small.of(names)) is None and large.names_in(large.of(names)) == sorted(names)

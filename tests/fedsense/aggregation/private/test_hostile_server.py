@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,16 +15,17 @@ from common.errors import FedsenseError
 from common.steps import Upload
 from common.store.model_file import StoredModel
 from fedsense.aggregation.private import sealed
-from fedsense.aggregation.private.accounting import epsilon_of
-from fedsense.aggregation.private.messages import RECORD, Ask
+from fedsense.aggregation.private.accounting import epsilon_of, rho_of
+from fedsense.aggregation.private.messages import RECORD, Ask, Terms
 from fedsense.client_app import app
 from fedsense.config.resolve import with_defaults
 from fedsense.fleet.enrol import enrol_devices
+from fedsense.methods.diagnosis.reports import Verdict
 from fedsense.methods.noisy_pooled import Descent
 from fedsense.report.run_page import write_report
 from fedsense.runtime.wire import DeviceMetrics, Refusal
 from fedsense.store.run_folder import RunFolder
-from tests.fedsense.aggregation.private.devices import Devices, silencing, stages_of
+from tests.fedsense.aggregation.private.devices import Devices, is_sealed, place_of
 from tests.helpers import ROOT, edit, history, model_arrays, train, write_recordings
 
 SECURE = {"secure_sum": True}
@@ -47,19 +49,17 @@ def told(fleet, **settings):
     return " ".join(texts)
 
 
-def lying(stage, change):
-    """Return a handler that changes one stage's request, and notes in `.given` who gave up shares."""
+def lying(change):
+    """Return a handler that changes what each sum asks, and notes in `.given` who has uploaded."""
 
     def handler(message, context):
         name = context.node_config["device-id"]
-        if stage in stages_of(message)[2]:
-            message, asked = copy.deepcopy(message), Ask.read(message.content)
-            own = getattr(asked, stage)
-            message.content[RECORD] = asked.model_copy(
-                update={stage: own.model_copy(update=change(name, own))}
-            ).to_record()
+        if not is_sealed(message):
+            return app(message, context)
+        message, asked = copy.deepcopy(message), Ask.read(message.content)
+        message.content[RECORD] = asked.model_copy(update=change(name, asked)).to_record()
         reply = app(message, context)
-        handler.given += [name] * ("unmask" in stages_of(message)[2] and not reply.has_error())
+        handler.given += [name] * (not reply.has_error())
         return reply
 
     handler.given = []
@@ -94,7 +94,7 @@ def test_1_one_window_changes_an_upload_by_no_more_than_its_bound(monkeypatch, s
         return found
 
     def handler(message, context):
-        if "upload" in stages_of(message)[2]:
+        if is_sealed(message):
             requests.append(copy.deepcopy(message.content["arrays"]))
             message.content["arrays"] = copy.deepcopy(
                 requests[(len(requests) - 1) % (steps or len(requests))]
@@ -189,24 +189,39 @@ def test_3_saving_an_older_model_drops_its_sums_and_it_still_adapts_and_continue
         assert train(init_model=f"{name}.safetensors", data_dir=folder)["window_accuracy"] > 0.95
 
 
-def test_4_a_device_counts_only_the_peers_who_add(fleet, monkeypatch):
-    monkeypatch.setattr("fedsense.aggregation.private.aggregator.LEAST_UPLOADS", 1)
-    server = lying("unmask", lambda *_: {})
-    with pytest.raises(FedsenseError, match="only in sums of at least 3 devices, and this has 1"):
-        fleet.run(server, holdout_devices="d1,d2,d3,d4,d5", **SECURE)
+@pytest.mark.parametrize("size", [1, 2])
+def test_4_a_device_uploads_into_no_smaller_group(fleet, size):
+    def few(name, asked):
+        members = [name, *(other for other in asked.group if other != name)][:size]
+        return {"group": members, "pool": members}
+
+    server = lying(few)
+    with pytest.raises(FedsenseError, match="not asked with its group"):
+        fleet.run(server, **SECURE)
     assert not server.given
 
 
-def test_4_one_held_out_device_scores_itself(fleet):
-    summary = fleet.run(strategy="pooled", holdout_devices="d1", **SECURE)
-    assert "confusion" not in summary and summary["device_accuracy"] == {"d1": 1.0}
-    (fleet.folder("d1") / "policy.toml").write_text("report-diagnosis = false")
-    assert fleet.run(strategy="pooled", holdout_devices="d1", **SECURE)["device_accuracy"] == {}
+def test_4_a_device_uploads_with_no_other_group_than_its_own(fleet):
+    fleet.run(num_rounds=1, **SECURE)
+    server = lying(lambda name, _: {"group": fleet.names[:3] if name < "d3" else fleet.names[3:]})
+    with pytest.raises(FedsenseError, match="not asked with its group"):
+        fleet.run(server, **SECURE)
+    assert not server.given
+
+
+def test_4_whole_groups_are_held_out(fleet):
+    with pytest.raises(FedsenseError, match=r"Set holdout-devices=d1,d0,d2$"):
+        fleet.run(strategy="pooled", holdout_devices="d1", **SECURE)
+    fleet.run(num_rounds=1, **SECURE)
+    with pytest.raises(FedsenseError, match="Set holdout-devices=d1,d3,d5"):
+        fleet.run(strategy="pooled", holdout_devices="d1", **SECURE)
+    summary = fleet.run(strategy="pooled", holdout_devices="d1,d3,d5", **SECURE)
+    assert summary["contributors"] == ["d0", "d2", "d4"] and summary["accuracy"] > 0.9
 
 
 def test_5_members_come_from_the_signed_roster(fleet):
     with pytest.raises(FedsenseError, match="not that of the signed roster"):
-        fleet.run(lying("advertise", lambda _, own: {"members": [*own.members, "ghost"]}), **SECURE)
+        fleet.run(lying(lambda _, asked: {"pool": [*asked.pool, "ghost"]}), **SECURE)
     roster = Path("fleet/server/roster.json")
     first = roster.read_text()
     Path("fleet/server/keys/d5.pub").unlink()
@@ -219,10 +234,9 @@ def test_5_members_come_from_the_signed_roster(fleet):
         fleet.run(**SECURE)
 
 
-def test_5_least_peers_holds_for_the_survivors(fleet):
-    (fleet.folder("d0") / "policy.toml").write_text("least-peers = 5")
-    with pytest.raises(FedsenseError, match="only 0 devices helped to unmask d0"):
-        fleet.run(silencing(lambda name, _, kind, stages: name == "d5" and "upload" in stages), **SECURE)
+def test_5_least_peers_makes_the_groups_larger(fleet):
+    (fleet.folder("d0") / "policy.toml").write_text("least-peers = 4")
+    assert fleet.run(**SECURE)["groups"]["smallest_total"] == 6
 
 
 def test_6_under_noise_no_label_names_a_class(fleet):
@@ -250,9 +264,10 @@ def test_7_a_run_that_changes_its_split_pays_for_both(fleet, monkeypatch):
 
 def test_8_the_noise_covers_a_device_with_any_other_data():
     step = Descent(type("Head", (), {"model": {"head": np.zeros((2, 50))}}), 1, by_device=True)
-    codec = sealed.Codec(step, sealed.Terms(1, unit="device", rho=0.5), {})
+    codec = sealed.Codec(step, Terms(participants=1, rho=0.5), {}, "device")
     first, second = (
-        codec.whole_numbers(Upload({"gradient": np.full((2, 50), sign)}, 1)) for sign in (1.0, -1.0)
+        codec.whole_numbers(codec._values(Upload({"gradient": np.full((2, 50), sign)}, 1)))
+        for sign in (1.0, -1.0)
     )
     field = codec.fields["gradient"]
     assert 0.3 < np.square(first["gradient"] - second["gradient"]).sum() / (2 * field.sigma**2) <= 0.5
@@ -268,27 +283,20 @@ def test_9_cpu_time_goes_inside_the_mask(fleet):
     assert fleet.run(handler, num_rounds=1, **SECURE)["device_cpu_seconds"] > 0 == sum(seconds)
 
 
-def test_devices_that_are_told_of_different_dropouts_unmask_nothing(fleet):
-    server = lying("confirm", lambda name, _: {"dropped": ["d5"] if name < "d3" else []})
-    with pytest.raises(FedsenseError, match="only in sums of at least 4 devices, and this has 3"):
-        fleet.run(server, **SECURE)
-    assert not server.given
-
-
 def test_devices_that_are_sent_different_models_unmask_nothing(fleet):
     def handler(message, context):
-        if stages_of(message)[1] == "train" and context.node_config["device-id"] < "d3":
+        if place_of(message)[1] == "train" and context.node_config["device-id"] < "d3":
             message = copy.deepcopy(message)
             message.content["arrays"]["clusters"] = Array(np.ones((4, 64), np.int8))
         return app(message, context)
 
-    with pytest.raises(FedsenseError, match=r"Round 1 has no sound sum.*this has 3"):
+    with pytest.raises(FedsenseError, match=r"Round 1 has 0 sound.*masks of its group do not cancel"):
         fleet.run(handler, preset="paper", **SECURE)
 
 
 def test_a_resume_refuses_accounts_that_were_lowered(fleet):
     def stop(message, context):
-        is_cut = stages_of(message)[:2] == (2, "train")
+        is_cut = place_of(message) == (2, "train")
         return Message(Refusal("gone").to_error(), reply_to=message) if is_cut else app(message, context)
 
     with pytest.raises(FedsenseError, match="Round 2"):
@@ -310,3 +318,61 @@ def test_the_page_lists_what_each_step_sent_in_plain_words(fleet, strategy, sett
     assert page.count("Only the total over") == list(sent.values()).count("masked") >= 4 * bool(settings)
     assert ("must be trusted" in page) == (not settings) and "no independent audit" in page
     assert "What the model file can give away" in page
+
+
+def test_a_device_measures_its_unit_by_its_own_clock(fleet):
+    (fleet.folder("d0") / "policy.toml").write_text(
+        'require-secure-sum = false\ntotal-epsilon = 4\nunit = "window"'
+    )
+    slowed = {"window": 32, "time_column": "none", "sample_rate": 12.5, "channels": "acc_x,acc_y,acc_z"}
+    summary = fleet.run(**NOISE | {"dp_epsilon": 3.9} | slowed)
+    assert "touches 5 of the run's windows" in history(summary)[0]["absent"]["d0"]
+
+
+def test_a_device_refuses_folds_under_noise_by_itself(fleet, monkeypatch):
+    monkeypatch.setattr("fedsense.config.resolve.check_settings", lambda *_: None)
+    monkeypatch.setattr("fedsense.config.resolve._can_cross_validate", lambda _: True)
+    assert "cannot go with dp-epsilon" in told(
+        fleet, strategy="pooled", cross_validate=True, dp_epsilon=3, dp_unit="device", classes=CLASSES
+    )
+
+
+def test_no_pattern_tests_a_files_name(fleet):
+    hit, miss = (told(fleet, file_pattern=f"{word}*", **SECURE) for word in ("day", "hiv"))
+    assert hit == miss and "takes no words in file-pattern" in hit
+
+
+def test_under_noise_the_units_do_not_depend_on_the_values(fleet):
+    before = told(fleet, dp_unit="window", dp_epsilon=3)
+    edit(fleet.folder("d0") / "data/day.csv", lambda t: t.assign(**{a: 9.81 * t[a] for a in t if "acc" in a}))
+    units = [
+        re.findall(r'"units":".*?"', text) for text in (before, told(fleet, dp_unit="window", dp_epsilon=3))
+    ]
+    assert len(set(units[0] + units[1])) == 1
+
+
+def test_a_continued_run_states_what_both_have_spent(fleet):
+    first = fleet.run(strategy="pooled", output_dir="first", **NOISE)["privacy"]["epsilon"]
+    second = fleet.run(strategy="pooled", init_model="first", **NOISE)["privacy"]["epsilon"]
+    assert second == pytest.approx(epsilon_of(2 * rho_of(first, 1e-5), 1e-5), rel=0.02)
+    fleet.run(output_dir="plain", num_rounds=1, directions=0)
+    fleet.run(init_model="plain", output_dir="run", **NOISE)
+    write_report(RunFolder(Path("run")))
+    page = Path("run/report.html").read_text()
+    assert "trained without such noise" in page and "noise protects it too" not in page
+    assert re.search(r"at most (19|20) times as likely", page)
+
+
+def test_the_page_has_a_row_for_all_that_a_fleet_sends(fleet):
+    forms = set()
+
+    def handler(message, context):
+        reply = app(message, context)
+        if "arrays" in reply.content:
+            forms.add((place_of(message)[1], tuple(reply.content["arrays"]) == ("sealed",)))
+        return reply
+
+    sent = fleet.run(handler, strategy="pooled", num_rounds=1, **SECURE)["sent"]
+    assert [kind for kind, is_masked in forms if not is_masked] == ["query.report"]
+    assert [what for what, how in sent.items() if how != "masked"] == [Verdict.sends]
+    assert len(sent) >= len(forms)

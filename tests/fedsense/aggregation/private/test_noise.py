@@ -11,15 +11,16 @@ import fedsense
 from common.device_data import Split
 from common.errors import FedsenseError
 from common.phases import SCORE
-from fedsense.aggregation.payloads import read_arrays
+from common.steps import Task
+from common.store.cache import Cache
 from fedsense.aggregation.private.accounting import epsilon_of
-from fedsense.aggregation.private.messages import Ask
-from fedsense.aggregation.private.sealed import Codec, Terms
-from fedsense.aggregation.private.sealer import PrivateSealer, has_a_part
+from fedsense.aggregation.private.messages import Ask, Terms
+from fedsense.aggregation.private.sealed import Codec
 from fedsense.client_app import app
 from fedsense.data.features import WindowFeatures, windows_of
-from tests.fedsense.aggregation.private.devices import silencing, stages_of
-from tests.helpers import command, differ, history, make_windows, snapshot, train
+from fedsense.runtime.request import Request, has_a_part
+from tests.fedsense.aggregation.private.devices import is_sealed, silencing
+from tests.helpers import command, differ, history, make_windows, slow, snapshot, train
 
 WINDOW = {"dp_unit": "window", "dp_epsilon": 8, "secure_sum": True}
 
@@ -39,29 +40,34 @@ def with_window(split, window, label, tag):
 
 @pytest.mark.parametrize("strategy", ["pooled", "feduhd"])
 def test_one_window_moves_each_sum_by_no_more_than_its_bound(windows, monkeypatch, strategy):
-    upload, rng, moves = PrivateSealer.seal, np.random.default_rng(0), {}
+    upload, rng, moves = Request._work, np.random.default_rng(0), {}
 
-    def watched(self, method, step, phase, task, content):
-        arrays = read_arrays(content, step.down())
-        codec = Codec(step, Terms(4, unit="window", rho=1), arrays)
+    def watched(self, method, step, config, loaders, arrays, finish):
+        phase, data = self.phase, loaders[0]().with_classes(method.layout.classes)
+        task = Task(method.settings, method.federation, data, config.server_round, None, Cache(Path("cache")))
+        codec = Codec(step, Terms(participants=4, rho=1), arrays, "window")
+
+        def whole_numbers(task):
+            return codec.whole_numbers(codec._values(step.local(arrays, task)))
+
         side = "test" if phase == SCORE else "train"
-        split, before = getattr(task.data, side), codec.whole_numbers(step.local(arrays, task))
+        split, before = getattr(task.data, side), whole_numbers(task)
         usual = windows_of(split)[:1][0]
         for number, window in enumerate([usual, -1e6 * usual, 0 * usual, rng.normal(size=usual.shape)]):
             more, tag = with_window(split, window, number, f"{side} {number}")
             other = replace(task, data=replace(task.data, selection=tag, **{side: more}))
-            for name, after in codec.whole_numbers(step.local(arrays, other)).items():
+            for name, after in whole_numbers(other).items():
                 field, key = codec.fields[name], (type(step).__name__, name)
                 bound = field.norm / field.step + math.sqrt(field.size)
                 moves[key] = max(moves.get(key, 0), np.linalg.norm(after - before[name]) / bound)
         # Its first label must not bring a device's other windows into a sum.
         blank = Split(split.x, np.full(len(split), -1))
-        if side == "train" and not has_a_part(method, phase, replace(task.data, train=blank)):
+        if side == "train" and not has_a_part(method, phase, replace(task.data, train=blank), 1):
             one = replace(task.data, train=with_window(blank, usual, 0, "")[0], selection="train 0")
             assert step.local(arrays, replace(task, data=one)).count == 1
-        return upload(self, method, step, phase, task, content)
+        return upload(self, method, step, config, loaders, arrays, finish)
 
-    monkeypatch.setattr(PrivateSealer, "seal", watched)
+    monkeypatch.setattr(Request, "_work", watched)
     summary = train(windows, strategy=strategy, partition="iid", dp_unit="window", dp_epsilon=50, workers=1)
     assert not summary["missed_rounds"] and len({step for step, _ in moves}) == 6
     assert max(moves.values()) <= 1
@@ -87,9 +93,9 @@ def test_it_learns_and_the_model_serves_as_any_other(many, strategy):
 
 def recording_releases(releases, handler=app):
     def record(message, context):
-        if "upload" in stages_of(message)[2] and context.node_config["device-id"] == "d0":
+        if is_sealed(message) and context.node_config["device-id"] == "d0":
             spent = json.loads(Path("run/privacy.json").read_text())
-            releases.append((message.metadata.message_type, Ask.read(message.content).upload.rho))
+            releases.append((message.metadata.message_type, Ask.read(message.content).terms.rho))
             assert sum(spent.values()) == pytest.approx(sum(rho for _, rho in releases))  # charged first
         return handler(message, context)
 
@@ -138,9 +144,11 @@ def test_a_finished_run_only_sends_its_model_again(fleet):
 
 
 def test_windows_that_overlap_are_left_out(fleet):
-    every = fleet.node("d0", dataset="recordings").data("run", for_features=False).train.x[:]
+    every = fleet.node("d0", dataset="recordings").data("run", for_features=False).first.train.x[:]
     apart = (
-        fleet.node("d0", dataset="recordings", dp_unit="window").data("run", for_features=False).train.x[:]
+        fleet.node("d0", dataset="recordings", dp_unit="window")
+        .data("run", for_features=False)
+        .first.train.x[:]
     )
     assert np.array_equal(every[0, :, 64:], every[1, :, :64]) and len(apart) > len(every) / 3
     assert not any(
@@ -149,7 +157,7 @@ def test_windows_that_overlap_are_left_out(fleet):
 
 
 @pytest.mark.parametrize(
-    "strategy", ["pooled", "feduhd", "kmeans", "fedrepa", "scaffold", "fedproto", "fedgps-core"]
+    "strategy", ["pooled", "feduhd", *slow("kmeans", "fedrepa", "scaffold", "fedproto", "fedgps-core")]
 )
 def test_a_device_can_be_the_unit_of_any_sum(windows, strategy):
     summary = train(windows, strategy=strategy, dp_unit="device", dp_epsilon=100, num_rounds=2)

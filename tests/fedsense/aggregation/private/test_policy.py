@@ -11,7 +11,7 @@ from fedsense.aggregation.private.messages import RECORD, Ask
 from fedsense.aggregation.private.policy import TEMPLATE
 from fedsense.client_app import app
 from fedsense.runtime.wire import read_profile
-from tests.fedsense.aggregation.private.devices import Devices, stages_of
+from tests.fedsense.aggregation.private.devices import Devices, place_of
 from tests.helpers import ROOT, edit, history
 
 NOISE = {"dp_unit": "window", "dp_epsilon": 3, "num_rounds": 1}
@@ -33,7 +33,7 @@ def refusal(summary):
         ("require_secure_sum = true", {"secure_sum": True}, ""),
         ("least-peers = 5", {}, "its policy requires secure-sum=true"),
         ("least-peers = 5", {"secure_sum": True}, ""),
-        ("least-peers = 6", {"secure_sum": True}, "only in sums of at least 7 devices, and this has 6"),
+        ("least-peers = 6", {"secure_sum": True}, "in sums of at least 7 participants"),
         (LIMIT, {"secure_sum": True}, "requires dp-epsilon, with dp-unit=window"),
         (LIMIT, NOISE | {"dp_epsilon": 6}, "allows a total epsilon of 5"),
         ("total-epsilon = 5", {}, "must give both"),
@@ -111,13 +111,13 @@ def test_the_ledger_holds_whatever_the_run_claimed_and_is_written_before_the_rep
     with_policy(fleet, LIMIT)
 
     def greedy(message, context):
-        if stages_of(message)[1] == "train" and context.node_config["device-id"] == "d0":
+        if place_of(message)[1] == "train" and context.node_config["device-id"] == "d0":
             asked = Ask.read(message.content)
             message.content[RECORD] = Ask(
-                upload=asked.upload.model_copy(update={"rho": rho_of(5, 1e-5)})
+                terms=asked.terms.model_copy(update={"rho": rho_of(5, 1e-5)})
             ).to_record()
         reply = app(message, context)
-        if stages_of(message)[1] == "query.calibrate":
+        if place_of(message)[1] == "query.calibrate":
             raise KeyboardInterrupt
         return reply
 

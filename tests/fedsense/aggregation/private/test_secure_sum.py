@@ -9,43 +9,44 @@ from flwr.app import Array
 from scipy import stats
 
 from common.errors import FedsenseError
-from fedsense.aggregation.private import neighbours
+from fedsense.aggregation.private import masking
 from fedsense.aggregation.private.identity import Identity
-from fedsense.aggregation.private.messages import RECORD, SEALED, Ask, Confirming
+from fedsense.aggregation.private.messages import SEALED
 from fedsense.client_app import app
 from fedsense.fleet.enrol import enrol_devices
 from fedsense.methods.networks import method as network_method
 from fedsense.report.run_page import write_report
-from fedsense.runtime.wire import Refusal, read_profile
+from fedsense.runtime.wire import read_profile
 from fedsense.store.run_folder import RunFolder
 from feduhd_app.client import FedUhdClient
-from tests.fedsense.aggregation.private.devices import Devices, silencing, stages_of
-from tests.helpers import assert_same_answers, assert_same_model, edit, history, model_arrays, snapshot, train
+from tests.fedsense.aggregation.private.devices import Devices, is_sealed, place_of, silencing
+from tests.helpers import (
+    assert_same_answers,
+    assert_same_model,
+    edit,
+    history,
+    model_arrays,
+    slow,
+    snapshot,
+    train,
+)
 
 SECURE = {"secure_sum": True}
-TWO, LATE = ("d1", "d4"), ("confirm", "unmask")
+TWO = ("d1", "d4")
 
 
 @pytest.mark.parametrize("preset", ["best", "paper"])
-def test_feduhd_is_exactly_the_plain_run_in_three_exchanges_a_step(fleet, preset):
+def test_feduhd_is_exactly_the_plain_run_in_one_exchange_a_step(fleet, preset):
     plain, masked = fleet.run(preset=preset), fleet.run(preset=preset, **SECURE)
     assert_same_model(plain, masked)
     assert masked["confusion"] == plain["confusion"]
     assert history(masked)[1]["similarity"] == pytest.approx(history(plain)[1]["similarity"])
-    steps = [
-        "query.scale",
-        *["query.inspect"] * 2,
-        *["train"] * (3 + (preset == "best")),
-        "query.calibrate",
-        *["evaluate"] * (1 + (preset == "best")),
-    ]
-    taken = [kind for step in steps for kind in (step, "query.secure", "query.secure")]
-    summed = [kind for kind in fleet.pushes if kind != "query.report"]
-    assert summed == ["query.roll_call", "query.secure", "query.secure", *taken, "query.install"]
+    assert fleet.pushes.count("train") == 3 + (preset == "best") and fleet.pushes.count("query.scale") == 1
 
 
 @pytest.mark.parametrize(
-    "strategy", ["pooled", "fedrepa", "scaffold", "feddyn", "fedproto", "fedgps-core", "fedadam", "kmeans"]
+    "strategy",
+    ["pooled", "fedrepa", *slow("scaffold", "feddyn", "fedproto", "fedgps-core", "fedadam", "kmeans")],
 )
 def test_other_methods_agree_with_the_plain_run_to_rounding(windows, strategy):
     settings = windows | {"strategy": strategy, "preset": "best" if strategy == "fedrepa" else "paper"}
@@ -58,69 +59,46 @@ def test_other_methods_agree_with_the_plain_run_to_rounding(windows, strategy):
     np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=2e-3)
 
 
-@pytest.mark.parametrize("stage", ["advertise", "share", "upload", "confirm", "unmask"])
-@pytest.mark.parametrize("degree", [None, 4], ids=["everybody", "neighbours"])
-def test_a_third_may_drop_at_any_exchange(fleet, monkeypatch, stage, degree):
-    if degree:
-        monkeypatch.setattr(neighbours, "degree_and_threshold", lambda n: (min(degree, n - 1), 2))
-    gone = set()
+@pytest.mark.parametrize("neighbours", [8, 1])
+def test_a_drop_out_takes_its_group_out_of_that_step(monkeypatch, neighbours):
+    monkeypatch.setattr(masking, "NEIGHBOURS", neighbours)
+    fleet = Devices(9)
 
-    def drops(name, server_round, kind, stages):
-        # d0's absence in round 1 makes round 2 begin with fresh keys.
-        first = min(stages, key=["upload", "confirm", "unmask", "share", "advertise"].index, default=None)
-        gone.update([name] if name in TWO and server_round == 2 and first == stage else [])
-        return (name, server_round, kind) == ("d0", 1, "train") or (name in gone and server_round == 2)
+    def without(*names):
+        return silencing(lambda name, *place: name in names and place == (2, "train"))
 
-    def absent(name, server_round, kind, _):
-        return kind == "train" and (name, server_round) in [
-            ("d0", 1),
-            *((d, 2) for d in TWO if stage not in LATE),
-        ]
-
-    masked = fleet.run(silencing(drops), preset="paper", **SECURE)
-    assert gone == set(TWO) and history(masked)[1]["devices"] == (6 if stage in LATE else 4)
-    assert_same_model(masked, fleet.run(silencing(absent), preset="paper"))
+    masked = fleet.run(without("d1"), preset="paper", **SECURE)
+    assert [record["devices"] for record in history(masked)] == [9, 6, 9]
+    assert history(masked)[1]["absent"]["d4"] == "it is added only together with d1"
+    assert_same_model(masked, fleet.run(without("d1", "d4", "d7"), preset="paper"))
 
 
-@pytest.mark.parametrize(("count", "dropping"), [(6, 3), (3, 1)])
-def test_with_too_few_nothing_is_unmasked_and_the_run_resumes(count, dropping):
-    fleet, asked = Devices(count), []
-
-    def drops(name, server_round, _, stages):
-        asked.extend(stages if server_round == 2 else ())
-        return server_round == 2 and name in fleet.names[:dropping]
-
+@pytest.mark.parametrize(("count", "dropping"), [(6, 2), (5, 1)])
+def test_without_a_whole_group_nothing_is_unmasked_and_the_run_resumes(count, dropping):
+    fleet = Devices(count)
+    drops = silencing(lambda name, server_round, _: server_round == 2 and name in fleet.names[:dropping])
     with pytest.raises(
-        FedsenseError, match=r"Round 2 has no sound sum: .* nothing was unmasked.*resume=true"
+        FedsenseError, match=r"Round 2 has 0 sound replies.* only together with d0.*resume=true"
     ):
-        fleet.run(silencing(drops), output_dir="run", min_clients=1, **SECURE)
-    assert "unmask" not in asked
+        fleet.run(drops, output_dir="run", min_clients=1, **SECURE)
     assert_same_model(fleet.run(output_dir="run", resume=True), fleet.run())
 
 
 def test_two_devices_are_too_few():
-    with pytest.raises(FedsenseError, match="at least 3 devices in each sum, and there are 2"):
+    with pytest.raises(FedsenseError, match="at least 3 participants in each sum, and there are 2"):
         Devices(2).run(**SECURE)
 
 
-def test_a_device_takes_no_stage_twice_so_it_never_gives_both_secrets(fleet):
-    """Each request is a new start for a device, so this is also what a restart or a retry would meet."""
+def test_a_request_that_comes_again_gets_the_same_reply(fleet):
     repeats = []
 
     def handler(message, context):
-        reply, stages = app(message, context), stages_of(message)[2]
-        if stages & {"share", "upload", "confirm", "unmask"}:
-            again, asked = copy.deepcopy(message), Ask.read(message.content)
-            if asked.confirm:
-                peer = next(name for name in fleet.names if name != context.node_config["device-id"])
-                again.content[RECORD] = Ask(
-                    confirm=Confirming(session=asked.confirm.session, dropped=[peer])
-                ).to_record()
-            repeats.append(Refusal.from_error(app(again, context).error).reason)
-        return reply
+        replies = [app(copy.deepcopy(message), context) for _ in range(1 + is_sealed(message))]
+        repeats.extend(len({each.content["arrays"][SEALED].data for each in replies}) for _ in replies[1:])
+        return replies[0]
 
     fleet.run(handler, num_rounds=1, **SECURE)
-    assert len(repeats) > 50 and all("or has used them" in reason for reason in repeats)
+    assert len(repeats) > 30 and set(repeats) == {1}
 
 
 def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
@@ -129,8 +107,8 @@ def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
 
         def handler(message, context):
             reply = app(message, context)
-            assert stages_of(message)[1] == "query.report" or not reply.content.metric_records
-            if "upload" in stages_of(message)[2]:
+            assert place_of(message)[1] == "query.report" or not reply.content.metric_records
+            if is_sealed(message):
                 replies.append(reply.content["arrays"][SEALED].numpy())
             return reply
 
@@ -161,17 +139,11 @@ def test_neither_the_roll_call_nor_any_file_has_one_devices_numbers(fleet):
     assert not re.search(r'(train|test)_count\\?": ?[1-9]|class_counts\\?": ?\[\d|never vary', files)
     assert "has warnings" in str(plain["warnings"]) and plain["device_accuracy"]
     assert masked["devices"]["d0"] == {} and masked["suspect_devices"] == {"d0": "its sensor seems stuck"}
-    assert (
-        masked["device_accuracy"]
-        == {
-            d: round(20 * own) / 20
-            for d, own in plain["device_accuracy"].items()
-            if plain["device_evaluated"][d] >= 15
-        }
-        != {}
-    )
+    judged = [own for d, own in plain["device_accuracy"].items() if plain["device_evaluated"][d] >= 15]
+    assert not masked["device_accuracy"] and sum(masked["accuracy_counts"].values()) == len(judged) > 0
+    assert min(map(int, masked["accuracy_counts"])) == pytest.approx(100 * min(judged), abs=0.5)
     assert masked["privacy"] == {"epsilon": None, "delta": None, "unit": None, "secure_sum": True}
-    assert "stayed on that device" in files and json.loads(Path("run/summary.json").read_text())["accuracy"]
+    assert json.loads(Path("run/summary.json").read_text())["accuracy"]
 
 
 def test_changed_data_is_still_noticed(fleet):
@@ -196,15 +168,15 @@ def test_a_device_that_is_not_on_the_roster_says_so_and_still_runs_plainly(fleet
     assert not fleet.run()["missed_rounds"]
 
 
-def test_a_damaged_upload_fails_the_step(fleet):
+def test_a_damaged_upload_costs_its_group_the_step(fleet):
     def handler(message, context):
         reply = app(message, context)
-        if stages_of(message)[:2] == (2, "train") and context.node_config["device-id"] == "d2":
+        if place_of(message) == (2, "train") and context.node_config["device-id"] == "d2":
             reply.content["arrays"][SEALED] = Array(reply.content["arrays"][SEALED].numpy()[::-1].copy())
         return reply
 
-    with pytest.raises(FedsenseError, match="Round 2 has no sound sum: its masks do not cancel"):
-        fleet.run(handler, **SECURE)
+    absent = history(fleet.run(handler, **SECURE))[1]["absent"]
+    assert absent == dict.fromkeys(["d0", "d2", "d4"], "the masks of its group do not cancel")
 
 
 def test_a_device_keeps_back_its_own_bad_upload(fleet, monkeypatch):
@@ -217,7 +189,7 @@ def test_a_device_keeps_back_its_own_bad_upload(fleet, monkeypatch):
 
     monkeypatch.setattr(FedUhdClient, "train", faulty)
     absent = history(fleet.run(**SECURE))[0]["absent"]
-    assert absent == {"d2": "its upload failed its own check. Its log has the cause."}
+    assert absent["d2"] == "its upload failed its own check. Its log has the cause."
 
 
 def test_clipping_is_reported(windows, monkeypatch):
@@ -227,7 +199,7 @@ def test_clipping_is_reported(windows, monkeypatch):
 
 def test_a_ring_that_proves_too_small_is_widened(fleet):
     settings = {
-        "holdout_fraction": 0.9,
+        "holdout_fraction": 0.8,
         "classes": "sitting,standing,walking,running",
         "stride": 16,
         "start_factor": 1,

@@ -1,4 +1,6 @@
-"""Recordings under noise, where nothing that a device shows may depend on one window or one device."""
+"""How a private run reads and chooses samples. Under noise, nothing that shows may depend on one unit."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +10,12 @@ from fedsense.data.holdout import hold_out_by_place
 from fedsense.data.training_windows import TrainingWindows
 from fedsense.recordings.signal import READING_KEYS, Reading
 
+LEAST_OF_A_CLASS = 5  # windows, under secure sums. The sum of fewer would show them
 SLOTS_TOGETHER = 3  # are held out or trained on alike, since neighbours resemble each other
 
 
 class HiddenDeviceWindows(TrainingWindows):
-    reading = Reading(parser="fedsense.recordings.parsing:AllColumnsParser")
+    reading = Reading(parser="fedsense.recordings.declared:DeclaredParser")
 
     def require_some(self) -> None:
         """Even that it has none is a secret."""
@@ -49,3 +52,23 @@ def windows_class(settings: Settings) -> type[TrainingWindows]:
     if settings.dp_unit == "window":
         return HiddenWindows
     return HiddenDeviceWindows if settings.dp_epsilon else TrainingWindows
+
+
+class Limits(NamedTuple):
+    """Which samples take part: those so many steps `apart`, and of a class that has enough of them."""
+
+    has_only_named_classes: bool
+    apart: int
+    least_of_a_class: int
+
+
+def limits_of(settings: Settings, *, is_real: bool) -> Limits:
+    is_own = settings.dataset == "recordings" or is_real
+    # Recordings come cut into slots already.
+    is_thinned = settings.dp_unit == "window" and settings.dataset != "recordings"
+    is_masked = settings.secure_sum and is_own and not settings.dp_epsilon
+    return Limits(
+        bool(settings.classes or (settings.dp_epsilon and is_own)),
+        -(-settings.window // settings.hop) if is_thinned else 1,
+        max(settings.min_count, LEAST_OF_A_CLASS * is_masked),
+    )
