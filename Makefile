@@ -6,6 +6,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 # The same packages, but with Flower 1.39 in front, the last release whose SuperNodes speak gRPC.
 GRPC_VENV := .venv-grpc
+PEERS_VENV := .venv-peers
 
 .PHONY: demo test test-faults test-slow lint bench keys
 
@@ -23,7 +24,7 @@ test: $(VENV)/.installed $(GRPC_VENV)/.installed
 test-faults: $(VENV)/.installed $(GRPC_VENV)/.installed
 	$(GRPC_VENV)/bin/python -m pytest -m faults
 
-test-slow: $(VENV)/.installed
+test-slow: $(VENV)/.installed $(PEERS_VENV)/.installed
 	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed
@@ -32,7 +33,7 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.installed $(PEERS_VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 keys: $(VENV)/.installed
@@ -52,4 +53,9 @@ $(GRPC_VENV)/.installed: $(VENV)/.installed
 	$(GRPC_VENV)/bin/pip install $(PIP_FLAGS) --editable '.[grpc]'
 	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
 		> "$$($(GRPC_VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/zz-shared.pth"
+	touch $@
+
+$(PEERS_VENV)/.installed:
+	$(PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/pip install $(PIP_FLAGS) wristpy==0.2.10 scikit-digital-health==0.17.18
 	touch $@

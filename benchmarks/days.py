@@ -87,8 +87,8 @@ def _shuffled(name: str) -> Days | None:
 
 
 def real_days(*names: str) -> Iterator[Days]:
-    """Yield each set that is at hand."""
-    for name in names or (*FOLDERS, "hapt"):
+    """Yield each set that is at hand, or those in FEDSENSE_SETS."""
+    for name in names or os.environ.get("FEDSENSE_SETS", "").split() or (*FOLDERS, "hapt"):
         if name not in CONTINUOUS:
             yield from filter(None, [_shuffled(name)])
         elif (path := Path(os.environ.get("FEDSENSE_DATA", "data"), name)).exists():

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,14 +12,16 @@ import pandas as pd
 
 import fedsense
 from benchmarks.days import Days, partly_labelled, real_days
+from benchmarks.people import percent
 from common.arrays import Array
 from common.models.signal_features import signal_features
+from fedsense.model.way_round import ROTATION, WAYS, signs_of
 
 Figures = Iterator[dict[str, float]]
-SEEDS = 2
+SEEDS, MOST_WEARERS = 2, 5
 
 
-def trained(days: Days, rows: pd.DataFrame, strategy: str = "pooled") -> fedsense.Model:
+def trained(days: Days, rows: pd.DataFrame, strategy: str = "pooled", **settings: object) -> fedsense.Model:
     with tempfile.TemporaryDirectory() as folder:
         own = {
             "window": days.window,
@@ -26,7 +29,7 @@ def trained(days: Days, rows: pd.DataFrame, strategy: str = "pooled") -> fedsens
             "output_dir": f"{folder}/run",
             "cache_dir": folder,
         }
-        fedsense.run(data=rows, strategy=strategy, **own)
+        fedsense.run(data=rows, strategy=strategy, **own, **settings)
         return fedsense.load_model(f"{folder}/run")
 
 
@@ -155,13 +158,54 @@ def not_worn(days: Days) -> Figures:
     rows = pd.concat([day, on_a_table(days, day, 3600)], ignore_index=True)
     yield {"on a table": right(answers(model, rows)[0], "not-worn", pd.Series(rows.index >= len(day)))}
     yield {"worn": right(answers(model, test)[0], "not-worn", test["label"].notna())}
-    others = np.roll(np.reshape(days.channels, (-1, 3)), 1, axis=1).ravel()
-    turned = test.assign(**{name: -test[other] for name, other in zip(days.channels, others, strict=True)})
-    for name, rows in (("as trained", test), ("turned", turned)):
-        for _, own in rows.groupby("device"):
-            with warnings.catch_warnings(record=True, action="always") as said:
-                answers(model, own)
-            yield {f"people warned of, {name}": 100 * any("unlike" in str(each.message) for each in said)}
+
+
+def way_round(days: Days) -> Figures:
+    """Points of taught time lost, against recordings as they were worn, with no turning back."""
+    train, test = days.sides()
+    test = test[test["device"].isin(test["device"].unique()[:MOST_WEARERS])]
+    names = days.taught(0)
+    mostly_other = test[~test["label"].isin(names) | (test["time"] % 90 < 30)]
+    cases = {
+        "all taught": (train, test),
+        "mostly untaught": (train[train["label"].isin(names)], mostly_other),
+    }
+    for case, (taught_rows, rows) in cases.items():
+        model = trained(days, taught_rows)
+        arrays = {name: array for name, array in model._stored.arrays.items() if "posture" not in name}
+        plain = _taught_accuracy(fedsense.Model(replace(model._stored, arrays=arrays)), rows)
+        for way in range(len(WAYS)):
+            turned = rows.assign(**(rows[days.channels] * signs_of(way, model._stored)))
+            yield {f"{case}, {'turned' if way else 'as worn'}": plain - _taught_accuracy(model, turned)}
+
+
+def _taught_accuracy(model: fedsense.Model, rows: pd.DataFrame) -> float:
+    return 100 * fedsense.evaluate(model, rows)["taught_accuracy"]
+
+
+def strange(days: Days) -> Figures:
+    """The share of windows that are `unknown`."""
+    train, test = days.sides()
+    own = max(_recordings(test), key=len)
+    windows = _windows(days, own)[0]
+    noise = np.random.default_rng(0).normal(size=windows.shape)
+    kinds = {
+        "real windows": windows,
+        "noise": noise,
+        "noise of the data's size": windows.mean(axis=2, keepdims=True)
+        + np.c_[windows.std(axis=(0, 2))] * noise,
+        "zeros": 0 * windows,
+        "a dead gyroscope": windows * np.c_[[not ROTATION.search(name) for name in days.channels]],
+        "9.81 times the unit": 9.81 * windows,
+        "the unit over 9.81": windows / 9.81,
+        "on a table": _windows(days, on_a_table(days, own, 600))[0],
+    }
+    for name, how in {
+        "plain": {},
+        "epsilon 4": {"dp_epsilon": 4, "dp_unit": "window", "classes": days.classes},
+    }.items():
+        model = trained(days, train, **how)
+        yield {f"{name}, {kind}": percent(model.predict_index(each) < 0) for kind, each in kinds.items()}
 
 
 def _on_taught_time(model: fedsense.Model, rows: pd.DataFrame) -> float:
@@ -211,5 +255,5 @@ def table(measure: Callable[[Days], Figures]) -> Iterator[str]:
 
 BENCHMARKS = {
     f"days-{measure.__name__.replace('_', '-')}": partial(table, measure)
-    for measure in (taught, clusters, untaught, not_worn, adapting)
+    for measure in (taught, clusters, untaught, not_worn, way_round, strange, adapting)
 }

@@ -1,22 +1,24 @@
 """What secure sums and noise cost. Accuracy is the saved model's, on new people."""
 
+import itertools
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 import numpy as np
+import pandas as pd
+from flwr.app import Context, Error, Message
 
+import fedsense
 from benchmarks.people import People, percent, real_sets, table
 from common.arrays import Array
-from common.errors import FedsenseError
-from fedsense.aggregation.aggregator import Sum
-from fedsense.aggregation.private import neighbours
-from fedsense.aggregation.private.masking import Masker
-from fedsense.methods.scaling import Scaling
-from fedsense.runtime import rounds
+from fedsense import client_app
+from fedsense.engines import local
+from fedsense.runtime.wire import StepConfig
 
 Figures = Iterator[dict[str, float]]
 SECURE = {"secure_sum": True}
@@ -59,18 +61,29 @@ def _as_fleet(people: People, held: Array, devices: int) -> People:
     return replace(people, x=people.x[index], y=people.y[index], person=np.concatenate(owners))
 
 
-def device() -> Iterator[str]:
-    """`pooled` on `watch`'s first fold. Masks cannot change a sum, so two neighbours do here."""
+def participants() -> Iterator[str]:
+    """`pooled` on `watch`'s first fold, with `dp-unit=participant` and simulated people at five sites."""
     (people,) = real_sets("watch")
     held = people.folds()[0]
     yield f"without noise: {_accuracy(people, held, 0, strategy='pooled'):.1f}"
-    for devices in (30, 100):
-        fleet = _as_fleet(people, held, devices)
-        is_held = np.arange(len(fleet.y)) < held.sum()
-        with mock.patch.object(neighbours, "degree_and_threshold", lambda _: (2, 2)):
-            own = {"strategy": "pooled", "dp_unit": "device", "num_rounds": 10, **SECURE}
-            found = [_accuracy(fleet, is_held, 0, dp_epsilon=e, **own) for e in (4, 8)]
-        yield f"{devices} devices: {found[0]:.1f} at epsilon 4, {found[1]:.1f} at 8"
+    for count in (100, 500):
+        fleet = _as_fleet(people, held, count)
+        windows = fleet.x[held.sum() :]
+        steps = windows.shape[2]
+        rows = pd.DataFrame(windows.transpose(0, 2, 1).reshape(-1, 6), columns=people.layout.channels)
+        # A gap after each window keeps them apart.
+        rows["time"] = (
+            np.arange(len(rows)) + np.arange(len(rows)) // steps * 500
+        ) / people.layout.sample_rate
+        rows["label"] = fleet.names[held.sum() :].repeat(steps)
+        rows["participant"] = fleet.person[held.sum() :].repeat(steps)
+        rows["device"] = rows["participant"] % 5
+        with tempfile.TemporaryDirectory() as folder:
+            own = {"dp_unit": "participant", "dp_epsilon": 4, "num_rounds": 10, "holdout_fraction": 0}
+            own |= {"output_dir": f"{folder}/run", "cache_dir": folder, "units": "g", **SECURE}
+            fedsense.run(data=rows, strategy="pooled", **own)
+            answers = fedsense.load_model(f"{folder}/run").predict(people.x[held])
+        yield f"{count} participants: {percent(answers == people.names[held]):.1f} at epsilon 4"
 
 
 def cost() -> Iterator[str]:
@@ -106,40 +119,64 @@ def cpu() -> Iterator[str]:
         yield f"{devices} devices: {seconds[0]:.1f} CPU s plain, {seconds[1]:.1f} secure"
 
 
+def _failing(is_off: Callable[[int, StepConfig], bool]) -> AbstractContextManager[object]:
+    """Make simulated devices fail the steps for which they are off."""
+
+    def handle(message: Message, context: Context) -> Message:
+        device = int(context.node_config["partition-id"])
+        if "step-config" in message.content and is_off(device, StepConfig.read(message.content)):
+            return Message(Error(0, "it is off"), reply_to=message)
+        return client_app.app(message, context)
+
+    return mock.patch.object(local, "app", handle)
+
+
 def thousand() -> Iterator[str]:
-    """The first step of 1,000 simulated devices, a third of which drop before they upload."""
+    """`pooled` on 1,000 simulated devices, of which a tenth drop out for good after the scaling."""
     (people,) = real_sets("watch")
-    fleet, started = _as_fleet(people, np.zeros(len(people.y), bool), 1000), time.process_time()
-
-    def drop_a_third(self: Masker, *arguments: object, mask=Masker.mask, adds: bool) -> str:
-        if int(self._name) < 333:
-            raise FedsenseError("it has dropped.")
-        return mask(self, *arguments, adds=adds)
-
-    with (
-        mock.patch.object(Masker, "mask", drop_a_third),
-        # A simulation's scaling step waits for every device, and a fleet's does not.
-        mock.patch.object(rounds, "Sum", lambda *arguments: Sum(*arguments[:-1], 1)),
-        mock.patch.object(Scaling, "update", side_effect=KeyboardInterrupt) as update,  # one step is enough
-        suppress(KeyboardInterrupt),
-    ):
-        fleet.run(fleet.y >= 0, fleet.y < 0, strategy="pooled", **SECURE)
-    total, expected = (
-        update.call_args[0][1],
-        fleet.x[fleet.person >= 333].mean(axis=2, dtype=float).sum(axis=0),
-    )
-    degree, threshold = neighbours.degree_and_threshold(1000)
+    held = people.folds()[0]
+    fleet = _as_fleet(people, held, 1000)
+    is_held = np.arange(len(fleet.y)) < held.sum()
+    is_gone = np.random.default_rng(0).permutation(1000) < 100
+    started = time.process_time()
+    with _failing(lambda device, step: bool(is_gone[device] and step.server_round)):
+        summary, model = fleet.run(~is_held, is_held, strategy="pooled", join_timeout=0, **SECURE)
+    used = model._stored.arrays["summary-counts"].sum() / (~is_held).sum()
+    accuracy = percent(model.predict(people.x[held]) == people.names[held])
     yield (
-        f"{degree} neighbours, threshold {threshold}; {total.devices} heard, and the sum is right: "
-        f"{np.allclose(total.arrays['sums'], expected, rtol=1e-9)}; {time.process_time() - started:.0f} CPU "
-        "s for all"
+        f"{summary['groups']['count']} groups; about {used:.0%} of the windows were added; {accuracy:.1f}% "
+        f"right; {time.process_time() - started:.0f} CPU s for all"
     )
+
+
+def five() -> Iterator[str]:
+    """Five devices with half of the activities each. Each is off for a while in a tenth of the rounds."""
+    (people,) = real_sets("watch")
+    for strategy, key in (("feduhd", "named_accuracy"), ("fedrepa", "final_accuracy")):
+        found = []
+        for seed, secure_sum in itertools.product(range(3), (False, True)):
+            rng = np.random.default_rng(seed)
+            has_class = np.stack([rng.permutation(7) < 4 for _ in range(10)])
+            misses = set(map(tuple, np.argwhere(rng.random((5, 50)) < 0.1).tolist()))
+
+            def is_off(device: int, step: StepConfig, misses=misses) -> bool:
+                was_off = step.server_round > 0 and not step.is_last and (device, step.server_round) in misses
+                misses.discard((device, step.server_round))
+                return was_off
+
+            train = (people.person < 5) & has_class[people.person, people.y]
+            with _failing(is_off):
+                own = {"strategy": strategy, "seed": seed, "secure_sum": secure_sum}
+                found.append(100 * people.run(train, people.person >= 5, **own)[0][key])
+        plain, secure = np.reshape(found, (-1, 2)).mean(axis=0)
+        yield f"{strategy}: {plain:.1f} without those that are off, and {secure:.1f} by groups"
 
 
 BENCHMARKS = {
     "privacy-secure": partial(table, secure),
     "privacy-window": partial(table, window),
-    "privacy-device": device,
+    "privacy-participants": participants,
+    "privacy-five": five,
     "privacy-cost": cost,
     "privacy-cpu": cpu,
     "privacy-thousand": thousand,

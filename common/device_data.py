@@ -10,7 +10,7 @@ from common.agreement import HeldOut, Layout
 from common.arrays import Array, blocks
 from common.names import fold, label_key
 
-UNLABELLED = -1
+UNLABELLED, OTHER = -1, -4
 BLOCK_VALUES = 2**20
 # Under cross-validation a device trains on all its samples. A request may be for the early or the late ones.
 Part = Literal["all", "early", "late"]
@@ -84,7 +84,8 @@ class Split:
 
     `wearers` are the people whom they are of, and `times` says when each was recorded, if that is known.
     Under cross-validation, `parts` marks each as EARLY, as LATE, or as BETWEEN if it overlaps a late one.
-    `is_counted` marks those that the sums of `init-model` hold already.
+    `is_counted` marks those that the sums of `init-model` hold already. `truths` are the labels to score by,
+    if those differ: one that a model chose is none. There, OTHER marks unlabelled time that is of no class.
     """
 
     x: Samples
@@ -93,6 +94,12 @@ class Split:
     times: Times | None = None
     parts: Array | None = None
     is_counted: Array | None = None
+    truths: Array | None = None
+
+    @property
+    def scored_labels(self) -> Array:
+        labels = self.uncounted_labels
+        return labels if self.truths is None else np.where(self.truths >= 0, labels, UNLABELLED)
 
     @property
     def uncounted_labels(self) -> Array:

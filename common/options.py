@@ -75,9 +75,8 @@ class Options(BaseModel):
                 kinds = get_args(cls.model_fields[key.replace("-", "_")].annotation)
                 words = [w for kind in kinds for w in ([kind] if isinstance(kind, str) else get_args(kind))]
                 raise not_a_choice(key, value, map(str, words)) from None
-            raise FedsenseError(
-                f"{key}={value} is not valid: {problem['msg'].lower().removeprefix('value error, ')}."
-            ) from None
+            cause = problem["msg"].removeprefix("Value error, ")
+            raise FedsenseError(f"{key}={value} is not valid: {cause[0].lower()}{cause[1:]}.") from None
 
     def flat(self) -> dict[str, Scalar]:
         """Return the values as scalars under their keys."""

@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import yaml
-from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from common import limits
 from common.errors import FedsenseError
@@ -52,6 +53,14 @@ def seconds_in(duration: str) -> float:
     if not re.fullmatch(f"(?:{part})+", text):
         raise ValueError("write a time with its unit, such as 30s, 90m, 24h or 7d")
     return sum(float(number) * units[unit] for number, unit in re.findall(part, text))
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("it is not known. Write it like Europe/London or UTC") from None
+    return name
 
 
 def _duration(value: object) -> str | None:
@@ -306,6 +315,16 @@ class RecordingOptions(Options):
     )
     date_order: Literal["day-first", "month-first", "year-first"] | None = option(
         None, "`day-first`, `month-first` or `year-first`, for dates such as 01/02/2024 or 24-03-14"
+    )
+    timezone: Annotated[str, AfterValidator(_zone)] | None = option(
+        None,
+        "The wearers' [time zone](recordings.md#time-zones), such as `Europe/London`",
+        shown="what the files state",
+    )
+    placement: Literal["wrist", "hip", "thigh", "other"] | None = option(
+        None,
+        "[Where the sensor is worn](diary.md#where-the-sensor-is-worn): `wrist`, `hip`, `thigh` or `other`",
+        shown="what the files state",
     )
     encoding: str = option("utf-8-sig", "Such as `cp1252` or `utf-16`", shown="UTF-8")
     max_gap: Positive = option(

@@ -26,7 +26,7 @@ from common.store.tensor_file import Document
 Entry = tuple[Arrays, Document]
 
 # Raise this when cached values are computed differently, so that old entries go unused.
-CACHE_VERSION = 6
+CACHE_VERSION = 7
 BUDGET_BYTES = 2 * 2**30
 IN_USE_SECONDS = 3600
 _LOCKS_GUARD = threading.Lock()

@@ -19,6 +19,13 @@ ConfigFile = Annotated[
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, or a run folder.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of recordings.")]
+ModelAndFolder = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="[MODEL] DIR [KEY=VALUE]...",
+        help="A model file or a run folder, if you have one; the folder of recordings; and any settings.",
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
 
 
@@ -68,6 +75,20 @@ def read_overrides(config: Path | None, assignments: list[str] | None) -> dict[s
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         pairs.append((key.strip(), value[1:-1] if is_quoted else value))
     return {key.replace("_", "-"): value for key, value in pairs}
+
+
+def model_and_folder(words: list[str]) -> tuple[Path | None, Path, dict[str, Any]]:
+    paths = [word for word in words[:2] if "=" not in word or Path(word).exists()]
+    if not paths:
+        raise typer.BadParameter("Name the folder of recordings.")
+    *models, folder = map(Path, paths)
+    if not models and (folder.suffix in (".safetensors", ".onnx") or (folder / "summary.json").exists()):
+        raise FedsenseError(f"{folder} is a model. Name the folder of recordings after it.")
+    return (
+        next(iter(models), None),
+        folder,
+        read_overrides(None, [word for word in words if word not in paths]),
+    )
 
 
 @contextmanager

@@ -30,13 +30,13 @@ class Subset:
 
 
 def _subset(split: Split, index: Array) -> Split:
-    parts, is_counted = (None if marks is None else marks[index] for marks in (split.parts, split.is_counted))
+    marks = (None if own is None else own[index] for own in (split.parts, split.is_counted, split.truths))
     times = split.times and split.times.take(index)
-    return Split(Subset(split.x, index), split.y[index], split.wearers, times, parts, is_counted)
+    return Split(Subset(split.x, index), split.y[index], split.wearers, times, *marks)
 
 
 def _for_scoring(split: Split) -> Split:
-    return replace(split, y=split.uncounted_labels)
+    return replace(split, y=split.scored_labels)
 
 
 def part_of(data: DeviceData, part: Part, *, is_scored: bool) -> DeviceData:

@@ -40,6 +40,7 @@ class TrainingWindows:
         self.is_too_short = not len(windows)
         self.windows = windows.take(is_usable)
         self.labels = index.labels[stretches[is_usable]]
+        self._truths = index.truths[stretches[is_usable]]
         self._recordings = index.recordings[stretches[is_usable]]
         self._first_files = [signal.files[facts.files[0]] for facts in index.findings.recordings]
 
@@ -61,7 +62,7 @@ class TrainingWindows:
     def sides(self) -> tuple[Array, Array]:
         """Mark the training windows and the held-out ones. A window that straddles the split is neither."""
         settings = self.settings
-        is_labelled = self.labels >= 0
+        is_labelled = (self.labels >= 0) & (self._truths == self.labels)
         test = np.zeros(len(self.windows), bool)
         if settings.holdout_devices:
             is_held = [is_named(file.person, settings.holdout_devices) for file in self._first_files]
@@ -88,7 +89,13 @@ class TrainingWindows:
         files = (self._first_files[number] for number in np.unique(self._recordings[side]))
         wearers = (file.device for file in files if not file.participant)  # whose names stay at their site
         windows = self.windows.take(side)
-        return Split(windows, self.labels[side], distinct_names(wearers), windows.times, parts)
+        is_plain = self._truths == self.labels
+        truths = (
+            None
+            if is_plain.all()
+            else np.where(is_plain, self._truths, self._truths.clip(max=UNLABELLED))[side]
+        )
+        return Split(windows, self.labels[side], distinct_names(wearers), windows.times, parts, truths=truths)
 
     def _timeline(self, scored: Array | None) -> Callable[[], Timeline]:
         first_rows = None if scored is None else self.windows.first_rows[scored]

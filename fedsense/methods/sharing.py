@@ -69,6 +69,7 @@ def holdings(model: StoredModel) -> list[str]:
         "summary": f"{SUMMARY}mean",
         "sizes": f"{FAMILIAR}counts",
         "clusters": "clusters",
+        "postures": "posture-means",
     }
     found = [kind for kind, name in marks.items() if name in model.arrays]
     return ["head" if kind == "network" and model.head == "linear" else kind for kind in found] or ["other"]

@@ -14,7 +14,8 @@ from common.models.linear import NEVER, upper_half
 from common.names import fold
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import ridge
-from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, familiarity_sums
+from fedsense.methods.heads.calibration import TEMPERATURE
+from fedsense.methods.heads.familiarity import FAMILIAR
 from fedsense.methods.heads.strangeness import USUAL
 from fedsense.methods.heads.summary import sums_like
 from fedsense.methods.sharing import shareable
@@ -44,7 +45,7 @@ def require_adaptable(stored: StoredModel) -> None:
         )
     if stored.settings.dp_epsilon:
         raise FedsenseError("A model that was trained with dp-epsilon lacks the summary that adapting needs.")
-    if stored.head != "ridge" or f"{FAMILIAR}counts" not in stored.arrays:
+    if stored.head != "ridge" or TEMPERATURE not in stored.arrays:
         kind = "was trained without" if stored.is_classifier else "has clusters, not"
         raise FedsenseError(
             f"This {stored.settings.strategy} model {kind} the head on fixed features that adapting needs. "
@@ -70,8 +71,8 @@ def adapted(
         raise FedsenseError(NEVER_WORN)
     stages = stages_of(stored)
     found = [walk(stages, block.astype(np.float32)) for block in in_blocks(windows, chosen, MODEL_BLOCK)]
-    seen, features, doubt, guesses = (
-        np.concatenate([each[name] for each in found]) for name in ("seen", "features", "doubt", "outputs")
+    features, doubt, guesses = (
+        np.concatenate([each[name] for each in found]) for name in ("features", "doubt", "outputs")
     )
     # The user vouches for a labelled window, but the model cannot label one that it does not know.
     is_used = numbers[chosen] >= 0
@@ -101,21 +102,15 @@ def adapted(
         )
         sums = ridge.added(sums, _weighted_sums(features[~is_labelled], own, weights, len(names) + 1), total)
 
-    pairs = [(seen[is_used], numbers)]
-    familiar = familiarity_sums(pairs, len(names), stored.federation, stored.triads)
-    # The wearer's groups go beside the shared ones, which stay as narrow as they were.
-    familiar = {
-        name: np.concatenate([stored.arrays[name][:1] + own[:1], stored.arrays[name][1:], own[FIRST_CLASS:]])
-        for name, own in familiar.items()
-    }
     layout = stored.federation.layout.model_copy(update={"classes": names})
-    arrays = stored.arrays | ridge.solved(sums) | familiar
+    arrays = stored.arrays | ridge.solved(sums)
+    if USUAL in arrays:  # an earlier release's second score knows nothing of this wearer
+        arrays = {name: array for name, array in arrays.items() if not name.startswith(FAMILIAR)}
+        arrays[USUAL] = np.append(arrays[USUAL], [arrays[USUAL].max()] * len(added))
     arrays[f"{ridge.HEAD}biases"] -= discounts[:-1]
     arrays[f"{ridge.REST}biases"] -= discounts[-1]
     for name in ("weights", "biases"):  # a new class may have been a part of the rest
         arrays[ridge.REST + name] -= arrays[ridge.HEAD + name][len(stored.names) :].sum(axis=0)
-    if USUAL in arrays:
-        arrays[USUAL] = np.append(arrays[USUAL], [arrays[USUAL].max()] * len(added))
     lineage = stored.lineage + Lineage(devices=wearers, wearers=wearers, is_complete=bool(wearers))
     federation = replace(stored.federation, layout=layout)
     return shareable(replace(stored, federation=federation, arrays=arrays, names=names, lineage=lineage))

@@ -83,4 +83,5 @@ def _answering_stages(stored: StoredModel) -> list[Stage]:
     found.append(stages.Calibrate(float(arrays[TEMPERATURE][0])))
     if f"{FAMILIAR}counts" in arrays:
         found.append(stages.DoubtOfClasses(Familiarity(arrays, federation, stored.triads)))
-    return [*found, stages.Answer("softmax")]
+    may_doubt = any(isinstance(each, stages.DoubtOfFeatures | stages.DoubtOfClasses) for each in found)
+    return [*found, *[stages.Flatten()] * may_doubt, stages.Answer("softmax")]

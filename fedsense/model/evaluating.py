@@ -32,9 +32,12 @@ def evaluate(model: Model, study: Study, smooth: float = 0) -> Evaluation:
     tallies = {}
     labelled = 0.0
     for person, signal in study.signals(needs_labels=True):
-        timeline = timeline_of(signal, settings.window, settings.hop)
+        timeline = timeline_of(signal, settings.window, settings.hop, or_guesses=True)
         tallies[person] = tally_of(timeline, answerer, signal.index.rate, signal.name)
-        labelled += signal.index.seconds(signal.index.labels >= 0)
+        truths = signal.index.seconds(signal.index.truths >= 0)
+        labelled += truths or signal.index.seconds(signal.index.labels >= 0)
+        if tallies[person].seconds and not truths:
+            warn(f"All labels of {person} were chosen or suggested by a model, so this score means little.")
     tallies = {person: tally for person, tally in tallies.items() if tally.seconds}
     if not tallies:
         raise FedsenseError(

@@ -126,9 +126,14 @@ class Model:
         `source` is a study's folder, a file or a DataFrame. `settings` are `timezone`, and how to read it.
         A file that cannot be read gives a `UserWarning`.
         """
-        from fedsense.model.diary.diary import days_frame
+        import pandas as pd
 
-        return days_frame(self.judge, self._stored, source, settings)
+        from fedsense.model.diary.diary import DAY_COLUMNS, Diary, day_rows
+
+        wearers = Diary.of(source, settings, self.judge, self._stored).wearers()
+        return pd.DataFrame(
+            [row for wearer in wearers for row in day_rows(wearer)], columns=list(DAY_COLUMNS)
+        )
 
     def _checked(self, samples: ArrayLike) -> Array:
         array = np.asarray(samples)

@@ -88,7 +88,7 @@ def _of_study(
             parts = list(signal.in_files(span.segment, span.start, span.end))
             if not arrange:  # a window stays whole, in the file in which it begins
                 parts = [parts[0]._replace(end=parts[0].start + span.end - span.start)]
-            for recording, start, end in parts:
+            for recording, start, end, _ in parts:
                 yield (
                     span._replace(start=start, end=end),
                     recording.clock,

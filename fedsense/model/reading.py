@@ -15,13 +15,14 @@ from common.settings import Settings
 from common.store.model_file import StoredModel
 from fedsense.config.resolve import parse_settings
 from fedsense.model.unit_watch import model_units
-from fedsense.recordings.files import by_person
+from fedsense.model.way_round import turned_back
+from fedsense.recordings.files import RecordingFile, by_person
 from fedsense.recordings.label_book import mapped
 from fedsense.recordings.layout.label_files import named_files, with_label_path
 from fedsense.recordings.layout.listing import Listing, find_recordings
 from fedsense.recordings.layout.walking import is_folder
-from fedsense.recordings.signal import READING_KEYS, Reading
-from fedsense.recordings.study import Location, Study, is_named, list_source, taking_part
+from fedsense.recordings.signal import READING_KEYS, Reading, Signal
+from fedsense.recordings.study import Location, People, Study, is_named, list_source, taking_part, with_owners
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,7 @@ ADJUSTABLE_KEYS = (
     *READING_KEYS,
     "stride",
     "file-pattern",
+    "placement",
     "holdout-devices",
     "exclude-devices",
     "holdout-fraction",
@@ -76,8 +78,8 @@ def open_study(
     overrides = given(overrides)
     path = Path(source).expanduser().absolute() if isinstance(source, str | PathLike) else None
     folder = path and (path if is_folder(path) else path.parent)
-    # Who was held out or left out in training says nothing of these recordings.
-    unfitting = ["holdout-devices", "exclude-devices", "holdout-fold"]
+    # Who was held out or left out in training says nothing of these recordings, and nor does where.
+    unfitting = ["holdout-devices", "exclude-devices", "holdout-fold", "timezone", "placement"]
     if not (folder and _holds(folder, stored.settings.label_file)):
         unfitting.append("label-file")
     if not isinstance(source, str | PathLike):
@@ -87,14 +89,38 @@ def open_study(
     if path and path == folder:
         known = () if "file-pattern" in overrides else stored.labels
         listed, settings = _listed(path, settings, known, takes_any_layout=takes_any_layout)
+        listed = with_owners(listed, settings)
     else:
         listed = list_source(source, settings)
     files = [replace(file, is_assumed=False) for file in listed.files] if takes_any_layout else listed.files
     people = taking_part(by_person(files), settings)[0]
     if settings.holdout_devices:
         people = {person: own for person, own in people.items() if is_named(person, settings.holdout_devices)}
-    reading = Reading(stored.federation.layout.sample_rate)
-    return Study(people, [*listed.problems, *listed.remarks], settings, reading)
+    return ModelStudy(people, listed, settings, stored)
+
+
+def plain_study(source: "Location | pd.DataFrame", overrides: Overrides) -> Study:
+    """Return the participants of a folder, a file or a DataFrame, to be read as they are."""
+    path = Path(source).expanduser().absolute() if isinstance(source, str | PathLike) else None
+    overrides = with_label_path(given(overrides), path and (path if is_folder(path) else path.parent))
+    parse_settings(overrides)
+    idle = [key for key in overrides if key not in ADJUSTABLE_KEYS]
+    if idle:
+        raise FedsenseError(f"{idle[0]} is no setting of reading. You can set: {', '.join(ADJUSTABLE_KEYS)}.")
+    settings = Settings.parse(overrides)
+    listed = list_source(source, settings)
+    return Study(taking_part(by_person(listed.files), settings)[0], listed, settings, Reading())
+
+
+class ModelStudy(Study):
+    """Gives signals as a model needs them, and the right way round."""
+
+    def __init__(self, people: People, listed: Listing, settings: Settings, stored: StoredModel) -> None:
+        super().__init__(people, listed, settings, Reading(stored.federation.layout.sample_rate))
+        self._stored = stored
+
+    def signal_of(self, files: Sequence[RecordingFile], *, needs_labels: bool) -> Signal:
+        return turned_back(super().signal_of(files, needs_labels=needs_labels), self._stored)
 
 
 def _holds(folder: Path, table: str | None) -> bool:

@@ -245,18 +245,27 @@ class Calibrate(Stage):
 
 @dataclass(frozen=True, eq=False)
 class DoubtOfClasses(Stage):
-    """Marks the samples that are unlike every class, and takes the confidence out of their logits."""
+    """Marks the samples that are unlike every class. Only earlier releases' models have both doubts."""
 
     familiarity: Familiarity
 
     def __call__(self, values: Arrays) -> Arrays:
-        logits, is_unknown = values["logits"], self.familiarity.is_unknown(values["seen"])
-        xp = namespace(logits)
-        doubt = xp.maximum(wide(is_unknown), values["doubt"]) if "doubt" in values else wide(is_unknown)
+        is_unknown = self.familiarity.is_unknown(values["seen"])
+        doubt = wide(is_unknown)
         marks = {name: is_unknown | values.get(name, is_unknown) for name in ("is_unknown", "is_strange")}
+        return {"doubt": namespace(doubt).maximum(doubt, values.get("doubt", doubt)), **marks}
+
+
+@dataclass(frozen=True, eq=False)
+class Flatten(Stage):
+    """Takes the confidence out of the unknown samples' logits."""
+
+    def __call__(self, values: Arrays) -> Arrays:
+        logits = values["logits"]
+        xp = namespace(logits)
         spread = xp.max(logits, axis=1, keepdims=True) - xp.min(logits, axis=1, keepdims=True)
-        flattened = xp.where(marks["is_unknown"][:, None], logits * UNKNOWN_FLATTENING / (spread + 1), logits)
-        return {"logits": flattened, "doubt": doubt, **marks}
+        flattened = logits * UNKNOWN_FLATTENING / (spread + 1)
+        return {"logits": xp.where(values["is_unknown"][:, None], flattened, logits)}
 
 
 @dataclass(frozen=True, eq=False)

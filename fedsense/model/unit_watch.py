@@ -16,6 +16,7 @@ from fedsense.recordings.units import ACCELERATION
 GRAVITY_RATIO = 3.5
 # Other sensors may be still or lively, so only far too much shows: degrees for radians are 57 times.
 OTHER_RATIO = 15
+OTHER_UNIT = "Convert it to the model's unit, or the answers mean little."
 GRAVITY_SIZES = {unit: units.STANDARD_GRAVITY / size for unit, size in ACCELERATION.items()}
 
 
@@ -68,7 +69,4 @@ class UnitWatch:
             else:
                 continue
             del self._watched[sensor]
-            warn(
-                f"{self._name}: '{sensor}' {cause}. Convert it to the model's unit, or the answers mean "
-                "little."
-            )
+            warn(f"{self._name}: '{sensor}' {cause}. {OTHER_UNIT}")

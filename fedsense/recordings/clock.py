@@ -25,6 +25,7 @@ class Clock:
     origin: float | str = 0.0
     unit: str = "s"
     start: float = 0.0
+    is_time_of_day: bool = False  # its date means nothing
 
     @property
     def position(self) -> float:
@@ -38,8 +39,19 @@ class Clock:
     def is_dated(self) -> bool:
         return epoch_unit(self.position) == "us"
 
+    @property
+    def own_offset(self) -> float | None:
+        """The seconds by which its dates say they are ahead of UTC; None if they are those on a wall."""
+        if not isinstance(self.origin, str):
+            return 0
+        offset = datetime.fromisoformat(self.origin).utcoffset()
+        return None if offset is None else offset.total_seconds()
+
     def at(self, microseconds: float) -> float | int | str:
-        """Return the time as the file would write it."""
+        """Return the time as the file would write it. A time of day counts on past midnight: 25:10:00."""
+        if self.is_time_of_day and not self.own_offset:
+            minutes, rest = divmod(round(self.position + microseconds), 60_000_000)
+            return f"{minutes // 60:02}:{minutes % 60:02}:{rest / 1e6:09.6f}".removesuffix("000")
         if isinstance(self.origin, str):
             moment = datetime.fromisoformat(self.origin) + timedelta(microseconds=microseconds)
             return moment.isoformat(timespec="microseconds" if moment.microsecond % 1000 else "milliseconds")

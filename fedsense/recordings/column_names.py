@@ -46,6 +46,7 @@ LABEL_WORD = re.compile(
     r"(label|activit(y|ies)|class|target|categor|annotat)(s|es|y|ions?|ed|id|code|num|encoded)?|true|truth"
 )
 COUNTS = re.compile(r"steps?|vm|vectormagnitude|(activity|axis\d|[xyz])?counts?[xyz\d]?|cpm")
+SUMMARIES = re.compile(r"(enmo|hfen|mvpa|sedentary|moderatevigorous|nonwear|(mean)?svm|mims)\w*|mets?")
 # A stamp's seconds and their fraction, behind one prefix.
 SECONDS_PART = re.compile(r"(.*?)(?:s|sec|secs|seconds)")
 FRACTION_PARTS = {

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 FRAME_LIST = "frames.fedsense"  # stands for a DataFrame's recordings, whose signals are in the cache
 LABEL_WORDS = re.compile(
-    r"(?<![a-z])(label(led|ed|s)?( track)?|annotations?|ranges|segments|diary|diaries|predictions?)(?![a-z])",
+    r"(?<![a-z])(label(led|ed|s)?( track)?|annotations?|ranges|segments|diary|diaries|predictions?"
+    r"|sleep[ _]?log)(?![a-z])",
     re.I,
 )
 FORMATS = {
@@ -70,6 +71,7 @@ class RecordingFile:
     member: str | None = None
     participant: str | None = None
     is_assumed: bool = False
+    owner_column: str | None = None  # of a table of labels, if only its values show that it has one
     frame: "pd.DataFrame | None" = field(default=None, compare=False, repr=False)
 
     @classmethod

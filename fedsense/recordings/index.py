@@ -9,10 +9,12 @@ from pydantic import BaseModel
 from common.arrays import Array
 from common.store.cache import Entry
 from fedsense.recordings.agreement import Form
-from fedsense.recordings.clock import Clock
+from fedsense.recordings.clock import EPOCH_SECONDS, Clock
+from fedsense.recordings.formats.samples import Header
 
-# The columns of `SignalIndex.stretches`.
-FIRST_ROW, LABEL, RECORDING, START_TIME = range(4)
+# The columns of `SignalIndex.stretches`. OFFSET is the microseconds by which its clock is ahead of UTC.
+# TRUTH is the label to score by: one that no model has chosen or suggested.
+FIRST_ROW, LABEL, RECORDING, START_TIME, OFFSET, TRUTH = range(6)
 # The name of a file or a recording, and what the user should know of it.
 Remark = tuple[str, str]
 # In place of a label, beside UNLABELLED: the sensor was not worn; or it froze, which its label contradicts.
@@ -61,8 +63,9 @@ class RecordingFacts(BaseModel):
     files: list[int]  # among the device's
     clock: Clock = Clock()
     own_rate: float | None = None
-    serial: str | None = None  # of its sensor
+    header: Header = Header()
     rows: int = 0
+    rows_a_step: float = 1  # of its table, for each of those
     gaps: int = 0
     counts_rows: bool = False  # for it has no times
     seconds: Seconds = Seconds()
@@ -126,6 +129,10 @@ class SignalIndex:
         return self.stretches[:, LABEL]
 
     @property
+    def truths(self) -> Array:
+        return self.stretches[:, TRUTH]
+
+    @property
     def recordings(self) -> Array:
         return self.stretches[:, RECORDING]
 
@@ -141,8 +148,18 @@ class SignalIndex:
         return np.asarray(origins[self.recordings] + self.stretches[:, START_TIME])
 
     @property
-    def ends(self) -> Array:
-        return np.asarray(self.starts + self.lengths * (1e6 / self.rate))
+    def moments(self) -> Array:
+        """The same in UTC, as far as the time zone is known."""
+        return np.asarray(self.starts - self.stretches[:, OFFSET])
+
+    @property
+    def durations(self) -> Array:
+        return np.asarray(self.lengths * (1e6 / self.rate))
+
+    @property
+    def is_dated(self) -> Array:
+        """Marks the stretches whose clock had been set."""
+        return np.asarray((self.starts > 1e6 * EPOCH_SECONDS[0]) & (self.starts < 1e6 * EPOCH_SECONDS[1]))
 
     @property
     def flat_channels(self) -> list[str]:
@@ -159,7 +176,7 @@ class SignalIndex:
 
     def time_of(self, row: int) -> tuple[RecordingFacts, float]:
         """Return a row's recording, and its microseconds since that one's first row."""
-        first, _, recording, start = self.stretches[self.stretch_of(row)].tolist()
+        first, _, recording, start = self.stretches[self.stretch_of(row), :OFFSET].tolist()
         return self.findings.recordings[recording], start + (row - first) * 1e6 / self.rate
 
     def warn_of(self, is_marked: Array, cause: str, end: str) -> None:
@@ -186,7 +203,7 @@ class SignalIndex:
     def relabelled(self, is_changed: Array, label: int) -> "SignalIndex":
         """Return the index with another label on the marked stretches."""
         stretches = self.stretches.copy()
-        stretches[is_changed, LABEL] = label
+        stretches[is_changed, LABEL] = stretches[is_changed, TRUTH] = label
         changes_wear = np.diff(stretches[:, LABEL] == UNWORN, prepend=False)
         return replace(self, stretches=stretches, begins_segment=self.begins_segment | changes_wear)
 

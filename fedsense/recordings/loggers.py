@@ -23,6 +23,7 @@ class Logger:
     headerless: tuple[tuple[str, ...], ...] = ()  # the columns of a file with no header, by their count
     rate: str | None = None
     start: tuple[str, ...] = ()  # the first row's date and time, or its seconds since 1970
+    is_set_once: bool = False  # its clock is local time when it is set up, and then runs on
     day_first: str | None = None
     month_first: str | None = None
     time: str | None = None
@@ -95,6 +96,7 @@ LOGGERS = (
         preamble=r"\W*(-----|Serial Number|Start |Epoch Period|Download |Current )",
         headerless=(_XYZ, ("timestamp", *_XYZ)),
         rate=r" at (\d+) Hz",
+        is_set_once=True,
         start=(r"^\W*Start Date (\S+\d)", r"^\W*Start Time ([\d:]+)"),
         day_first=r"date format d",
         month_first=r"date format M",
@@ -110,11 +112,13 @@ LOGGERS = (
         headerless=(("time", *_XYZ, "lux", "button", "temperature"), ("time", *_XYZ)),
         rate=rf"^\W*Measurement Frequency{_SEP}([\d.,]*\d)",
         ignored=r"lux|temperature",
+        is_set_once=True,
     ),
     Logger(
         "axivity",
         mark=rf"Accel-X \(g\)|\A{_STAMP}\.\d{{3}}((,-?[\d.]+){{3}}){{1,2}}$",
         headerless=(("time", *_XYZ), ("time", *_XYZ, "gx", "gy", "gz")),
+        is_set_once=True,
     ),
     Logger("metawear", mark=r"^\W*epoch? \(ms\).*elapsed \(s\)", time=r"epoch? \(ms\)"),
     Logger(
@@ -163,6 +167,7 @@ LOGGERS = (
         preamble=r"\W*#",
         columns=r"\bcolumn: \[(.*?)\]",
         start=(r"\bdate: ([\d-]+)", r"\btime: ([\d:.]+)"),
+        is_set_once=True,
         ignored=r"nSeq|[IO]\d|D[IO]",
     ),
     Logger("edge-impulse", mark=r"\Atimestamp,accX,.*\n0,", time_unit="ms"),

@@ -50,13 +50,13 @@ def joined(index: SignalIndex, files: Sequence[RecordingFile], max_gap: float) -
     """Let a segment go on where a file begins as the last one ends. Also mark where another clock begins."""
     recordings = index.findings.recordings
     step = 1e6 / index.rate
-    holes = index.starts - np.roll(index.ends, 1)
+    holes = index.moments - np.roll(index.moments + index.durations, 1)
     begins_segment = index.begins_segment.copy()
     begins_clock = np.diff(index.recordings, prepend=-1) != 0
     for at in np.flatnonzero(begins_clock)[1:]:
         earlier, later = index.recordings[at - 1 : at + 1]
         pair = (recordings[earlier], recordings[later])
-        has_times = all(facts.clock.start or not facts.counts_rows for facts in pair)
+        has_times = all(facts.clock.position or not facts.counts_rows for facts in pair)
         if has_times and files[earlier].person == files[later].person:
             begins_segment[at] = not -OVERLAP_STEPS * step <= holes[at] <= max(1e6 * max_gap, 1.5 * step)
             begins_clock[at] = begins_segment[at] and not all(facts.clock.is_dated for facts in pair)

@@ -24,11 +24,13 @@ def warn(text: str) -> None:
 @contextmanager
 def noting_warnings() -> Iterator[list[str]]:
     """Yield a list that gets each warning of the block, whatever the caller's filters do with it."""
-    token = _SAID.set([])
+    said: list[str] = []
+    token = _SAID.set(said)
     try:
-        yield _SAID.get()
+        yield said
     finally:
         _SAID.reset(token)
+        _SAID.get([]).extend(said)
 
 
 class EmptyTableError(FedsenseError):

@@ -57,13 +57,12 @@ def copied_rows(index: SignalIndex, signal: Samples, files: Sequence[RecordingFi
 def _may_be_two_people(index: SignalIndex, later: int, earlier: int) -> bool:
     """Not if one sensor made both, if they only touch, or in the hour that autumn's Sunday has twice."""
     pair = [index.findings.recordings[number] for number in (later, earlier)]
-    if not all(facts.clock.is_dated for facts in pair) or (
-        pair[0].serial and pair[0].serial == pair[1].serial
-    ):
+    serials = {facts.header.serial for facts in pair}
+    if not all(facts.clock.is_dated for facts in pair) or (len(serials) == 1 and None not in serials):
         return False
     starts, ends = (
         [times[index.recordings == number] for number in (later, earlier)]
-        for times in (index.starts, index.ends)
+        for times in (index.moments, index.moments + index.durations)
     )
     since = max(map(np.min, starts))
     seconds = (min(map(np.max, ends)) - since) / 1e6
@@ -74,7 +73,8 @@ def _may_be_two_people(index: SignalIndex, later: int, earlier: int) -> bool:
 
 def _overlapping(index: SignalIndex, files: Sequence[RecordingFile]) -> dict[int, int]:
     """Return, for a recording, an earlier one that covers its time."""
-    starts, ends = index.starts, index.ends
+    starts = index.moments
+    ends = starts + index.durations
     firsts = np.full(len(files), np.inf)
     lasts = np.full(len(files), -np.inf)
     np.minimum.at(firsts, index.recordings, starts)
@@ -111,7 +111,8 @@ def _overlapping(index: SignalIndex, files: Sequence[RecordingFile]) -> dict[int
 def _shared_rows(index: SignalIndex, signal: Samples, later: int, earlier: int) -> Array:
     """Return the ranges of a recording's rows that another has too: at the same times, with like values."""
     step = 1e6 / index.rate
-    starts, ends = index.starts, index.ends
+    starts = index.moments
+    ends = starts + index.durations
     is_earlier = index.recordings == earlier
     found = []
     difference = spread = 0.0

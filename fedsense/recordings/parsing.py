@@ -1,6 +1,7 @@
 """Reading a participant's files once, into one even signal on disk and an index of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
@@ -18,13 +19,17 @@ from fedsense.recordings.index import LABEL, FileAccount, Findings, LabelAccount
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.labels.coverage import Coverage
 from fedsense.recordings.labels.matching import share_out
-from fedsense.recordings.labels.ranges import RangeTable, read_ranges
+from fedsense.recordings.labels.overlay import with_labels
+from fedsense.recordings.labels.ranges import RangeTable
+from fedsense.recordings.labels.reading import read_ranges
 from fedsense.recordings.layout.wearers import merging_advice
 from fedsense.recordings.meeting import dated_order, joined, rewritten
+from fedsense.recordings.notes import EmptyTableError
 from fedsense.recordings.overlaps import copied_rows
 from fedsense.recordings.planning import DeviceFiles, Planned, plan_device
 from fedsense.recordings.reading import RecordingReader
 from fedsense.recordings.stillness import with_frozen_marked, with_unworn_marked
+from fedsense.recordings.true_time import with_true_times
 from fedsense.recordings.units import commonest_units, differ
 from fedsense.recordings.writing import SignalWriter
 
@@ -100,41 +105,49 @@ class Parser:
         writer = SignalWriter(self.output, usual.channels, rate)
         coverage = Coverage(tables, book)
         numbers = {file.name: at for at, file in enumerate(self.files)}
+        of_times = []
         for planned, own in zip(plan.recordings, shares, strict=True):
             recording = planned.recording
             files = [numbers[file.name] for file in recording.files]
             facts = RecordingFacts(name=recording.name, files=files, own_rate=planned.form.rate)
-            facts.serial = plan.serials.get(recording.files[0].name)
+            facts.header = plan.headers[recording.files[0].name]
             try:
                 _require_channels(planned, usual, forms)
                 reader = self.reader_class(recording, settings, rate, book, own, plan.kept)
                 writer.add(len(findings.recordings), reader, facts)
                 _account_for(reader, facts, rate, findings)
-                reader.account_for(coverage)
+                of_times.append([share for share in own if not share.table.counts_rows])
+                if reader.by_row:
+                    coverage.add_rows(recording.name, reader.by_row, facts.rows_a_step * rate)
             except FedsenseError as error:
                 findings.problems.append((recording.name, str(error)))
                 for file in recording.files:
                     findings.leave_out(file.name, str(error))
         writer.drop_unfinished()
         self.output.flush()
+        table = np.concatenate(writer.stretches)
+        index = SignalIndex(
+            usual.channels, (), rate, writer.row_count, findings, table[:, :-1], table[:, -1] > 0
+        )
+        firsts = [self.files[facts.files[0]] for facts in findings.recordings]
+        index = with_labels(
+            with_true_times(index, firsts, settings.timezone), of_times, settings, book, coverage
+        )
         is_alone = not all(f.name.startswith(f"{f.device}/") for f in self.files if f.role == "table")
         problems, warnings = coverage.misses(is_alone=is_alone)
         findings.problems += problems
         findings.warnings += warnings
         findings.spellings = book.spellings
         findings.labels = coverage.accounts()
-        table = np.concatenate(writer.stretches)
-        classes = tuple(book.names)
-        return SignalIndex(
-            usual.channels, classes, rate, writer.row_count, findings, table[:, :4], table[:, 4] > 0
-        )
+        return replace(index, classes=tuple(book.names))
 
 
 def _require_one_sensor(plan: DeviceFiles) -> None:
     """Refuse recordings by different sensors that are only assumed to be one person's."""
     files = [planned.recording.files[0] for planned in plan.recordings]
     for own in by_person(file for file in files if file.is_assumed).values():
-        firsts = {plan.serials[file.name]: file.name for file in reversed(own) if file.name in plan.serials}
+        firsts = {plan.headers[file.name].serial: file.name for file in reversed(own)}
+        firsts.pop(None, None)
         apart = list(pairwise(sorted(firsts.values())))
         if apart:
             cause = f"{apart[0][0]} and {apart[0][1]} come from sensors with different serial numbers."
@@ -193,13 +206,13 @@ def _label_tables(files: list[RecordingFile], settings: Settings, findings: Find
     tables = []
     for file in files:
         try:
-            if fold(settings.label_file or "") == "none" or (settings.label_file and file.role != "labels"):
-                findings.leave_out(
-                    file.name, "ranges that label-file does not name, not read", findings.forms
-                )
+            if fold(settings.label_file or "") == "none":
+                findings.leave_out(file.name, "ranges, not read under label-file=none", findings.forms)
             else:
                 tables.append(read_ranges(file, settings))
                 findings.files[file.name] = FileAccount(name=file.name, role="labels")
+        except EmptyTableError as error:  # such as a sheet of instructions
+            findings.leave_out(file.name, str(error), None if file.member else findings.problems)
         except FedsenseError as error:
             findings.leave_out(
                 file.name, str(error), findings.warnings if file.role == "candidate" else findings.problems

@@ -22,6 +22,7 @@ from fedsense.recordings.cleaning.channels import (
 )
 from fedsense.recordings.cleaning.sources import Source
 from fedsense.recordings.files import RecordingFile
+from fedsense.recordings.formats.samples import Header
 from fedsense.recordings.index import ColumnAccount, FileAccount, Findings
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.labels.ranges import holds_ranges
@@ -44,7 +45,7 @@ class Probe:
     unit: str | None
     form: str
     columns: list[ColumnAccount]
-    serial: str | None
+    header: Header
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Planned:
 class DeviceFiles:
     recordings: list[Planned] = field(default_factory=list)
     label_files: list[RecordingFile] = field(default_factory=list)
-    serials: dict[str, str] = field(default_factory=dict)  # of the files' sensors
+    headers: dict[str, Header] = field(default_factory=dict)
     kept: dict[str, Source] = field(default_factory=dict)  # small files that have been read already
 
 
@@ -92,7 +93,7 @@ def probe(
             table.stated(table.logger.unit),
             _form(source, empty),
             _columns(source, empty),
-            table.serial,
+            table.header,
         )
 
 
@@ -189,7 +190,7 @@ def plan_device(
             findings.leave_out(file.name, str(found), None if is_blank_sheet else findings.warnings)
         else:
             findings.leave_out(file.name, str(found), findings.problems)
-    plan.serials = {name: found.serial for name, found in sound.items() if found.serial}
+    plan.headers = {name: found.header for name, found in sound.items()}
     units = {name: found.unit for name, found in sound.items() if found.unit}
     columns = {name: [c for sensor in found.sensors for c in sensor.columns] for name, found in sound.items()}
     recordings = group_files([file for file in probes if file.name in sound], units, columns)

@@ -24,7 +24,7 @@ from fedsense.recordings.layout.snapshot import as_of_now, changed
 from fedsense.recordings.windows import Stretches, Windows
 
 # The settings that decide how a file is read.
-_OTHERS = ("file-pattern", "cross-validate", "holdout-fraction", "holdout-devices")
+_OTHERS = ("file-pattern", "placement", "cross-validate", "holdout-fraction", "holdout-devices")
 READING_KEYS = ("sample-rate", *(key for key in RecordingOptions.own_keys() if key not in _OTHERS))
 BLOCK_ROWS = 2**18
 
@@ -51,11 +51,12 @@ class Excerpt(NamedTuple):
 
 
 class FileTime(NamedTuple):
-    """A range within one recording, in microseconds since its first row."""
+    """A range within one recording, in microseconds since its first row, and the stretch it begins in."""
 
     recording: RecordingFacts
     start: float
     end: float
+    stretch: int
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,13 @@ class Signal:
         """Return the signal of some files, which are parsed only if it is not in the cache."""
         cache = Cache(settings.cache_dir).of(files[0].person.name)
         files = as_of_now(files, cache)
+        # A model's rate is usually the settings' too, and its signal then the one that training has cached.
+        reading = replace(reading, rate=None) if reading.rate == settings.sample_rate else reading
         for earlier in _cached_alike(files, settings, reading, cache):
             signal = cls.read(files, earlier, reading)
-            if signal.index.form._replace(channels=settings.channels).fits(settings):
+            form = signal.index.form
+            is_alike = earlier.channels == settings.channels or form.channels == settings.channels
+            if is_alike and form._replace(channels=settings.channels).fits(settings):
                 return signal
         key = _cache_key(files, settings, reading)
         path = cache.path("signal", key, ".rows")
@@ -166,10 +171,10 @@ class Signal:
         parts = self._parts[segment]
         at = max(bisect_right(parts, start, key=lambda part: part[0]) - 1, 0)
         while start < end:
-            _, recording, shift = parts[at]
+            _, recording, shift, stretch = parts[at]
             at += 1
             until = min(end, parts[at][0]) if at < len(parts) else end
-            yield FileTime(recording, start + shift, until + shift)
+            yield FileTime(recording, start + shift, until + shift, stretch)
             start = until
 
     @cached_property
@@ -181,16 +186,16 @@ class Signal:
         return np.asarray(index.stretches[firsts, START_TIME] + np.rint(rows * 1e6 / index.rate))
 
     @cached_property
-    def _parts(self) -> dict[int, list[tuple[float, RecordingFacts, float]]]:
+    def _parts(self) -> dict[int, list[tuple[float, RecordingFacts, float, int]]]:
         """For each segment: when each recording takes over, and how far its own times lie from those."""
         index = self.index
         segments = index.segments
-        parts: dict[int, list[tuple[float, RecordingFacts, float]]] = {}
+        parts: dict[int, list[tuple[float, RecordingFacts, float, int]]] = {}
         for at in np.flatnonzero(index.begins_segment | (np.diff(index.recordings, prepend=-1) != 0)):
             start = float(self._segment_times[at])
             recording = index.findings.recordings[index.recordings[at]]
             shift = float(index.stretches[at, START_TIME]) - start
-            parts.setdefault(int(segments[at]), []).append((start, recording, shift))
+            parts.setdefault(int(segments[at]), []).append((start, recording, shift, int(at)))
         return parts
 
     def too_short(self, window: int, *, by_label: bool = False) -> list[Remark]:
@@ -217,7 +222,8 @@ def _cached_alike(
     files: Sequence[RecordingFile], settings: Settings, reading: Reading, cache: Cache
 ) -> Iterator[Settings]:
     """The roll call reads the files as they are, and then usually fixes the run's rate and units at that."""
-    for left in ({"units": (), "sample_rate": None}, {"units": ()}, {"sample_rate": None}):
+    both: dict[str, object] = {"units": (), "sample_rate": None}
+    for left in (both, both | {"channels": ()}, {"units": ()}, {"sample_rate": None}):
         earlier = settings.model_copy(update=left)
         is_alike = earlier != settings and (AS_RECORDED in earlier.units) == (AS_RECORDED in settings.units)
         if is_alike and cache.path("signal", _cache_key(files, earlier, reading)).exists():
@@ -227,8 +233,7 @@ def _cached_alike(
 def _cache_key(files: Sequence[RecordingFile], settings: Settings, reading: Reading) -> object:
     flat = settings.flat()
     fields = [
-        (f.digest, f.name, f.person, f.is_assumed, f.label, f.sensor, f.recording, f.role) for f in files
+        (f.digest, f.name, f.person, f.is_assumed, f.label, f.sensor, f.recording, f.role, f.owner_column)
+        for f in files
     ]
-    # A model's rate is usually the settings' too, and its signal then the one that training has cached.
-    rate = None if reading.rate == settings.sample_rate else reading.rate
-    return fields, [flat[key] for key in reading.keys], rate, reading.parser
+    return fields, [flat[key] for key in reading.keys], reading.rate, reading.parser

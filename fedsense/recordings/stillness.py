@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from common.arrays import Array, blocks
 from common.device_data import Samples
@@ -36,8 +37,12 @@ def _unworn_rows(index: SignalIndex, signal: Samples, first: int, end: int) -> A
     least = int(wear.LEAST_SECONDS * index.rate)
 
     def are_still(row: int, count: int) -> Array:
-        epochs = signal[row : row + count * size].reshape(count, size, -1).transpose(0, 2, 1)
-        return wear.Stillness(index.channels, index.findings.units, wear.EPOCH_SECONDS).of(epochs)
+        """Epochs overlap by half, so that a turn between two is seen."""
+        rows = signal[max(row - size // 2, first) : row + count * size]
+        rows = np.pad(rows, ((count * size + size // 2 - len(rows), 0), (0, 0)), mode="edge")
+        epochs = sliding_window_view(rows, size, axis=0)
+        rule = wear.Stillness(index.channels, index.findings.units, wear.EPOCH_SECONDS)
+        return np.asarray(rule.of(epochs[::size]) & rule.of(epochs[size // 2 :: size]))
 
     # Any such stretch holds one of these epochs, so most recordings need not be read through.
     probes = range(first, end - size, least // 2 + 1) if end - first >= least else ()

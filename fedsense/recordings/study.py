@@ -1,6 +1,6 @@
 """The participants of a folder, a file or a DataFrame, and the one way from them to their signals."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -29,9 +29,17 @@ WORTH_PROCESSES = 2**26  # bytes of files
 PRUNED_FROM = 2**26  # bytes of one signal
 
 
+def with_owners(listed: Listing, settings: Settings) -> Listing:
+    if all(file.role == "table" for file in listed.files):  # and so no table reader need be loaded
+        return listed
+    from fedsense.recordings.labels import owners
+
+    return owners.with_owners(listed, settings)
+
+
 def list_folder(folder: Path, settings: Settings, device: str | None = None) -> Listing:
     """Return a folder's files. With `device`, the folder is that device's own."""
-    listed = find_recordings(folder, settings, device)
+    listed = with_owners(find_recordings(folder, settings, device), settings)
     refuse_if_all_short(listed.files, settings)
     return listed
 
@@ -41,11 +49,12 @@ def list_source(source: "Location | pd.DataFrame", settings: Settings) -> Listin
     if not isinstance(source, str | PathLike):
         from fedsense.recordings.layout.frames import frame_recordings
 
-        return list_frame(frame_recordings(source), settings)
+        return with_owners(list_frame(frame_recordings(source), settings), settings)
     path = Path(source).expanduser().absolute()
     if not path.exists():
         raise FedsenseError(f"Cannot read {source}: No such file or directory.")
-    return find_recordings(path, settings) if is_folder(path) else Listing(single_file(path, settings))
+    listed = find_recordings(path, settings) if is_folder(path) else Listing(single_file(path, settings))
+    return with_owners(listed, settings)
 
 
 def is_named(person: Person, names: Iterable[str]) -> bool:
@@ -121,28 +130,31 @@ def agreed_signals(people: People, settings: Settings, reading: Reading) -> Agre
 class Study:
     """Some participants' files, which a model or a diary goes through one participant at a time."""
 
-    def __init__(self, people: People, remarks: Sequence[str], settings: Settings, reading: Reading) -> None:
+    def __init__(self, people: People, listed: Listing, settings: Settings, reading: Reading) -> None:
         self.people = people
+        self.listed = listed
         self.settings = settings
-        self._remarks = remarks
         self._reading = reading
 
-    def signals(self, *, needs_labels: bool, may_lack_files: bool = False) -> Iterator[tuple[Person, Signal]]:
+    def signals(
+        self,
+        *,
+        needs_labels: bool,
+        may_lack_files: bool = False,
+        before: Callable[[Sequence[RecordingFile]], object] = len,
+    ) -> Iterator[tuple[Person, Signal]]:
         """Yield each participant's signal. The warnings come together, once the last has been read.
 
-        It is an error if nobody has a whole window.
+        It is an error if nobody has a whole window. A reading `before` may spare this one its parsing.
         """
-        for text in self._remarks:
+        for text in (*self.listed.problems, *self.listed.remarks):
             warn(text)
         remarks: list[Remark] = []
         short: list[Remark] = []
         has_windows = False
         for number, (person, files) in enumerate(self.people.items(), 1):
-            signal = Signal.read(files, self.settings, self._reading)
-            if signal.index.findings.problems and not needs_labels:
-                signal = min(
-                    signal, self._without_labels(files), key=lambda own: len(own.index.findings.problems)
-                )
+            before(files)
+            signal = self.signal_of(files, needs_labels=needs_labels)
             if not may_lack_files:
                 signal.require_whole()
             remarks += [(name, left_out(name, cause)) for name, cause in signal.index.findings.problems]
@@ -161,11 +173,16 @@ class Study:
             if signal.rows.size > PRUNED_FROM:
                 Cache(self.settings.cache_dir).prune()
 
-    def _without_labels(self, files: Sequence[RecordingFile]) -> Signal:
+    def signal_of(self, files: Sequence[RecordingFile], *, needs_labels: bool) -> Signal:
+        """Return one participant's. Labels that are not needed must not cost a file."""
+        signal = Signal.read(files, self.settings, self._reading)
+        if needs_labels or not signal.index.findings.problems:
+            return signal
         tables = [replace(file, label=None) for file in files if file.role == "table"]
-        return Signal.read(
+        plain = Signal.read(
             tables, self.settings.replace(label_column="none", label_file="none"), self._reading
         )
+        return min(signal, plain, key=lambda own: len(own.index.findings.problems))
 
 
 def left_out(name: str, cause: str) -> str:

@@ -12,15 +12,21 @@ from fedsense.recordings.signal import Signal
 CONTEXT_SECONDS = 60  # on either side of scored time, since a window is judged with its neighbours
 
 
-def timeline_of(signal: Signal, length: int, hop: int, scored: Array | None = None) -> Timeline:
-    """Return the labelled time, or only that of the training windows which begin at the `scored` rows."""
+def timeline_of(
+    signal: Signal, length: int, hop: int, scored: Array | None = None, *, or_guesses: bool = False
+) -> Timeline:
+    """Return the labelled time, or only that of the training windows which begin at the `scored` rows.
+
+    A label that came from a model counts only with `or_guesses`, and where there are no others.
+    """
     index = signal.index
-    is_first = index.begins_segment | (np.diff(index.labels, prepend=0) != 0)
+    truths = index.truths if (index.truths >= 0).any() or not or_guesses else index.labels
+    is_first = index.begins_segment | (np.diff(truths, prepend=0) != 0)
     bout_firsts = index.first_rows[is_first]
     bout_ends = np.append(bout_firsts[1:], index.row_count)[: len(bout_firsts)]
     if scored is None:
-        firsts = bout_firsts[index.labels[is_first] >= 0]
-        ends = bout_ends[index.labels[is_first] >= 0]
+        firsts = bout_firsts[truths[is_first] >= 0]
+        ends = bout_ends[truths[is_first] >= 0]
     else:
         firsts = scored
         ends = np.minimum(scored + length + hop, bout_ends[np.searchsorted(bout_ends, scored, side="right")])
@@ -36,12 +42,13 @@ def timeline_of(signal: Signal, length: int, hop: int, scored: Array | None = No
     stops = windows.first_rows + length - np.roll(follows, -1) * (length - hop) / 2
     edges = np.unique(np.concatenate([begins, stops, firsts, ends]))
     is_scored = within(edges[:-1], begins, stops) & within(edges[:-1], firsts, ends)
+    is_scored &= truths[index.stretch_of(edges[:-1])] >= 0
     rows = edges[:-1][is_scored]
     return Timeline(
         windows,
         replace(windows.times, segments=np.cumsum(~follows)),
         index.classes,
         owners=np.searchsorted(begins, rows, side="right") - 1,
-        labels=index.labels[index.stretch_of(rows)],
+        labels=truths[index.stretch_of(rows)],
         seconds=np.diff(edges)[is_scored] / index.rate,
     )

@@ -1,4 +1,4 @@
-"""Telling when a sensor is not worn, by the rule of GGIR and the Oxford tools: an hour of lying still."""
+"""Telling when a sensor is not worn: for an hour, no axis varies by more than 13 mg in any 10 s."""
 
 import math
 

@@ -21,7 +21,7 @@ class SignalWriter:
         self._channels = np.array(channels)
         self._rate = rate
         self._sensors = units.sensors(channels)
-        self.stretches = [np.empty((0, 5), np.int64)]
+        self.stretches = [np.empty((0, 7), np.int64)]
         self.row_count = 0
 
     def add(self, number: int, reader: RecordingReader, facts: RecordingFacts) -> None:
@@ -41,7 +41,16 @@ class SignalWriter:
                 gap += max(rows.times[0] - last - 1e6 / self._rate, 0) / 1e6
             at = np.flatnonzero(np.append(is_new or rows.labels[0] != label, np.diff(rows.labels) != 0))
             firsts = self.row_count + facts.rows + at
-            columns = (firsts, rows.labels[at], np.full(len(at), number), rows.times[at], (at == 0) & is_new)
+            labels = rows.labels[at]
+            columns = (
+                firsts,
+                labels,
+                np.full(len(at), number),
+                rows.times[at],
+                0 * at,
+                labels,
+                (at == 0) & is_new,
+            )
             stretches.append(np.stack(columns, axis=1).astype(np.int64))
             self._output.write(rows.values.tobytes())
             magnitudes += [
@@ -61,6 +70,7 @@ class SignalWriter:
         if facts.rows:
             facts.seconds = self._seconds(reader.signal, facts.rows, gap)
             facts.conversions = reader.signal.changes
+            facts.rows_a_step = reader.signal.rows_a_step
             facts.counts_rows = reader.signal.counts_rows
             facts.rising = self._channels[rises].tolist() if facts.rows > MIN_RISING_ROWS else []
             facts.flat = self._channels[is_flat].tolist()

@@ -1,5 +1,7 @@
 """Self-contained pages, from the files in `templates`. Whatever is put into one stays text."""
 
+import base64
+import hashlib
 import math
 import re
 from collections.abc import Sequence
@@ -50,22 +52,31 @@ def _odds(epsilon: float) -> str:
     )
 
 
+def _sha256(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
 @cache
 def _templates() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
+        autoescape=lambda name: ".html" in (name or ""),
         undefined=StrictUndefined,
         trim_blocks=True,
     )
     environment.filters |= {"code": _with_code, "counted": counted, "number": "{:,}".format}
-    environment.filters |= {"odds": _odds, "rounded_up": rounded_up}
+    environment.filters |= {"odds": _odds, "rounded_up": rounded_up, "sha256": _sha256}
     environment.globals["largest"] = _largest
     return environment
 
 
 def page(template: str, title: str, lead: str, **values: object) -> str:
     return _templates().get_template(f"{template}.html.md").render(title=title, lead=lead, **values)
+
+
+def text_of(template: str, **values: object) -> str:
+    """Return a file of Markdown. A line of the template that ends in a space goes on in the next."""
+    return _templates().get_template(f"{template}.md").render(**values).replace(" \n", " ") + "\n"
 
 
 def score_table(

@@ -41,7 +41,7 @@ def has_a_part(method: Method, phase: str, data: DeviceData, least: int) -> bool
     if phase in (NAMES, INSPECT):
         return max(len(data.train), len(data.test)) >= least
     if phase == SCORE:
-        return bool(len(data.test))
+        return bool((data.test.y >= 0).any() if data.test.truths is not None else len(data.test))
     needs_labels = method.supervised and (
         phase == TRAIN or (phase == FINISH and not method.finishes_without_labels)
     )

@@ -9,6 +9,7 @@ from fedsense.methods.class_names import ClassNames
 from fedsense.methods.diagnosis.reports import Histograms, Verdict
 from fedsense.methods.diagnosis.steps import Inspection, Survey
 from fedsense.methods.forms import forms_of
+from fedsense.methods.heads.postures import WithPostures, has_postures
 from fedsense.model.accuracies import Accuracies
 from fedsense.model.timed_score import SECONDS, TimedScore
 from fedsense.registry import over_link
@@ -45,5 +46,7 @@ def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) ->
     steps = method.finishing_steps(is_last=is_last)
     if is_last and method.supervised and not method.is_personalised:
         score = method.scoring()
-        return [*steps, forms.calibration(method, score)] if isinstance(score, LogitScore) else steps
+        steps = [*steps, forms.calibration(method, score)] if isinstance(score, LogitScore) else steps
+    if is_last and steps and forms.is_exact and has_postures(method) and not steps[-1].sees_devices:
+        steps = [*steps[:-1], WithPostures(steps[-1], method)]
     return steps

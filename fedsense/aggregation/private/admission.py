@@ -70,7 +70,11 @@ def in_mode(data: DeviceData, mode: Mode) -> DeviceData:
         labels[early[::LENT_ONE_IN]] = UNLABELLED
         train = replace(train, y=labels)
     if not mode.holds_out:
-        train = replace(train, parts=None if train.parts is None else np.full_like(train.parts, EARLY))
+        parts = None if train.parts is None else np.full_like(train.parts, EARLY)
+        truths = (
+            np.full_like(train.y, UNLABELLED) if train.truths is None else train.truths.clip(max=UNLABELLED)
+        )
+        train = replace(train, parts=parts, truths=truths)
         test = replace(test, y=np.full_like(test.y, UNLABELLED))
     return replace(data, train=train, test=test)
 
@@ -79,11 +83,12 @@ def tokens_of(data: DeviceData, train: Array, test: Array) -> Tokens:
     """Take the fingerprints of the training and the held-out windows, without their labels and with them."""
     is_labelled = data.train.y >= 0
     is_late = is_labelled & (False if data.train.parts is None else data.train.parts != EARLY)
+    is_scored = is_labelled & (True if data.train.truths is None else data.train.truths >= 0)
     by_kind = (
         train[:, 0],
         train[is_labelled, 1],
         train[~is_labelled, 0],
-        np.append(train[is_late, 1], test[data.test.y >= 0, 1]),
+        np.concatenate([train[is_late, 1], ~train[is_scored & is_late.any(), 1], test[data.test.y >= 0, 1]]),
         train[data.train.uncounted_labels >= 0, 1],
     )
     return tuple(digest(np.sort(prints))[:16] if len(prints) else "" for prints in by_kind)

@@ -19,7 +19,16 @@ from common.specs import ArraySpec, CountSpec, Spec
 from common.steps import State, Step, Task, Total, Upload
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import ridge
-from fedsense.methods.heads.familiarity import FAMILIAR, FIRST_CLASS, familiarity_sums, trait_count
+from fedsense.methods.heads.familiarity import (
+    FAMILIAR,
+    FIRST_CLASS,
+    KINDS,
+    familiarity_sums,
+    kinds_of,
+    public_familiarity,
+    trait_count,
+)
+from fedsense.methods.heads.postures import POSTURE
 from fedsense.methods.heads.ridge_head import RidgeScore
 from fedsense.methods.heads.strangeness import USUAL, Strangeness
 from fedsense.methods.heads.summary import summary_of, summary_spec
@@ -43,12 +52,11 @@ def fitted_temperature(confidences: Array, accuracy: float, power: float = 2) ->
 
 @dataclass
 class Calibration(Step):
-    """Leaves `temperature` and the sums of `fedsense.methods.heads.familiarity` in the state."""
+    """Leaves `temperature` in the state."""
 
     sends = (
         "How often and how surely the model was right on its data, and each activity's usual size of "
-        "movement "
-        "and length"
+        "movement and length"
     )
     method: Method
     score: LogitScore
@@ -62,33 +70,23 @@ class Calibration(Step):
         return self.score.broadcast(state)
 
     def up(self, count: int) -> Spec:
-        groups = FIRST_CLASS + self.method.output_count
-        size = trait_count(self.method.federation, self.method.triads)
         return {
             "right-and-wrong": CountSpec((2,), high=count),
             "confidences": ArraySpec(TEMPERATURES.shape, "float64", 0, count),
             **bout_spec(self.method.output_count, count),
-            f"{FAMILIAR}counts": CountSpec((groups,), high=2 * count),
-            f"{FAMILIAR}sums": ArraySpec((groups, size), "float64", -1e3 * count, 1e3 * count),
-            f"{FAMILIAR}moments": ArraySpec((groups, size**2), "float64", -1e6 * count, 1e6 * count),
         }
 
-    def _confidence_sums(self, arrays: Arrays, task: Task) -> Arrays:
+    def _confidences(self, arrays: Arrays, task: Task) -> tuple[Array, Array]:
+        """Mark the labelled samples that the model gets wrong, and sum its confidence at each temperature."""
         train = task.data.train
         logits = self.score.logits(arrays, task, train)[train.y >= 0].astype(np.float64)
-        is_wrong = logits.argmax(axis=1) != train.y[train.y >= 0]
-        return {
-            "right-and-wrong": np.bincount(is_wrong, minlength=2),
-            "confidences": np.array([softmax(logits / each).max(axis=1).sum() for each in TEMPERATURES]),
-        }
+        sums = np.array([softmax(logits / each).max(axis=1).sum() for each in TEMPERATURES])
+        return logits.argmax(axis=1) != train.y[train.y >= 0], sums
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
-        train, method = task.data.train, self.method
-        blocks = labelled_blocks(in_blocks(train.x), train.y)
-        sums = familiarity_sums(
-            blocks, method.output_count, task.federation, method.triads, task.settings.min_count
-        )
-        return Upload(self._confidence_sums(arrays, task) | sums | bout_sums(task), len(train))
+        is_wrong, confidences = self._confidences(arrays, task)
+        sums = {"right-and-wrong": np.bincount(is_wrong, minlength=2), "confidences": confidences}
+        return Upload(sums | bout_sums(task), len(task.data.train))
 
     def update(self, state: State, total: Total) -> State:
         right, wrong = total.arrays["right-and-wrong"]
@@ -97,11 +95,35 @@ class Calibration(Step):
         temperature = fitted_temperature(
             total.arrays["confidences"] / (right + wrong), right / (right + wrong), self.power
         )
-        sums = {name: array for name, array in total.arrays.items() if name.startswith((FAMILIAR, "bout"))}
-        is_empty = sums.get(f"{FAMILIAR}counts", 0) == 0
+        sums = {name: array for name, array in total.arrays.items() if name.startswith("bout")}
+        return state | sums | {TEMPERATURE: np.array([temperature])}
+
+
+class NetworkCalibration(Calibration):
+    """Also leaves the sums of `fedsense.methods.heads.familiarity`."""
+
+    def up(self, count: int) -> Spec:
+        groups = FIRST_CLASS + self.method.output_count
+        size = trait_count(self.method.federation, self.method.triads)
+        return super().up(count) | {
+            f"{FAMILIAR}counts": CountSpec((groups,), high=2 * count),
+            f"{FAMILIAR}sums": ArraySpec((groups, size), "float64", -1e3 * count, 1e3 * count),
+            f"{FAMILIAR}moments": ArraySpec((groups, size**2), "float64", -1e6 * count, 1e6 * count),
+        }
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        train = task.data.train
+        blocks = labelled_blocks(in_blocks(train.x), train.y)
+        classes = self.method.output_count
+        sums = familiarity_sums(blocks, classes, task.federation, self.method.triads, task.settings.min_count)
+        return Upload(super().local(arrays, task).arrays | sums, len(train))
+
+    def update(self, state: State, total: Total) -> State:
+        sums = {name: array for name, array in total.arrays.items() if name.startswith(FAMILIAR)}
+        is_empty = sums[f"{FAMILIAR}counts"] == 0
         for name in (name for name in sums if KEPT + name in state):
             sums[name] = np.where(is_empty, state[KEPT + name].T, sums[name].T).T
-        return state | sums | {TEMPERATURE: np.array([temperature])}
+        return super().update(state, total) | sums
 
 
 class RidgeCalibration(Calibration):
@@ -147,25 +169,36 @@ class RidgeCalibration(Calibration):
 
 
 class NoisyCalibration(Calibration):
-    """Only the temperature. Noise would make the Gaussians for `unknown` meaningless."""
+    """Noise would ruin the Gaussians for `unknown`, so those are public, for each kind of sample it finds."""
 
-    sends = "How often and how surely the model was right on its data"
+    sends = "How often and how surely the model was right on its data, and how much of that was still"
     bounds_each_window = True
     power = 1.2  # a model that cannot remember its samples is hardly flattered by them
 
     def up(self, count: int) -> Spec:
         spec = super().up(count)
         confidences = replace(spec["confidences"], norm=len(TEMPERATURES) ** 0.5)
-        return {"right-and-wrong": spec["right-and-wrong"], "confidences": confidences}
+        return {"right-and-wrong": CountSpec((2 * KINDS,), high=count), "confidences": confidences}
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
-        return Upload(self._confidence_sums(arrays, task), int((task.data.train.y >= 0).sum()))
+        train = task.data.train
+        is_wrong, confidences = self._confidences(arrays, task)
+        kinds = np.concatenate([kinds_of(b, task.federation, self.method.triads) for b in in_blocks(train.x)])
+        counts = np.bincount(2 * kinds[train.y >= 0] + is_wrong, minlength=2 * KINDS)
+        return Upload({"right-and-wrong": counts, "confidences": confidences}, len(is_wrong))
 
     def update(self, state: State, total: Total) -> State:
         from scipy.optimize import isotonic_regression
 
         falling = isotonic_regression(total.arrays["confidences"], increasing=False).x
-        return super().update(state, replace(total, arrays=total.arrays | {"confidences": falling}))
+        counts = total.arrays["right-and-wrong"].reshape(KINDS, 2)
+        noise = 2**0.5 * total.noise["right-and-wrong"]
+        sizes = counts.sum(axis=1)
+        # A kind is ruled out only if the noise cannot hide a tenth of the samples.
+        is_taught = (sizes > 4 * noise) | (sizes + 2 * noise > sizes.sum() / 10)
+        state = state | public_familiarity(is_taught, self.method.federation, self.method.triads)
+        arrays = {"right-and-wrong": counts[is_taught].sum(axis=0), "confidences": falling}
+        return super().update(state, replace(total, arrays=arrays))
 
 
 def kept_calibration(previous: StoredModel, classes: tuple[str, ...]) -> State:
@@ -183,9 +216,13 @@ def kept_calibration(previous: StoredModel, classes: tuple[str, ...]) -> State:
 
 def calibration_of(state: State) -> Arrays:
     """Return what the step left in a state, for the model file."""
-    return {name: a for name, a in state.items() if name in (TEMPERATURE, USUAL) or name.startswith(FAMILIAR)}
+    return {
+        name: a
+        for name, a in state.items()
+        if name in (TEMPERATURE, USUAL) or name.startswith((FAMILIAR, POSTURE))
+    }
 
 
 def calibration_for(method: Method, score: LogitScore) -> Calibration:
     """Return the form that fits a classifier."""
-    return (RidgeCalibration if isinstance(score, RidgeScore) else Calibration)(method, score)
+    return (RidgeCalibration if isinstance(score, RidgeScore) else NetworkCalibration)(method, score)

@@ -1,4 +1,4 @@
-"""Telling when a classifier's input is unlike any of its training data.
+"""The out-of-distribution score of a classifier that has no ridge head's covariance to go by.
 
 A few traits of each sensor, none of which depends on how it is worn, get a Gaussian for each class. So
 another unit, a dead sensor and noise stand out, while a new wearer, and mostly a new activity, do not.
@@ -11,7 +11,7 @@ import numpy as np
 from common.agreement import Agreement
 from common.arrays import Array, Arrays
 from common.min_count import LEAST_WINDOWS, withhold_small
-from common.models.triads import loose_channels
+from common.models.triads import NO_GRAVITY, loose_channels
 from common.models.xp import like, namespace, wide
 
 FAMILIAR = "familiar-"  # before the names of the sums in a state and in a model file
@@ -24,6 +24,9 @@ LEAST_SPREAD, VIGOUR_SPREAD, PRIOR_SAMPLES = 0.15, 0.4, 10
 # Beyond a squared distance of BASE + EACH * traits from every group, a sample is unknown.
 LIMIT_BASE, LIMIT_EACH = 16, 3
 FAR = 1e6
+STILL, NOISE, KINDS = 1, 2, 4
+# Logarithms of a sensor's motion over its usual size. With gravity, -3 is about 30 mg.
+STILL_BELOW, STILL_MOTION, LIVELY_MOTION, UNBOUNDED = -3, -5, -1, 400.0
 
 
 def _sensors(federation: Agreement, triads: Array) -> list[list[int]]:
@@ -88,6 +91,42 @@ def familiarity_sums(
     counts = withhold_small(counts, least)
     is_shared = (counts > 0)[:, None]
     found = {"counts": counts, "sums": sums * is_shared, "moments": moments * is_shared}
+    return {FAMILIAR + name: array for name, array in found.items()}
+
+
+def kinds_of(samples: Array, federation: Agreement, triads: Array) -> Array:
+    """Number each sample: 0, or STILL, or NOISE, or the sum of those two."""
+    traits, structure = _traits(samples, federation, triads)
+    if traits.shape[1] < TRAITS:
+        return np.zeros(len(samples), np.int64)
+    motion = traits[:, TRAITS * _main_sensor(triads) + 1]
+    return np.asarray(STILL * (motion < STILL_BELOW) + NOISE * (structure < WHITE_IN_TRAINING))
+
+
+def _main_sensor(triads: Array) -> int:
+    return int(triads[0, 3]) if len(triads) and 0 <= triads[0, 3] < MOST_TRIADS else 0
+
+
+def public_familiarity(is_taught: Array, federation: Agreement, triads: Array) -> Arrays:
+    """Return sums that no sample went into. They bound one sensor's size and motion, for each kind taught."""
+    size = trait_count(federation, triads)
+    if size < TRAITS:
+        return {}
+    at = TRAITS * _main_sensor(triads)
+    means = np.zeros((3, size))
+    means[:, at + 1] = (STILL_MOTION, LIVELY_MOTION, STILL_MOTION)
+    variances = np.full((3, size), UNBOUNDED)
+    variances[:, at + 1] = 0
+    variances[WHITE, at + 1] = UNBOUNDED * is_taught[NOISE]
+    if len(triads) and triads[0, 3] != NO_GRAVITY:
+        variances[:, at] = LEAST_SPREAD**2
+    counts = 2**20 * np.array([is_taught[NOISE:].any(), True, is_taught[STILL::NOISE].any()])
+    moments = means[:, :, None] * means[:, None] + variances[:, :, None] * np.eye(size)
+    found = {
+        "counts": counts,
+        "sums": np.c_[counts] * means,
+        "moments": np.c_[counts] * moments.reshape(3, -1),
+    }
     return {FAMILIAR + name: array for name, array in found.items()}
 
 

@@ -9,7 +9,6 @@ from fedsense.data import orientation
 from fedsense.methods.heads import familiarity, fixed_features
 from fedsense.methods.heads.familiarity import Familiarity
 from fedsense.model.c.source import Source
-from fedsense.model.stages import UNKNOWN_FLATTENING
 
 MIXED = 3  # the most rows that a convolution reads, and the most traits that a soft threshold does
 
@@ -125,9 +124,7 @@ def _add_familiarity(source: Source, stored: StoredModel, familiar: Familiarity 
     if not familiar:
         return
     (groups, traits), layout = familiar.means.shape, stored.federation.layout
-    source.define(
-        GROUPS=groups, TRAITS=traits, FAMILIAR_LIMIT=familiar.limit, UNKNOWN_FLATTENING=UNKNOWN_FLATTENING
-    )
+    source.define(GROUPS=groups, TRAITS=traits, FAMILIAR_LIMIT=familiar.limit)
     columns = familiar.whitening.mT[:, *np.triu_indices(traits)]
     source.tables(group_means=familiar.means, whitening=columns.ravel(), is_not_white=familiar.is_not_white)
     if layout.kind == "windows":

@@ -110,5 +110,7 @@ def _add_stages(source: Source, stored: StoredModel) -> None:
         doubts_features=bool(stage(stages.DoubtOfFeatures)),
         on_sphere=bool(stage(stages.Sphere)),
     )
-    if doubt:
+    if stage(stages.Flatten):
+        source.define(UNKNOWN_FLATTENING=stages.UNKNOWN_FLATTENING)
+        source.include("flatten")
         source.call("flatten_unknown()")

@@ -230,7 +230,9 @@ class EvenSignal:
 
     def _check_clocks(self, seconds: list[float]) -> None:
         untimed = [
-            m.sensor.name for m in self._members if not (m.track.timing.column or m.track.timing.clock.start)
+            m.sensor.name
+            for m in self._members
+            if not (m.track.timing.column or m.track.timing.clock.position)
         ]
         if untimed and len(untimed) < len(self._members):
             raise FedsenseError(

@@ -38,7 +38,9 @@ def stated_clock(table: Table, settings: Settings) -> Clock:
     if not start or start.isdigit():
         return Clock(start=float(start or 0))
     (date,) = DateReader([start], date_order(table, settings), table.name).read(pd.Series([start]))
-    return Clock() if date == NOT_A_DATE else Clock(start=date / 1e9)
+    if date == NOT_A_DATE:
+        return Clock()
+    return Clock(_iso(date, None)) if table.logger.is_set_once else Clock(start=date / 1e9)
 
 
 class TimeReader:
@@ -70,7 +72,9 @@ class TimeReader:
                 raise FedsenseError(f"{place}, column '{self.name}': {self.problem(samples[0])}")
             first = int((dates != NOT_A_DATE).argmax())
             self._first = int(dates[first])
-            self.clock = Clock(_iso(self._first, self._dates.zone(samples[first])))
+            self.clock = Clock(
+                _iso(self._first, self._dates.zone(samples[first])), is_time_of_day=self._dates.is_time_of_day
+            )
         else:
             is_plain = is_plain and table.decimal == "."
             numbers = (

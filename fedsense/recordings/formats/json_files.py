@@ -10,6 +10,7 @@ from common.limits import MAX_COLUMNS
 from fedsense.recordings.loggers import SENSOR_LOGGER, fits
 from fedsense.recordings.notes import EmptyTableError
 
+LABEL_STUDIO = "# Label Studio"
 LEFT_OUT = "# left out: "
 Row = list[object]
 
@@ -54,7 +55,7 @@ def _table(document: Any) -> list[Row]:
         else:
             document = [document]
     if ranges := [row for task in document for row in label_studio_ranges(task)]:
-        return [["recording", "start", "end", "label"], *ranges]
+        return [[LABEL_STUDIO], ["recording", "start", "end", "label"], *ranges]
     comments: list[Row] = []
     if any({"sensor", "seconds_elapsed"} <= each.keys() for each in document):
         sides = {each["sensor"] for each in document}

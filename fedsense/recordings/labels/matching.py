@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from common.names import fold, id_key, listing
+from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import Remark
 from fedsense.recordings.labels.ranges import RangeTable
 from fedsense.recordings.labels.tools import Range
 from fedsense.recordings.layout.grouping import Recording
 from fedsense.recordings.layout.label_files import reach_of
+from fedsense.recordings.layout.participants import person_key
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,21 @@ def _keys(recording: Recording) -> set[str]:
         if len(recording.files) > 1:
             names |= {path.parent.name, PurePosixPath(recording.name).stem}
     return set(map(id_key, names)) - {""}
+
+
+def owners_in(table: RangeTable) -> list[str]:
+    """Return whose each row is, as the table spells it."""
+    column = table.file.owner_column or ("participant" if "participant" in table.roles else "device")
+    return [each.cells.get(column, "") for each in table.ranges]
+
+
+def _is_of(row: Range, file: RecordingFile) -> bool:
+    """A column of people may name a device's only wearer. A site alone stands for all who are there."""
+    device, name, whole = (person_key(str(each)) for each in (file.device, file.person.name, file.person))
+    person = person_key(row.cells.get(file.owner_column or "participant", ""))
+    site = person_key(row.cells.get("device", ""))
+    is_unnamed_site = not file.participant and person == name  # its folder is read as a study of its own
+    return person in ("", name, whole) and (site in ("", device, name, whole) or is_unnamed_site)
 
 
 def _is_dated(table: RangeTable) -> bool:
@@ -61,7 +78,7 @@ def share_out(
         if "recording" not in table.roles and file.subject not in ("", id_key(file.person.name)):
             named = [at for at in near if file.subject in keys[at]]
             near = named or [at for at in near if not keys[at] & subjects]
-            if not named and file.role != "labels" and "device" not in table.roles and not _is_dated(table):
+            if not named and file.role != "labels" and not table.has_owners and not _is_dated(table):
                 use = (
                     f"is taken for {listing((recordings[at].name for at in near), 3)}"
                     if near
@@ -70,9 +87,15 @@ def share_out(
                 warnings.append((file.name, f"{file.name} is named after no recording, and {use}."))
         by_name: dict[str, list[Range]] = {}
         for each in table.ranges:
-            own = {id_key(file.device), id_key(file.person.name), ""}
-            if all(id_key(each.cells.get(role, "")) in own for role in ("device", "participant")):
+            if _is_of(each, file):
                 by_name.setdefault(id_key(each.cells.get("recording", "")), []).append(each)
+        is_below = fold(reach).startswith(f"{fold(file.device)}/") and not file.participant
+        if table.ranges and not by_name and (is_below or file.role == "table"):
+            text = (
+                f"{file.name} is not used, since it names {listing(dict.fromkeys(owners_in(table)), 3)}, and "
+                f"not {file.person.name}. Keep only that person's rows, under that name."
+            )
+            warnings.append((file.name, text))
         owners: dict[str, list[int]] = {name: [] for name in by_name}
         for at in near:
             for name in by_name.keys() & {"", *keys[at]}:
@@ -82,7 +105,7 @@ def share_out(
                 rivals = tuple(recordings[other].name for other in found[:4] if other != at)
                 shares[at].append(Share(replace(table, ranges=tuple(by_name[name])), rivals))
         # Without a column of devices, a table above several devices names the others' recordings too.
-        is_own = "device" in table.roles or fold(reach).startswith(f"{fold(file.device)}/")
+        is_own = table.has_owners or fold(reach).startswith(f"{fold(file.device)}/")
         if is_own and (strays := [by_name[name][0] for name, found in owners.items() if name and not found]):
             names = listing((f"'{each.cells['recording']}'" for each in strays), 3)
             warnings.append(

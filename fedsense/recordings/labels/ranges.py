@@ -1,4 +1,4 @@
-"""Reading a table that gives labels as ranges of time or of rows."""
+"""A table that gives labels as ranges of time or of rows, and how it is told by its header."""
 
 import itertools
 import re
@@ -6,18 +6,25 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from common.errors import FedsenseError
-from common.names import fold, listing
-from common.settings import Settings
-from fedsense.recordings.column_names import LABEL_NAMES, UNIT_WORDS, name_words, named_unit
-from fedsense.recordings.files import LABEL_WORDS, RecordingFile
-from fedsense.recordings.formats.contents import read_lines, text_chunks
-from fedsense.recordings.labels.tools import Range, read_export
-from fedsense.recordings.table.dialect import NUMBER, SEPARATORS, filled_width, split_line
-from fedsense.recordings.text import decoded
-from fedsense.spreadsheet import from_text
+import numpy as np
 
-MAX_BYTES = 2**26
+from common.arrays import Array
+from common.errors import FedsenseError
+from common.names import fold
+from common.settings import Settings
+from fedsense.recordings.column_names import (
+    LABEL_NAMES,
+    UNIT_WORDS,
+    is_axis,
+    name_words,
+    time_rank,
+)
+from fedsense.recordings.files import LABEL_WORDS, RecordingFile
+from fedsense.recordings.formats.contents import text_chunks
+from fedsense.recordings.labels.tools import Range, read_export
+from fedsense.recordings.table.dialect import NUMBER, SEPARATORS, split_line
+from fedsense.recordings.text import decoded
+
 GLANCE_BYTES = 2**12
 HEADER_LINES = 20
 TITLE_LINES = 4  # that may begin with a number, as a date does
@@ -33,6 +40,8 @@ ROLES = {
     "participant": r"(user|subject|participant|patient|person|wearer)(id|name)?|p?id|who",
     "recording": r"(recording|file|session|experiment|exp|trial)(id|name)?",
     "confidence": r"confidence",
+    "cluster": r"cluster",
+    "chosen": r"chosenby",
     "date": r"date",
     "day": r"day",
 }
@@ -49,10 +58,34 @@ class RangeTable:
     ranges: tuple[Range, ...]
     unit: str | None
     is_elapsed: bool
+    may_count_rows: bool = False  # on a recording without times
 
     @property
     def counts_rows(self) -> bool:
         return "first-row" in self.roles
+
+    @property
+    def has_owners(self) -> bool:
+        return bool({"device", "participant"} & set(self.roles) or self.file.owner_column)
+
+    @property
+    def is_our_own(self) -> bool:
+        """Whether fedsense wrote it, and so in the recordings' own times."""
+        return bool({"confidence", "chosen"} & set(self.roles))
+
+    @property
+    def layer(self) -> int:
+        """The table of `fedsense review` overrules a named one, and that the others."""
+        return 2 if "chosen" in self.roles else int(self.file.role == "labels")
+
+    def error(self, source: Range, problem: str) -> FedsenseError:
+        return FedsenseError(f"{self.file.name}, row {source.row}: {problem}")
+
+    def numbers(self, role: str) -> Array:
+        for each in self.ranges:
+            if not NUMBER.fullmatch(each.cells[role]):
+                raise self.error(each, f"'{each.cells[role][:40]}' is not a number, as '{role}' must be.")
+        return np.array([float(e.cells[role].replace(",", ".").replace("\u2212", "-")) for e in self.ranges])
 
 
 @lru_cache(maxsize=4096)
@@ -61,33 +94,58 @@ def _role(name: str) -> str:
     return next((role for role, pattern in ROLES.items() if re.fullmatch(pattern, key)), "")
 
 
-def _roles(names: list[str]) -> list[str]:
+def roles_of(names: list[str]) -> list[str]:
     roles = [_role(name) for name in names]
     likely = [
         at for at, name in enumerate(names) if re.fullmatch(LABEL_AT_A_PINCH, "".join(name_words(name)))
     ]
     if "label" not in roles and likely:
         roles[likely[0]] = "label"
+    for at, (name, role) in enumerate(zip(names, list(roles), strict=True)):
+        if role in ("start", "end") and roles.count(role) > 1 and "date" in name_words(name):
+            roles[at] = f"{role}-date"
     return [role if role not in roles[:at] else "" for at, role in enumerate(roles)]
 
 
-def _is_enough(roles: list[str]) -> bool:
+def _roles_of_starts(names: list[str]) -> list[str]:
+    """Return the roles in a header with a time and a label, and no end; or none."""
+    roles = roles_of(names)
+    times = [
+        at
+        for at, name in enumerate(names)
+        if roles[at] == "start" or (time_rank(name) is not None and not roles[at])
+    ]
+    if not (times and "label" in roles) or any(map(is_axis, names)):
+        return []
+    roles[times[0]] = "start"
+    return roles
+
+
+def is_enough(roles: list[str]) -> bool:
     pairs = ({"start", "end"}, {"start", "duration"}, {"first-row", "last-row"})
     return "label" in roles and any(pair <= set(roles) for pair in pairs)
 
 
-def _header(lines: list[str], given: tuple[str, ...]) -> tuple[int, str, list[str], list[str]] | None:
+def find_header(
+    lines: list[str], given: tuple[str, ...], *, may_lack_ends: bool = False
+) -> tuple[int, str, list[str], list[str]] | None:
     """Return the header's line, its separator, its names and their roles."""
     wanted = [fold(name) for name in given]
     for number, line in enumerate(lines[:HEADER_LINES]):
         for separator in SEPARATORS if len(re.findall(r"[^\W\d]+", line)) >= 3 else ():
             names = split_line(line, separator)
             folded = [fold(name) for name in names]
-            if len(given) == 3 and set(wanted) <= set(folded) and not _is_enough(_roles(list(given))):
+            if len(given) == 3 and set(wanted) <= set(folded) and not is_enough(roles_of(list(given))):
                 by_name = dict(zip(wanted, ("start", "end", "label"), strict=True))
                 return number, separator, names, [by_name.get(name) or _role(name) for name in folded]
-            if len(names) >= 3 and _is_enough(roles := _roles(names)):
+            if len(names) >= 3 and is_enough(roles := roles_of(names)):
                 return number, separator, names, roles
+    for number, line in enumerate(lines[:HEADER_LINES] if may_lack_ends else ()):
+        separator = max(SEPARATORS[:-1], key=line.count)
+        names = split_line(line, separator)
+        roles = _roles_of_starts(names)
+        if roles:
+            return number, separator, names, roles
     return None
 
 
@@ -119,11 +177,16 @@ def holds_ranges(file: RecordingFile, settings: Settings) -> bool:
         text = next(decoded(chunks, file.name, settings.encoding))
     lines = text.split("\n")[: -1 if len(text) > GLANCE_BYTES // 2 else None][:HEADER_LINES]
     heading = _until_numbers(lines)
-    if header := _header(lines[: len(heading) + TITLE_LINES], settings.label_columns):
+    is_called_so = bool(LABEL_WORDS.search(file.stem if file.format != "workbook" else file.name))
+    header = find_header(
+        lines[: len(heading) + TITLE_LINES], settings.label_columns, may_lack_ends=is_called_so
+    )
+    if header:
         below = (split_line(line, header[1]) for line in lines[header[0] + 1 :])
         others = (zip(header[3], cells, strict=False) for cells in below)
         # With more numbers beside each range, it is a table of features.
-        if all(sum(not role and bool(NUMBER.fullmatch(c)) for role, c in row) <= 3 for row in others):
+        most = 3 if is_enough(header[3]) else 0
+        if all(sum(not role and bool(NUMBER.fullmatch(c)) for role, c in row) <= most for row in others):
             return True
     with suppress(FedsenseError):
         if read_export(text.split("\n")[: len(lines) if lines[1:] else 2], "", None) is None:
@@ -142,54 +205,3 @@ def _until_numbers(lines: list[str]) -> list[str]:
         (at for at, line in enumerate(lines) if re.match(r"[\s\"]*-?[\d.,:]+[\s\",;T-]", line)), len(lines)
     )
     return lines[:first]
-
-
-def read_ranges(file: RecordingFile, settings: Settings) -> RangeTable:
-    """Read a table of ranges."""
-    lines, given = read_lines(file, settings.encoding, MAX_BYTES), settings.label_columns
-    if not given and (export := read_export(lines, file.name, settings.label_column)):
-        found = tuple(dict.fromkeys(role for each in export.ranges for role in each.cells))
-        return RangeTable(
-            file, found, tuple(export.ranges), "s" if export.is_elapsed else None, export.is_elapsed
-        )
-    if header := _header(lines, given):
-        above, separator, names, roles = header[0] + 1, *header[1:]
-    else:
-        samples = [line for line in lines if line.strip() and not line.startswith("\\")][:HEADER_LINES]
-        # A space separates only if nothing else does, as it may be part of a date or a label.
-        fitting = [
-            mark
-            for mark in SEPARATORS
-            if 2 * sum(len(split_line(s, mark)) >= 3 for s in samples) > len(samples)
-        ]
-        separator, names = next(iter(fitting), ","), list(given or ("start", "end", "label"))
-        roles = _roles(names)
-        above = next((at for at, line in enumerate(lines) if len(re.findall(r"\d+", line)) >= 2), len(lines))
-        if not _is_enough(roles):
-            raise FedsenseError(
-                f"label-columns={','.join(given)} must name a label, and start and end, or first-row and "
-                f"last-row. Its names can be: {listing(ROLES, len(ROLES))}."
-            )
-    ranges: list[Range] = []
-    days: dict[str, str] = {}
-    for row, line in enumerate(lines[above:], above + 1):
-        cells = split_line(line, separator)
-        is_units = not ranges and not re.search(r"\d", line) and all(len(cell) <= 4 for cell in cells)
-        if not re.search(r"\w", line) or line.startswith(("\\", "# ")) or cells == names or is_units:
-            continue
-        if separator == " " and roles[-1] == "label" and not any(map(NUMBER.fullmatch, cells[len(roles) :])):
-            cells[len(roles) - 1 :] = [" ".join(cells[len(roles) - 1 :])]
-        if filled_width(cells) > len(roles):
-            advice = "" if header or given else " Name them with label-columns, as in device,start,end,label"
-            raise FedsenseError(
-                f"{file.name}, row {row}: {filled_width(cells)} cells, and {len(roles)} were "
-                f"expected.{advice}"
-            )
-        named = dict(zip(roles, [*map(from_text, cells), *[""] * len(roles)], strict=False))
-        for role in {"date", "day"} & named.keys():  # a diary gives each day once
-            days[role] = named[role] = named[role] or days.get(role, "")
-        if any(named.get(role) for role in ("start", "end", "first-row", "last-row", "label")):
-            ranges.append(Range(row, {role: cell for role, cell in named.items() if role}))
-    unit = named_unit(names[roles.index("start")]) if "start" in roles else None
-    is_audacity = not (header or given) and separator == "\t"
-    return RangeTable(file, tuple(roles), tuple(ranges), unit, is_audacity)

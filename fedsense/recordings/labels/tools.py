@@ -12,7 +12,7 @@ from common.errors import FedsenseError
 from common.names import fold, listing
 from fedsense.recordings.column_names import LABEL_NAMES, name_key
 from fedsense.recordings.formats.json_files import label_studio_ranges
-from fedsense.recordings.table.dialect import split_line
+from fedsense.recordings.table.dialect import MISSING, NUMBER, split_line
 
 HEADER_LINES = 60
 # ELAN's forms of a time, and the seconds in each of its parts. Frames come last, and are those of PAL.
@@ -36,6 +36,7 @@ class Export(NamedTuple):
 
     ranges: list[Range]
     is_elapsed: bool = True
+    may_count_rows: bool = False
 
 
 def read_export(lines: list[str], name: str, tier: str | None) -> Export | None:
@@ -47,9 +48,11 @@ def read_export(lines: list[str], name: str, tier: str | None) -> Export | None:
         if re.search(r"Begin Time - .*End Time - ", line, re.IGNORECASE):
             return _of_one_tier(_elan_with_header(list(table)), name, tier)
         if re.search(r"behaviou?r(al category| type)", line, re.IGNORECASE):
-            return Export(_boris(list(table), name))
+            return _of_one_tier(_boris(list(table), name), name, tier)
         if re.search(r'""start"": ?.*labels"": ?\[', line) and at:
-            return Export(_label_studio(rows), is_elapsed=False)
+            return Export(_label_studio(rows), is_elapsed=False, may_count_rows=True)
+        if re.search(r"(onset|inbed)_n\d|\bd\d+_date", line, re.IGNORECASE):
+            return Export(_sleep_log(list(table), name), is_elapsed=False)
     ranges = _elan([(number, line) for number, line in rows if not line.lstrip('"').startswith("#")])
     return _of_one_tier(ranges, name, tier) if ranges else None
 
@@ -116,14 +119,23 @@ def _elan_with_header(table: list[tuple[int, list[str]]]) -> list[Range]:
 def _of_one_tier(ranges: list[Range], name: str, chosen: str | None) -> Export:
     """Tiers that overlap speak of different things. Those that do not are each for some activities."""
     tiers = list(dict.fromkeys(each.cells["tier"] for each in ranges))
-    spans = sorted((float(each.cells["start"]), float(each.cells["end"])) for each in ranges)
+    spans = sorted(
+        (
+            own.get("device", ""),
+            own.get("recording", ""),
+            *(float(own[end].replace(",", ".")) for end in ("start", "end")),
+        )
+        for _, own in ranges
+        if tiers[1:] and NUMBER.fullmatch(own["start"]) and NUMBER.fullmatch(own["end"])
+    )
+    overlap = any(a[:2] == b[:2] and b[2:3] < a[3:] for a, b in itertools.pairwise(spans))
     named = [tier for tier in tiers if fold(tier) == fold(chosen or "")]
-    if not named and len(tiers) > 1 and any(b[0] < a[1] for a, b in itertools.pairwise(spans)):
+    if not named and overlap:
         named = [tier for tier in tiers if name_key(tier) in LABEL_NAMES]
         if len(named) != 1:
             raise FedsenseError(
-                f"{name} has the tiers {listing(tiers)}. Say which has the activities, as in "
-                f"label-column='{tiers[0]}'"
+                f"{name} has the tiers or categories {listing(tiers)}, which overlap. Say which has the "
+                f"activities, as in label-column='{tiers[0]}'"
             )
     return Export([each for each in ranges if each.cells["tier"] in (named or tiers)])
 
@@ -137,6 +149,7 @@ def _boris(table: list[tuple[int, list[str]]], name: str) -> list[Range]:
     ranges, opened = [], {}
     for row, event in events:
         cells = {role: event.get(key, "") for role, key in (*columns.items(), ("label", "behavior"))}
+        cells["tier"] = event.get("behavioralcategory", "")
         key, status = tuple(cells.values()), fold(event.get("status") or event.get("behaviortype", ""))
         if start := event.get("starts"):
             ranges.append(Range(row, cells | {"start": start, "end": event.get("stops") or start}))
@@ -148,6 +161,34 @@ def _boris(table: list[tuple[int, list[str]]], name: str) -> list[Range]:
     # A glance at the file's head ends anywhere.
     for each in opened.values() if name else ():
         raise FedsenseError(f"{name}, row {each.row}: '{each.cells['label']}' starts, and never stops.")
+    return ranges
+
+
+def _sleep_log(table: list[tuple[int, list[str]]], name: str) -> list[Range]:
+    """GGIR's has a row for each wearer. Its nights count from the recording's first, or each has its date."""
+    keys = [fold(cell) for cell in table[0][1]]
+    ranges = []
+    for row, cells in table[1:]:
+        own = {key: cell for key, cell in zip(keys, cells, strict=False) if fold(cell) not in MISSING}
+        for key, start in own.items():
+            basic = re.fullmatch(r"(?:onset|inbed)_n(\d+)", key)
+            advanced = re.fullmatch(r"d(\d+)_(?:inbed|onset|sleeponset|lightsout|tobed|bedstart)", key)
+            night = int((basic or advanced or [0, 0])[1])
+            ends = (f"wakeup_n{night}", f"outbed_n{night}") if basic else (f"d{night + 1}_wakeup",)
+            end = next((own[name] for name in ends if name in own), None)
+            if night and end:
+                found = {
+                    "participant": cells[0],
+                    "start": start,
+                    "end": end,
+                    "label": "sleep",
+                    "night": str(night),
+                }
+                ranges.append(
+                    Range(row, found | ({} if basic else {"evening": own.get(f"d{night}_date", "")}))
+                )
+    if name and not ranges:
+        raise FedsenseError(f"{name} has no night with both ends. Give each night a row of its own.")
     return ranges
 
 

@@ -20,9 +20,9 @@ from fedsense.recordings.files import (
 from fedsense.recordings.formats.contents import text_chunks
 from fedsense.recordings.layout.copies import find_copies
 from fedsense.recordings.layout.label_files import label_tables, named_files, subjects_of
-from fedsense.recordings.layout.participants import TABLE_NAME, Row, with_participants
+from fedsense.recordings.layout.participants import TABLE_NAME, Row, person_key, with_participants
 from fedsense.recordings.layout.patterns import fields_of, fits_any
-from fedsense.recordings.layout.walking import walk
+from fedsense.recordings.layout.walking import NOT_RECORDINGS, walk
 from fedsense.recordings.layout.wearers import are_sensors, doubts, merged_people, sensor_folders
 from fedsense.recordings.layout.withdrawn import FILE_NAME as WITHDRAWN_FILE
 from fedsense.recordings.layout.withdrawn import Withdrawn
@@ -60,6 +60,7 @@ class Listing:
     problems: list[str] = field(default_factory=list)  # which stop a run
     rows: dict[Person, Row] = field(default_factory=dict)  # of participants.csv
     withdrawn: list[RecordingFile] = field(default_factory=list)
+    absent: list[Person] = field(default_factory=list)  # who have a folder or a row, and no recording
 
 
 def _file(folder: Path, name: str, device: str, fields: dict[str, str], member: str | None) -> RecordingFile:
@@ -147,10 +148,31 @@ def find_recordings(
         ]
     if device is None and pattern.startswith("{device}/"):
         result.remarks += _idle_devices(names, {name.split("/")[0] for name in (*used, *likely)})
+    result.absent = _absent(folder, pattern, device, result)
     if result.passed_over and device is None:
         why = "do not fit file-pattern" if settings.file_pattern else "lie in no device's folder"
         result.remarks.append(f"Not read, since they {why}: {listing(result.passed_over)}.")
     return result
+
+
+def _absent(folder: Path, pattern: str, device: str | None, result: Listing) -> list[Person]:
+    present = {file.person for file in (*result.files, *result.withdrawn)}
+    people = dict.fromkeys(result.rows)
+    has_participants = any(person.participant for person in present)
+    if re.fullmatch(r"(\{device\}/|\{participant\}/)+\*\*", pattern) and has_participants == (
+        "{p" in pattern
+    ):
+        for path in sorted(folder.glob("*/" * pattern.count("/"))):
+            parts = path.relative_to(folder).parts
+            if path.is_dir() and not any(
+                NO_DEVICE.fullmatch(p) or p.lower().startswith(NOT_RECORDINGS) for p in parts
+            ):
+                fields = fields_of(pattern, "/".join([*parts, "x"])) or {}
+                people[Person(fields.get("device") or device or folder.name, fields.get("participant"))] = (
+                    None
+                )
+    gone = set(map(person_key, Withdrawn().names_in([folder, *(folder / p.device for p in people)])))
+    return [person for person in people if person not in present and person_key(person.name) not in gone]
 
 
 def _without_withdrawn(files: list[RecordingFile], folder: Path, result: Listing) -> list[RecordingFile]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fedsense.recordings.formats.samples import Header
 from fedsense.recordings.loggers import GENERIC, Logger
 from fedsense.recordings.notes import Log
 
@@ -33,7 +34,7 @@ class Table(ABC):
     first_lines = ""  # in which the logger's patterns are searched for
     time_unit: str | None = None  # if the format itself says what its clock counts
     rate: float | None = None  # that the file states
-    serial: str | None = None  # of the sensor
+    header = Header()
     units: Sequence[str] = ()  # what a row under the header says of each column
     left_out: Sequence[str] = ()  # the sensors that the file has and the table lacks
     is_inverted = False  # its acceleration has the opposite of the usual sign

@@ -206,6 +206,9 @@ class _Assignment:
 
     def _refuse_counts(self, columns: list[int]) -> None:
         """Counts stand beside steps or their own magnitude, and are whole numbers that never go below 0."""
+        has_axes = sum(names_say.is_axis(self._names[column]) for column in columns) >= 3
+        if not has_axes and any(names_say.SUMMARIES.fullmatch(self._keys[column]) for column in columns):
+            raise holds_counts(self._table.name, "a summary")
         named = [c for c in columns if names_say.COUNTS.fullmatch(self._keys[c]) and not self._is_counter(c)]
         axes = [c for c in columns if re.fullmatch(r"axis\d", self._keys[c])]
         cells = [self._cells[column] for column in axes or named]
@@ -289,10 +292,10 @@ class _Assignment:
         )
 
 
-def holds_counts(name: str) -> FedsenseError:
+def holds_counts(name: str, what: str = "counts") -> FedsenseError:
     """Return the error for a table of activity counts."""
     return FedsenseError(
-        f"{name} holds counts for each epoch, not the signal. Export the raw data from the sensor's software."
+        f"{name} holds {what} for each epoch, not the signal. Export the raw data from the sensor's software."
     )
 
 

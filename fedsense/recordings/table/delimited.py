@@ -14,7 +14,15 @@ from common.settings import Settings
 from fedsense.recordings.loggers import logger_of
 from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.table.base import HEAD_ROWS, Block, Table
-from fedsense.recordings.table.dialect import NUMBER, TERMINATOR, WHITESPACE, Dialect, sniff, split_line
+from fedsense.recordings.table.dialect import (
+    NUMBER,
+    TERMINATOR,
+    WHITESPACE,
+    Dialect,
+    decimal_mark,
+    sniff,
+    split_line,
+)
 from fedsense.recordings.table.lines import Fault, is_torn, misfits
 from fedsense.recordings.table.preamble import stated_rate
 from fedsense.recordings.table.serial_monitor import SerialForm
@@ -25,6 +33,7 @@ MARK_LENGTH = 2**14  # of the first lines, in which loggers are recognised
 FILLER = re.compile(r"[\s,;\"]*(sep=.[\s,;\"]*)?")  # what a spreadsheet adds
 MAX_BLOCK_CELLS = 2**21
 SMALL_TEXT = 2**17
+ZEROS = re.compile(r'(^|[,;\t ])("?0"?[,;\t ]+){2}"?0"?\s*$')
 CELL = re.compile(r"[,;|\t]| +(?=[-\d])")
 # pandas takes the width from the first row, and would drop a longer row's end in silence. So the first row
 # is ours: this many cells wider, which leaves room for trailing separators.
@@ -82,12 +91,16 @@ class TextTable(Table):
         self._dialect = dialect = self._sniff(lines)
         self.decimal, self.units = dialect.decimal, dialect.units
         named = settings.columns or (serial and serial.header)
-        self.names = dialect.names or list(named or self._usual_names(dialect.width))
+        self.names = dialect.names or list(
+            named or _as_wanted(lines[-1], dialect, settings) or self._usual_names(dialect.width)
+        )
         preamble = "\n".join(preamble.split("\n")[: self._skipped.count("\n") + dialect.first_row])
         stated = self.stated(self.logger.rate)
         self.rate = (
             float(stated.replace(",", ".")) if stated else stated_rate(preamble[:MARK_LENGTH])
         ) or None
+        # Rows of zeros do not show the decimal mark.
+        self._lacks_decimal = all(ZEROS.search(line) for line in lines[dialect.first_row :])
         self._first_row = above + dialect.first_row + 1
         self._head_text = "".join(lines[dialect.first_row :])
         self._last_number: int | None = None  # the last column that every row of numbers should reach
@@ -227,6 +240,13 @@ class TextTable(Table):
     def _read(self, text: str, text_columns: list[int]) -> pd.DataFrame | None:
         """Return a row for each line, or None if some line does not fit."""
         separator, width = self._dialect.separator, len(self.names)
+        if self._lacks_decimal:
+            lines = itertools.islice(
+                (line for line in text.split("\n") if line and not ZEROS.search(line)), HEAD_ROWS
+            )
+            rows = [split_line(line, separator) for line in lines]
+            self.decimal = decimal_mark(rows, separator, self.name) if rows else self.decimal
+            self._lacks_decimal = not rows
         ruler = separator.join(map(str, range(width + SPARE_CELLS)))
         try:
             frame = pd.read_csv(
@@ -285,6 +305,13 @@ class TextTable(Table):
         for kind in dict.fromkeys(fault.kind for fault in faults):
             alike = [fault for fault in faults if fault.kind == kind]
             self.log.damage(kind, [first_row + fault.line for fault in alike], alike[0].text)
+
+
+def _as_wanted(line: str, dialect: Dialect, settings: Settings) -> tuple[str, ...]:
+    """Name a date in seconds or days and three more columns, where three axes are wanted, as OmGui writes."""
+    axes = settings.channels
+    is_triad = [name[-1].lower() for name in axes] == list("xyz") and dialect.width == 4
+    return ("time", *axes) if is_triad and re.match(r"([34567]\d{4}|7\d{5}|1\d{9})[.,]\d", line) else ()
 
 
 def _head_of(source: Iterable[str]) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from common.errors import FedsenseError
 from common.names import fold
-from fedsense.recordings.column_names import UNIT_WORDS, name_key, time_rank
+from fedsense.recordings.column_names import UNIT_WORDS, is_axis, name_key, time_rank
 
 WHITESPACE = " "
 SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
@@ -20,6 +20,7 @@ UNIT = re.compile(
     r"|°[cf]?|%|[uμ]t|lux"
     r"|gauss|hz|bpm|deg(rees?)?( ?c\w*)?|rad|no.?units?|local_flux|ticks|yyyy.*|hh:mm.*"
 )
+COMMENT = re.compile(r"\s*(?:#+|%+|//)")
 TAIL_ROWS = 16
 DATA_RUN = 3
 
@@ -104,8 +105,22 @@ def sniff(lines: list[str], name: str) -> Dialect | None:
         units = rows[headers[-1]] if rows[headers[-1]] is not names else []
     else:
         names, first_row = [], next((number for number in filled if _numbers(rows[number])), 0)
-    decimal = _decimal_mark(rows[first_row:], separator, name)
+    comments = [number for number in filled if number < start and COMMENT.match(lines[number])]
+    if comments and (not headers or comments[-1] == named[-1]):
+        own = _names_in_comment(lines[comments[-1]], separator, width, names)
+        names, first_row = (own, max(first_row, comments[-1] + 1)) if own else (names, first_row)
+    decimal = decimal_mark(rows[first_row:], separator, name)
     return Dialect(separator, decimal, names, first_row, width, is_terminated, units)
+
+
+def _names_in_comment(line: str, separator: str, width: int, usual: list[str]) -> list[str]:
+    """Return the names in a line such as '# Labels:= X Y Z', unless the `usual` ones fit the columns."""
+    if filled_width(usual) == width and not re.search(r"[:=]", usual[0]):
+        return []
+    text = re.sub(rf"{COMMENT.pattern}([\w ]*[:=]+)?\s*", "", line, count=1)
+    cells = (split_line(text, mark) for mark in (separator, ",", WHITESPACE))
+    fitting = (names for names in cells if len(names) == width and not _numbers(names))
+    return next((names for names in fitting if usual or any(map(is_axis, names))), [])
 
 
 def _has_time(names: list[str]) -> bool:
@@ -118,7 +133,7 @@ def _is_units(row: list[str]) -> bool:
     return is_known or 3 * len(set(cells)) <= 2 * len(cells) or all(cell[0] in "[(" for cell in cells)
 
 
-def _decimal_mark(rows: list[list[str]], separator: str, name: str) -> str:
+def decimal_mark(rows: list[list[str]], separator: str, name: str) -> str:
     with_comma = [cell for row in rows for cell in row if "," in cell and NUMBER.fullmatch(cell)]
     if not with_comma:
         return "."

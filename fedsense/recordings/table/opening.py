@@ -11,12 +11,15 @@ from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.formats.archives import archive_members, open_bytes
 from fedsense.recordings.formats.contents import read_lines, text_chunks
 from fedsense.recordings.formats.json_files import LEFT_OUT, stated_facts
+from fedsense.recordings.formats.samples import Header, offset_in, placement_in
 from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.table.base import Table
 from fedsense.recordings.table.delimited import TextTable
 from fedsense.recordings.table.typed import BinaryTable, FrameTable, ParquetTable
 
 SERIAL = r"(?:Serial Number|Device Unique Serial Code)[:,;\t ]+(\w+)"
+ZONE = r"^\W*Time ?Zone[:,;\t ]+((?:GMT|UTC) ?[+-][\d:]+)"
+PLACEMENT = r"^\W*(?:Device Location Code|Placement|Limb)[:,;\t ]+([\w ]+)"
 
 
 @contextmanager
@@ -37,7 +40,12 @@ def open_table(file: RecordingFile, settings: Settings, log: Log) -> Iterator[Ta
         with closing(text_chunks(file, settings.encoding)) as chunks:
             table = TextTable(chunks, log, settings)
             table.left_out = (table.stated(f"^{LEFT_OUT}(.*)") or "").split()
-            table.serial = table.stated(SERIAL)
+            table.header = Header(
+                table.stated(SERIAL),
+                offset_in(table.stated(ZONE)),
+                placement_in(table.stated(PLACEMENT)),
+                table.logger.is_set_once,
+            )
             logger = table.logger
             if logger.inverted:
                 facts = table.first_lines + _metadata(file, logger.metadata, settings.encoding)

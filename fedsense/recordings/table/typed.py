@@ -10,7 +10,8 @@ import pandas as pd
 from common.arrays import blocks
 from common.errors import FedsenseError, require_extra
 from fedsense.recordings.files import RecordingFile
-from fedsense.recordings.formats.binary import Samples, read_samples, unreadable
+from fedsense.recordings.formats.binary import read_samples
+from fedsense.recordings.formats.samples import Samples, unreadable
 from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.table.base import HEAD_ROWS, Block, Table
 
@@ -72,7 +73,10 @@ class BinaryTable(Table):
         self._parts = self._sound(read_samples(file))
         if (first := next(self._parts, None)) is None:
             raise unreadable(self.name, "it has no sound samples")
-        self._first, self.rate, self.left_out = first, first.rate, first.others
+        self._first = first
+        self.rate = first.rate
+        self.header = first.header
+        self.left_out = first.others
         self.names = ["time", "x", "y", "z", "gx", "gy", "gz"][: 1 + first.values.shape[1]]
         self.units = ["", *["g"] * 3, *["deg/s"] * 3]
         self.head = _head(self, _numbered(self._frames([first])))

@@ -1,9 +1,9 @@
 """A study's results as CSV, Markdown and LaTeX. Names from users stay text in each."""
 
 import io
-import re
 from collections.abc import Iterable, Sequence
 
+from fedsense.report.methods_text import escaped
 from fedsense.report.pages import Table
 from fedsense.research.study.figures import VOTE, recall_of
 from fedsense.research.study.results import ArmResult, settings_text
@@ -75,18 +75,14 @@ def as_csv(results: Sequence[ArmResult]) -> str:
     return text.getvalue()
 
 
-def _markdown_text(text: object) -> str:
-    return re.sub(r"([\\`*_|<>&]|\](?=[(\[:]))", r"\\\1", " ".join(str(text).split()))
-
-
 def as_markdown(title: str, tables: Iterable[Table]) -> str:
     """Return the tables as one Markdown page."""
-    lines = [f"# {_markdown_text(title)}"]
+    lines = [f"# {escaped(title)}"]
     for table in tables:
         rows = [table.header, ["---"] * len(table.header), *table.rows]
-        lines += ["", f"## {_markdown_text(table.title)}", ""]
-        lines += ["| " + " | ".join(map(_markdown_text, row)) + " |" for row in rows]
-        lines += ["", _markdown_text(table.note)] if table.note else []
+        lines += ["", f"## {escaped(table.title)}", ""]
+        lines += ["| " + " | ".join(map(escaped, row)) + " |" for row in rows]
+        lines += ["", escaped(table.note)] if table.note else []
     return "\n".join(lines) + "\n"
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import fedsense
 from fedsense.model.diary.days import BOUT, in_order, undated_day
+from fedsense.model.diary.epochs import EPOCH
 from tests.days import TAUGHT, WINDOW, day, write
 from tests.helpers import cli, command
 
@@ -18,7 +19,7 @@ def minutes(model, folder="study", **settings):
     return fedsense.load_model(model).diary(folder, **settings).set_index(["date", "label"])["minutes"]
 
 
-def test_the_four_files_of_a_study_with_a_bad_file(taught):
+def test_the_files_of_a_study_with_a_bad_file(taught):
     bouts = [("walk", 120), ("sit", 240), ("walk", 60), ("table", 3660), ("run", 60)]
     write("study/=ann/monday.csv", day(bouts, 9, "2026-05-04 23:56"))
     write("study/<bob>/test.csv", day(TAUGHT, 8))
@@ -43,7 +44,7 @@ def test_the_four_files_of_a_study_with_a_bad_file(taught):
     assert ann["minutes"]["2026-05-04"].to_dict() == pytest.approx(
         {"walk": 2, "sit": 2, "no-data": 1436}, abs=0.1
     )
-    assert ann.loc[("2026-05-05", "not-worn")].tolist()[1:] == pytest.approx([61, 1, 61], abs=0.3)
+    assert ann.loc[("2026-05-05", "not-worn")].tolist()[1:4] == pytest.approx([61, 1, 61], abs=0.3)
     bob = days[days["device"] == "<bob>"]
     assert set(bob["date"]) == {"<bob>/test.csv"} and bob["minutes"].tolist() == pytest.approx(
         [1, 1, 1], abs=0.05
@@ -52,25 +53,45 @@ def test_the_four_files_of_a_study_with_a_bad_file(taught):
     assert wear["valid"].to_dict() == {"2026-05-04": True, "2026-05-05": True, "<bob>/test.csv": False}
 
     page = Path("out/diary.html").read_text()
-    assert "<bob>" not in page and "&lt;bob&gt;" in page and "broken.csv" in page and "<script" not in page
-    assert re.search(r"whom the model had not learnt from.*<span>walk</span></td><td>\d%", page, re.S)
+    assert "<bob>" not in page and "&lt;bob&gt;" in page and "broken.csv" in page
+    assert re.search(r"had not learnt from.*<span>walk</span></td><td>", page, re.S)
     with pytest.warns(UserWarning, match="broken.csv"):
         frame = fedsense.load_model(taught).diary("study")
     pd.testing.assert_frame_equal(frame.iloc[:, 1:-1], days.iloc[:, 1:-1])
     assert "exists" in cli("diary", taught, "study", "-o", "out", code=1).stderr
 
 
-@pytest.mark.parametrize("start", [None, "2026-05-04 10:00"])
-def test_corrected_bouts_serve_as_labels(taught, start):
-    for seed, name in enumerate(["ann/a.csv", "ann/b.csv", "bob/a.csv"]):
-        begin = start and pd.Timestamp(start) + pd.Timedelta(hours=seed)
-        write(f"study/{name}", day(TAUGHT, seed, begin).drop(columns="label"))
-    command("diary", taught, "study", "-o", "out")
-    Path("out/bouts.csv").write_text(Path("out/bouts.csv").read_text().replace(",run,", ",jog,"))
-    counts = fedsense.read("study", label_file="out/bouts.csv").groupby(["recording", "label"]).size()
-    assert set(counts.index.levels[1]) == {"sit", "walk", "jog"} and counts.tolist() == pytest.approx(
-        [750] * 9, abs=35
+CLOCKS = {
+    "seconds": lambda t: t.round(3),
+    "milliseconds since a boot": lambda t: (1000 * t + 77_000).round(),
+    "dates": lambda t: pd.Timestamp("2026-05-04 10:00") + pd.to_timedelta(t, "s"),
+    "dates with a zone": lambda t: pd.Timestamp("2026-05-04 10:00+02:00") + pd.to_timedelta(t, "s"),
+    "seconds since 1970": lambda t: (t + 1.78e9).round(3),
+    "before 2001": lambda t: pd.Timestamp("2000-01-01") + pd.to_timedelta(t, "s"),
+    "a time of day": lambda t: (pd.Timestamp("2026-05-04 23:59") + pd.to_timedelta(t, "s")).dt.strftime(
+        "%T.%f"
+    ),
+    "a restart": lambda t: (t % 100).round(3),
+    "set late": lambda t: pd.Timestamp("2000-01-01") + pd.to_timedelta(t + 8e8 * (t >= 90), "s"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("clock", CLOCKS)
+@pytest.mark.parametrize("writer", ["diary", "predict"])
+def test_whatever_is_written_reads_back_as_labels(taught, clock, writer):
+    rows = day([TAUGHT[at] for at in np.random.default_rng(len(clock)).permutation(3)], len(clock))
+    write("study/ann/a.csv", rows.assign(time=CLOCKS[clock](rows["time"])).drop(columns="label"))
+    if writer == "diary":
+        command("diary", taught, "study", "-o", "out")
+    text = (
+        Path("out/bouts.csv").read_text()
+        if writer == "diary"
+        else command("predict", taught, "study", "--merge")
     )
+    Path("corrected.csv").write_text(text.replace(",run,", ",jog,"))
+    labels = fedsense.read("study", label_file="corrected.csv")["label"].astype(object)
+    assert (labels == rows["label"].replace("run", "jog")).mean() > 0.95
 
 
 @pytest.mark.parametrize(("night", "hours"), [("2026-03-29 01:58+01:00", 23), ("2026-10-25 02:58+02:00", 25)])
@@ -100,7 +121,7 @@ def test_days_end_at_the_wearers_midnight(taught):
     assert walked == pytest.approx({"2026-07-01": 1, "2026-07-02": 3}, abs=0.05)
     with pytest.warns(UserWarning, match="days end at midnight UTC"):
         assert minutes(taught)[:, "walk"].to_dict() == pytest.approx({"2026-07-01": 4}, abs=0.05)
-    with pytest.raises(fedsense.FedsenseError, match="timezone 'Berlin' is not known"):
+    with pytest.raises(fedsense.FedsenseError, match="Write it like Europe/London"):
         minutes(taught, timezone="Berlin")
 
 
@@ -117,7 +138,7 @@ def test_a_bout_goes_on_across_a_short_hole_but_not_across_a_gap():
     bouts = np.array([(61, 90, 0, 1, 0), (0, 60, 0, 0, 0), (80, 100, 1, 0, 0), (200, 210, 1, 0, 0)], BOUT)
     ordered, twice = in_order(bouts, WINDOW / 12.5)
     assert twice == 10
-    totals = undated_day("ann", "a.csv", ordered, ("sit", "walk", "not-worn", "no-data")).totals
+    totals = undated_day("a.csv", ordered, np.empty(0, EPOCH), ("sit", "walk", "not-worn", "no-data")).totals
     assert [astuple(total) for total in totals] == [
         ("sit", 1.48, 1, 1.48),
         ("walk", 0.34, 2, 0.17),

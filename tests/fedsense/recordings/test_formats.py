@@ -12,7 +12,7 @@ import openpyxl
 import pytest
 
 import fedsense
-from fedsense.recordings.formats import binary
+from fedsense.recordings.formats import axivity
 from tests.fedsense.recordings.files import (
     EPOCH,
     START,
@@ -70,7 +70,8 @@ def test_a_workbook_with_a_title_a_diary_and_an_empty_sheet():
     write("ann/monday.xlsx", workbook(Data=[["Wrist"], [], *dated_rows()], Diary=diary, Sheet3=[]))
     frame, said = read()
     assert_signal(frame, list("xyz"))
-    assert (frame["time"][0], labels(frame), said) == (EPOCH, {"walking": 6, "sitting": 4}, "")
+    assert (frame["time"][0], labels(frame)) == (EPOCH, {"walking": 6, "sitting": 4})
+    assert "states 16,200 s of labels for ann, and 10 s lie on the signal" in said
 
 
 def test_a_stray_cell_far_away_is_refused_before_it_takes_all_memory():
@@ -186,7 +187,7 @@ def cwa(sectors, rate=99.0):
 
 
 def test_a_cwa_file_is_read_in_parts_and_a_bad_block_is_a_gap(monkeypatch):
-    monkeypatch.setattr(binary, "SECTORS_AT_ONCE", 16)
+    monkeypatch.setattr(axivity, "SECTORS_AT_ONCE", 16)
     content = bytearray(cwa(50))
     content[1024 + 20 * 512 + 100] ^= 1
     write("ann/a.cwa", bytes(content))

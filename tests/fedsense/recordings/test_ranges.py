@@ -124,11 +124,13 @@ def test_a_table_that_fits_the_pattern_is_no_device():
     assert labels(file_pattern="{device}.csv") == [""] * 500 + ["walking"] * 500
 
 
-def test_label_file_names_a_table_anywhere_or_none():
+def test_label_file_adds_a_table_from_anywhere_or_takes_all_away():
     recording()
     write("pi/labels.csv", "start,end,label\n0,10,old\n")
     Path("new.txt").write_text("walking 0 4\nsitting 4 8\n")
-    assert labels(label_file="new.txt", label_columns="label,start,end") == HALVES
+    assert labels(label_file="new.txt", label_columns="label,start,end") == [
+        label or "old" for label in HALVES
+    ]
     assert labels(label_file="none") == [""] * 500
     with pytest.raises(FedsenseError, match=r"label-file 'other\.csv' is not in"):
         read(label_file="other.csv")
