@@ -13,6 +13,7 @@ from benchmarks import (
     device,
     diaries,
     feduhd,
+    labelling,
     privacy,
     ray_scaling,
     recordings,
@@ -31,6 +32,7 @@ def _later(target: str) -> Callable[[], Iterator[str]]:
 
 BENCHMARKS = {
     "feduhd-client": feduhd.client_round,
+    "feduhd-traffic": feduhd.traffic,
     "feduhd-federation": feduhd.large_federation,
     "feduhd-device": feduhd.large_device,
     "recordings": recordings.reading,
@@ -49,6 +51,7 @@ BENCHMARKS = {
     **wearable.BENCHMARKS,
     **wearers.BENCHMARKS,
     **diaries.BENCHMARKS,
+    **labelling.BENCHMARKS,
     **privacy.BENCHMARKS,
 }
 

@@ -1,5 +1,6 @@
 """FedUHD's speed and memory, on made-up data."""
 
+import os
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+import fedsense
 from benchmarks.measure import cpu_milliseconds, in_new_process, round_seconds
 from benchmarks.recordings import write_rows_of_signal
 from common.agreement import Agreement, Layout
@@ -71,6 +73,26 @@ def _client_round(samples: Array, bits: int, scratch: Path) -> str:
         f"ours {ours:.1f} ms, scikit-learn {theirs:.1f} ms ({reference.n_iter_} steps): "
         f"{theirs / ours:.1f} times as fast"
     )
+
+
+def traffic() -> Iterator[str]:
+    """UCI HAR with every default, on five seeds, against dense float32 clusters both ways."""
+    own = {"strategy": "feduhd", "dataset": "uci-har", "data_dir": os.environ.get("FEDSENSE_HAR")}
+    own |= {"evaluate_on": "validation"} if os.environ.get("FEDSENSE_TUNING") else {}
+    dense = 20 * 10 * 2 * 12 * 1000 * 4
+    for secure_sum in (False, True):
+        with tempfile.TemporaryDirectory() as scratch:
+            runs = [
+                fedsense.run(**own, secure_sum=secure_sum, seed=seed, output_dir=f"{scratch}/{seed}").summary
+                for seed in range(5)
+            ]
+        up, down, accuracy = (
+            np.mean([run[key] for run in runs]) for key in ("bytes_up", "bytes_down", "accuracy")
+        )
+        yield (
+            f"secure-sum={secure_sum}: {up / 1e6:.2f} MB up and {down / 1e6:.2f} down, "
+            f"{(up + down) / dense:.3f} of dense; majority vote {accuracy:.1%}"
+        )
 
 
 def _rounds_beside_products(settings: dict[str, object]) -> tuple[list[float], list[float]]:

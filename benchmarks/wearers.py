@@ -17,7 +17,7 @@ from common.models.signal_features import signal_features
 from common.models.triads import ATTITUDE, find_triads
 from common.settings import Settings
 from fedsense.model.suggest import points_of, representatives
-from fedsense.teaching import taught
+from fedsense.model.teaching import taught
 
 Figures = Iterator[dict[str, float]]
 

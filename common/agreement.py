@@ -84,6 +84,7 @@ class DeviceProfile(BaseModel):
     participant_count: int = Field(default=1, ge=1, le=limits.MAX_PARTICIPANTS)
     have_labels: tuple[bool, ...] = Field(default=(), max_length=limits.MAX_PARTICIPANTS)
     withdrawals: int = Field(default=0, ge=0)
+    tables: dict[Name, SampleCount] = {}  # the earlier ones that it was in, and how many they analysed
     card: str = Field(default="", max_length=2**20)  # for the aggregator alone
 
     @property

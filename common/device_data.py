@@ -102,6 +102,10 @@ class Split:
         return labels if self.truths is None else np.where(self.truths >= 0, labels, UNLABELLED)
 
     @property
+    def is_other(self) -> Array:
+        return np.zeros(len(self), bool) if self.truths is None else np.asarray(self.truths == OTHER)
+
+    @property
     def uncounted_labels(self) -> Array:
         return self.y if self.is_counted is None else np.where(self.is_counted, UNLABELLED, self.y)
 
@@ -147,7 +151,7 @@ class DeviceData:
     @property
     def is_beside_labels(self) -> bool:
         """Whether its unlabelled time is that of people who have labels too."""
-        return self.has_labelled_peers or bool((self.train.y >= 0).any())
+        return self.has_labelled_peers or bool(((self.train.y >= 0) | self.train.is_other).any())
 
     @property
     def cache_key(self) -> str:

@@ -10,6 +10,7 @@ from common.errors import FedsenseError
 NAMED_ALIKE = 3
 
 
+@lru_cache(maxsize=2**12)
 def fold(name: str) -> str:
     """Return the form in which two spellings of a name are equal: no case, no stray spaces."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())

@@ -9,7 +9,8 @@ TRAIN = "train"
 FINISH = "query.calibrate"
 SCORE = "evaluate"
 REPORT = "query.report"  # never masked: a device's verdict on its own data
-QUERIES = (NAMES, SCALE, INSPECT, FINISH, REPORT)
+TABLE = "query.table"
+QUERIES = (NAMES, SCALE, INSPECT, FINISH, REPORT, TABLE)
 TITLES = {
     NAMES: "Gathering the classes",
     SCALE: "The scaling",
@@ -17,6 +18,7 @@ TITLES = {
     TRAIN: "Round {}",
     FINISH: "Finishing the model after round {}",
     REPORT: "The devices' reports",
+    TABLE: "The table",
     SCORE: "The evaluation after round {}",
 }
 

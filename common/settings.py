@@ -17,6 +17,7 @@ from common.sensors import Unit
 
 FOLDS = 3
 OFF = "off"
+TABLE_KEY = "table-question"  # what `fedsense table` asks, as JSON
 # Unlike `auto`, `off` also overrules an `init-model` that was trained with noise.
 Epsilon = Annotated[
     Annotated[float, Field(ge=0.01, le=100)] | None,
@@ -366,6 +367,10 @@ class Settings(RecordingOptions, DataOptions, PrivacyOptions, RunOptions):
     def is_private(self) -> bool:
         """Whether the server must learn no single device's numbers."""
         return bool(self.secure_sum or self.dp_epsilon or self.dp_unit)
+
+    @property
+    def is_table(self) -> bool:
+        return TABLE_KEY in (self.model_extra or ())
 
     def excludes(self, device: str | None) -> bool:
         """Return whether `exclude-devices` names a device."""

@@ -30,7 +30,10 @@ class ArraySpec:
     its samples; or of the device's whole part, unless the array `is_per_sample`. Masked rows cannot be left
     off, except those after the last that is in use in the sent array that it `ends_with`. A row of
     integers that is `bounded_by` an array of counts never exceeds twice its count, and needs fewer bits.
-    One that `wraps` is added modulo 2^32.
+    One that `wraps` is added modulo 2^32. One with `levels` is rounded at random under masks. The error in
+    its total is about 1/levels of its size: that of a mean count, or of `most` for each sample.
+
+    An array that is sent and `lasts` goes to a device again only if it has changed.
     """
 
     shape: tuple[int, ...]
@@ -48,6 +51,8 @@ class ArraySpec:
     ends_with: str | None = None
     bounded_by: str | None = None
     wraps: bool = False
+    levels: int = 0
+    lasts: bool = False
 
     def weight_in(self, arrays: Arrays, count: int) -> Array:
         """Return what an upload's array has been multiplied by: one number, or one for each row."""

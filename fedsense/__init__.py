@@ -12,7 +12,7 @@ refuse_shadowed_packages()
 
 if TYPE_CHECKING:
     from common.errors import FedsenseError
-    from fedsense.api import RunResult, run
+    from fedsense.api import RunResult, run, table
     from fedsense.estimator import FederatedClassifier
     from fedsense.model.model import Model, load_model
     from fedsense.model.prediction import Prediction
@@ -28,6 +28,7 @@ __all__ = [
     "load_model",
     "read",
     "run",
+    "table",
 ]
 
 # Imported on first use: a device needs none of these.
@@ -41,6 +42,7 @@ _HOMES = {
     "evaluate": "fedsense.notebook",
     "read": "fedsense.notebook",
     "run": "fedsense.api",
+    "table": "fedsense.api",
 }
 
 

@@ -3,28 +3,27 @@
 import io
 import signal
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from common.errors import FedsenseError, out_of_memory
-from fedsense.commands import diary, fleet, models, recordings, studies, training
+from fedsense.commands import diary, fleet, models, recordings, review, studies, training
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(training.run)
-app.command()(recordings.check)
-app.command()(recordings.withdraw)
-app.command()(recordings.suggest)
-app.command()(recordings.name)
-app.command()(models.predict)
-app.command()(diary.diary)
-app.command()(models.evaluate)
-app.command()(models.adapt)
-app.command()(models.export)
-app.command()(training.report)
-app.command()(studies.bench)
-app.add_typer(fleet.app, name="fleet")
+PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "A study, in order": (recordings.check, review.review, training.run, diary.diary, training.table),
+    "Models": (models.evaluate, models.predict, models.adapt, models.export, training.report),
+    "Clusters": (recordings.suggest, recordings.name),
+    "Sites and devices": (recordings.withdraw,),
+    "Research": (studies.bench,),
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(fleet.app, name="fleet", rich_help_panel="Sites and devices")
 
 
 def _show_version(is_asked: bool) -> None:

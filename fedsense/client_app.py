@@ -14,10 +14,18 @@ from common.specs import BadPayloadError
 from common.store.model_file import install_model
 from fedsense.runtime.request import Request
 from fedsense.runtime.threads import limit_threads
-from fedsense.runtime.wire import DeviceMetrics, Refusal, profile_content
+from fedsense.runtime.wire import DeviceMetrics, Refusal, RunConfig, profile_content
 
 app = ClientApp()
 logger = logging.getLogger("fedsense")
+
+
+def _request(message: Message, context: Context) -> Request:
+    if RunConfig.read(message.content).settings.is_table:
+        from fedsense.tables.device import TableRequest
+
+        return TableRequest(message, context)
+    return Request(message, context)
 
 
 def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Context], Message]:
@@ -26,7 +34,7 @@ def handler(answer: Callable[[Request], RecordDict]) -> Callable[[Message, Conte
     def handle(message: Message, context: Context) -> Message:
         started, request = time.thread_time(), None
         try:
-            request = Request(message, context)
+            request = _request(message, context)
             limit_threads(request.node.settings.threads)
             content = answer(request)
         except BadPayloadError as error:

@@ -23,6 +23,10 @@ def serve(
 ) -> Summary:
     """Run to the end over `grid`, and return the summary. A run that stops gets a report too."""
     limit_threads(settings.threads)
+    if settings.is_table:
+        from fedsense.tables.server import serve_table
+
+        return serve_table(grid, settings, listener, enrolled or Enrolled())
     run = Run(grid, settings, listener, enrolled or Enrolled(), inspects=inspects)
     try:
         return run.execute() | {"output_dir": str(run.folder.path)}

@@ -24,6 +24,7 @@ LEVELS = 31  # a direction travels as integers up to this
 LENGTH = 1.5  # of a typical sample afterwards, which is about what it is before
 # The matrices travel as one table of whole multiples of UNIT, in WIRE_BITS a value, clipped to MOST a sample.
 TABLE, UNIT, WIRE_BITS, MOST = "spreads", 2**-16, 6, 128
+MASKED_LEVELS = 700
 
 
 def wearer_weight(within: Array, between: Array) -> float:
@@ -78,13 +79,15 @@ class FindDirections(Step):
     sends = "How its windows' features vary together, and from one moment to the next"
     count: int
     size: int
+    most_variance: float = 0  # of a feature, if that is known
 
     def is_needed(self, state: State) -> bool:
         return not state["directions"].any()
 
     def up(self, count: int) -> Spec:
         shape, limit = (len(MATRICES) * (self.size // 2 + 1), self.size), count * MOST / UNIT
-        return {TABLE: ArraySpec(shape, "int", -limit, limit)}
+        most = self.most_variance / UNIT
+        return {TABLE: ArraySpec(shape, "int", -limit, limit, most=most, levels=MASKED_LEVELS * bool(most))}
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
         train, apart = task.data.train, -(-task.settings.window // task.settings.hop)

@@ -32,6 +32,7 @@ from feduhd_app.trial_splits import TrialSplits
 from strategies.feduhd import SETTLING_ROUNDS, FedUhd
 
 ANCHOR = 0.75
+SUM_LEVELS = 2  # under masks, for each of those of `wire-bits`
 KEPT = "kept-names"  # in the state, as JSON
 
 
@@ -142,7 +143,7 @@ class FedUhdMethod(Method):
             "projection-digest": ArraySpec((8,), "int"),
         }
         if count := direction_count(self.options, self.layout):
-            spec["directions"] = ArraySpec((count, self.layout.scaled_count), "int", -127, 127)
+            spec["directions"] = ArraySpec((count, self.layout.scaled_count), "int", -127, 127, lasts=True)
             spec["gain"] = ArraySpec((1,), low=0)
         return spec
 
@@ -159,6 +160,7 @@ class FedUhdMethod(Method):
                 may_end_early=True,
                 ends_with="clusters",
                 bounded_by="sizes",
+                levels=SUM_LEVELS * bool(self.options.wire_bits) * 2**self.options.wire_bits,
             ),
             "sizes": CountSpec((self.output_count,), high=count),
         }
@@ -180,10 +182,10 @@ class FedUhdMethod(Method):
             trials = 2 if self.options.device_prior else 1
             training = TrialSplits(training, trials, generator(self.settings.seed, "trials", server_round))
         count = direction_count(self.options, self.layout) * (server_round == 1)
-        finding = Quantised(
-            FindDirections(count, self.layout.scaled_count), directions.TABLE, directions.WIRE_BITS
-        )
-        opening: list[Step] = [finding] if count else []
+        # Balanced scaling gives no feature a variance over 1 / channels.
+        variance = (self.settings.scaling in (None, "balanced")) / self.layout.shape[0]
+        finding = FindDirections(count, self.layout.scaled_count, variance)
+        opening: list[Step] = [Quantised(finding, directions.TABLE, directions.WIRE_BITS)] if count else []
         return [*opening, Quantised(training, "sums", bits) if bits else training]
 
     def finishing_steps(self, *, is_last: bool) -> list[Step]:

@@ -179,6 +179,8 @@ class Aggregator(ABC):
     spares_devices = True
     # So many units with labels make folds. With fewer, each participant's time is split.
     least_folds = 3
+    # So many must share whatever a table shows.
+    least_participants = 3
 
     def __init__(self, profiles: Mapping[str, DeviceProfile]) -> None:
         self.profiles = profiles

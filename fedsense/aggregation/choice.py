@@ -17,6 +17,7 @@ from fedsense.aggregation.private.identity import Home
 from fedsense.aggregation.private.policy import Policy
 from fedsense.aggregation.private.rules import check_classes, check_settings, check_step
 from fedsense.aggregation.private.sealer import MaskingSealer, PrivateSealer
+from fedsense.aggregation.private.whole_fleet import FleetAggregator, FleetSealer
 from fedsense.aggregation.sealer import Sealer
 from fedsense.data.device import Device
 
@@ -80,3 +81,15 @@ def sealer_for(
     if not settings.is_private:
         return PlainSealer(device, settings.min_count, simulated_nodes)
     return (MaskingSealer if settings.secure_sum else PrivateSealer)(device, settings, run_id, policy, home())
+
+
+def table_aggregator(settings: Settings, profiles: Mapping[str, DeviceProfile]) -> Aggregator:
+    return FleetAggregator(profiles, {}, settings, None) if settings.secure_sum else PlainAggregator(profiles)
+
+
+def table_sealer(device: Device, settings: Settings, run_id: str, policy: Policy, home: Home) -> Sealer:
+    if settings.dp_unit:
+        raise FedsenseError("a table is exact, and has no noise.")
+    if settings.secure_sum:
+        return FleetSealer(device, settings, run_id, policy, home)
+    return PlainSealer(device, 1, home.simulated_nodes)

@@ -149,10 +149,15 @@ def adapt(
     with warnings_shown():
         recordings = open_study(stored, folder, read_overrides(None, assignments))
         windows, labels = wearer.read_windows(stored, recordings)
-    fitted = adapted(stored, windows, labels, tuple(p.device for p in recordings.people if not p.participant))
+        wearers = tuple(person.device for person in recordings.people if not person.participant)
+        fitted = adapted(stored, windows, labels, wearers)
     labelled = sum(label is not None for label in labels)
     write_new(output, fitted.pack(), force)
-    print(f"Adapted to {len(windows):,} windows, {labelled:,} of them labelled.")
+    print(
+        "Nothing was changed."
+        if fitted is stored
+        else f"Adapted to {len(windows):,} windows, {labelled:,} of them labelled."
+    )
     if added := fitted.names[len(stored.names) :]:
         print(f"New classes: {listing(added)}.")
     overlap = (recordings.settings.window - 1) // recordings.settings.hop

@@ -137,30 +137,26 @@ def name(
     force: Force = False,
 ) -> None:
     """Write a model that answers with activity names."""
-    from common.store.model_file import model_file
     from fedsense.model.naming import name_clusters
-    from fedsense.report.run_page import write_report
-    from fedsense.store.run_folder import RunFolder, open_model
+    from fedsense.model.teaching import taught_from_file
+    from fedsense.review.names import named_path, write_named
+    from fedsense.store.run_folder import open_model
 
-    stored, source = open_model(model), model_file(model)
-    output = output or source.with_name(f"{source.stem}-named.safetensors")
+    stored = open_model(model)
+    output = output or named_path(model)
     require_free(output, force)
-    if folder:
-        from fedsense.teaching import taught_from_file
-
-        taught = taught_from_file(stored, _reading(stored, folder, assignments), labels, encoding)
-        write_new(output, taught.pack(), force)
-        print(f"Wrote {output}, a classifier of: {', '.join(taught.labels)}.")
-        print(f"Give that file to the other commands. {model} still answers with its clusters.")
-        return
     named = name_clusters(stored, labels, encoding)
-    write_new(output, named.pack(), force)
+    taught = (
+        taught_from_file(stored, _reading(stored, folder, assignments), labels, encoding) if folder else None
+    )
+    write_named(model, named, output, taught)
     for cluster, label in enumerate(named.names):
         print(f"cluster-{cluster}: {label or '(no name)'}")
+    if taught:
+        print(f"Wrote {output}, a classifier of: {', '.join(taught.labels)}.")
+        print("It is more accurate than the named clusters, so give that file to the other commands.")
+        return
     print(f"Wrote {output}")
-    if unnamed := named.names.count(None):
+    unnamed = named.names.count(None)
+    if unnamed:
         print(f"{unnamed} of {len(named.names)} clusters still have no name, and answer with their numbers.")
-    if (run := RunFolder(source.parent)).holds(named):
-        run.write_names(named, output)
-        if run.summary.exists():
-            write_report(run)

@@ -8,7 +8,7 @@ from pathlib import Path
 from common.agreement import Layout
 from common.errors import FedsenseError, did_you_mean
 from common.options import AUTO, Options, Overrides, Scalar, given
-from common.settings import Settings
+from common.settings import TABLE_KEY, Settings
 from fedsense.aggregation.private.rules import check_classes, check_settings
 from fedsense.config.continuing import inherited_settings
 from fedsense.config.keys import all_options, own_options
@@ -42,7 +42,7 @@ def parse_settings(overrides: Overrides) -> Settings:
     asked = Settings.parse(overrides)
     own, values = own_options(asked), given(overrides)
     for key in (str(key).replace("_", "-") for key in overrides):
-        if key not in Settings.own_keys():
+        if key not in (*Settings.own_keys(), TABLE_KEY):
             owner = _owner(key, own)
             values[key] = owner.parse({key: values.get(key)}).flat()[key] if key in values else AUTO
     return Settings.parse(values | {"logger": asked.logger and loggers.choice_of(asked.logger)})

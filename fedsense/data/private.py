@@ -9,6 +9,7 @@ from common.settings import Settings
 from fedsense.data.holdout import hold_out_by_place
 from fedsense.data.training_windows import TrainingWindows
 from fedsense.recordings.signal import READING_KEYS, Reading
+from fedsense.registry import method_class
 
 LEAST_OF_A_CLASS = 5  # windows, under secure sums. The sum of fewer would show them
 SLOTS_TOGETHER = 3  # are held out or trained on alike, since neighbours resemble each other
@@ -60,6 +61,7 @@ class Limits(NamedTuple):
     has_only_named_classes: bool
     apart: int
     least_of_a_class: int
+    thins_unlabelled: bool
 
 
 def limits_of(settings: Settings, *, is_real: bool) -> Limits:
@@ -71,4 +73,5 @@ def limits_of(settings: Settings, *, is_real: bool) -> Limits:
         bool(settings.classes or (settings.dp_epsilon and is_own)),
         -(-settings.window // settings.hop) if is_thinned else 1,
         max(settings.min_count, LEAST_OF_A_CLASS * is_masked),
+        not settings.dp_epsilon and method_class(settings.strategy).supervised,
     )

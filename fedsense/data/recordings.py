@@ -170,9 +170,7 @@ class RecordingsSource:
     ) -> Device:
         if settings.holdout_fold:
             raise FedsenseError("holdout-fold is for simulations. On a fleet, set holdout-devices.")
-        # The server's settings must not make a device read outside its own folder, or single out a person.
-        if settings.label_file and Path(settings.label_file).expanduser().is_absolute():
-            raise FedsenseError("on a real device, label-file must name a file within its data-dir.")
+        # The server's settings must not single out a person.
         if settings.holdout_devices:
             is_held = fold(device) in map(fold, settings.holdout_devices)
             settings = settings.model_copy(update={"holdout_devices": (device if is_held else "/",)})

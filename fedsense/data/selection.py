@@ -10,6 +10,8 @@ from common.names import distinct_labels
 from common.settings import Settings
 from fedsense.data.private import limits_of
 
+MOST_UNLABELLED, RUN_WINDOWS = 20_000, 48  # windows of one participant
+
 
 @dataclass(frozen=True)
 class Subset:
@@ -61,6 +63,17 @@ def _kept(side: Split, apart: int, step: float, least: int, least_of_a_class: in
     )
 
 
+def _thinned(data: DeviceData) -> DeviceData:
+    """Keep an even sample of much unlabelled time, in runs, since a window is judged with its neighbours."""
+    train = data.train
+    is_spare = (train.y < 0) & ~train.is_other
+    apart = -(-int(is_spare.sum()) // MOST_UNLABELLED)
+    if apart <= 1 or not train.times:
+        return data
+    kept = np.flatnonzero(~is_spare | (np.arange(len(train)) // RUN_WINDOWS % apart == 0))
+    return replace(data, train=_subset(train, kept), selection=digest(data.selection, apart))
+
+
 def selected(data: DeviceData, settings: Settings, *, is_real: bool = False) -> DeviceData:
     """Return the data without windows that overlap, if one is the unit of privacy, and without rare classes.
 
@@ -71,6 +84,8 @@ def selected(data: DeviceData, settings: Settings, *, is_real: bool = False) -> 
         data = replace(
             data.with_classes(distinct_labels(settings.classes)), selection=digest(settings.classes)
         )
+    if limits.thins_unlabelled:
+        data = _thinned(data)
     if limits.apart == limits.least_of_a_class == 1:
         return data
     step = 1e6 * settings.hop / (data.layout.sample_rate or 1)

@@ -30,6 +30,14 @@ def prepare_simulation(
     """
     assert settings.output_dir is not None
     folder, snapshot = RunFolder(settings.output_dir), None
+    if settings.is_table:
+        from fedsense.tables.device import people_by_device
+
+        people_by_device.cache_clear()
+        people, listed = people_by_device(settings)
+        for text in listed.remarks:
+            note(listener, f"Warning: {text}")
+        return settings.replace(num_clients=len(people))
     if not settings.resume:
         folder.check_free()
     elif checkpoint := folder.load_checkpoint():

@@ -67,7 +67,6 @@ def holdings(model: StoredModel) -> list[str]:
         "network": "weights",
         "head": f"{HEAD}weights",
         "summary": f"{SUMMARY}mean",
-        "sizes": f"{FAMILIAR}counts",
         "clusters": "clusters",
         "postures": "posture-means",
     }

@@ -15,7 +15,7 @@ from common.names import fold
 from common.store.model_file import StoredModel
 from fedsense.methods.heads import ridge
 from fedsense.methods.heads.calibration import TEMPERATURE
-from fedsense.methods.heads.familiarity import FAMILIAR
+from fedsense.methods.heads.familiarity import KINDS, kinds_in, kinds_of, public_familiarity
 from fedsense.methods.heads.strangeness import USUAL
 from fedsense.methods.heads.summary import sums_like
 from fedsense.methods.sharing import shareable
@@ -25,6 +25,7 @@ from fedsense.model.stages import walk
 from fedsense.model.unit_watch import model_units
 from fedsense.recordings import wear
 from fedsense.recordings.label_book import LabelBook, label_name
+from fedsense.recordings.notes import warn
 
 MOST_WINDOWS = 3000  # of each kind; more add time and nothing else
 # A window's weight as a share of all that the model was trained on, and the most for a class or for all.
@@ -33,6 +34,9 @@ UNLABELLED_WEIGHT, MOST_FOR_UNLABELLED = 0.001, 1.0
 NEW_CLASS_WEIGHT = 2  # times the average class's or the rest's, so that it wins where it takes their place
 SPILLED_SHARE, MOST_DOUBT = 0.4, 0.3
 NEVER_WORN = "The sensor lay still all the time, so it was not worn. There is nothing to adapt to."
+JUDGED = ("seen", "features", "doubt", "outputs", "confidence", "is_strange")
+# Beyond these shares of its time, a day without labels did harm as often as good.
+MOST_STRANGE, SURE_FROM, MOST_LOPSIDED = 0.2, 0.9, 0.35
 LEAST_PRESENT = 10  # windows of an activity
 NEIGHBOURS, NEIGHBOURS_SAY, PASSES = 6, 0.7, 10
 
@@ -71,14 +75,19 @@ def adapted(
         raise FedsenseError(NEVER_WORN)
     stages = stages_of(stored)
     found = [walk(stages, block.astype(np.float32)) for block in in_blocks(windows, chosen, MODEL_BLOCK)]
-    features, doubt, guesses = (
-        np.concatenate([each[name] for each in found]) for name in ("features", "doubt", "outputs")
-    )
+    values = {name: np.concatenate([each[name] for each in found]) for name in JUDGED}
+    features = values["features"]
+    kinds = kinds_of(values["seen"], stored.federation, stored.triads)
     # The user vouches for a labelled window, but the model cannot label one that it does not know.
     is_used = numbers[chosen] >= 0
-    is_used[_balanced(np.flatnonzero(~is_used & (doubt < MOST_DOUBT)), guesses)] = True
-    if not is_used.any():
+    known = np.flatnonzero(~is_used & (values["doubt"] < MOST_DOUBT))
+    if not (is_used.any() or len(known)):
         raise FedsenseError("Every window is unlike the model's training data. Check its units and channels.")
+    cause = len(known) and _why_unsure(stored, values, known, ~is_used & (kinds == 0))
+    if cause and not is_used.any():
+        warn(f"The model is left as it was, since {cause}. Label a little of each activity.")
+        return stored
+    is_used[_balanced(known, values["outputs"])] = not cause
     features, numbers = features[is_used], numbers[chosen][is_used]
 
     # New classes go between the old ones and the rest.
@@ -104,8 +113,9 @@ def adapted(
 
     layout = stored.federation.layout.model_copy(update={"classes": names})
     arrays = stored.arrays | ridge.solved(sums)
-    if USUAL in arrays:  # an earlier release's second score knows nothing of this wearer
-        arrays = {name: array for name, array in arrays.items() if not name.startswith(FAMILIAR)}
+    is_taught = np.isin(range(KINDS), kinds[is_used]) | kinds_in(arrays, stored.triads)
+    arrays |= public_familiarity(is_taught, stored.federation, stored.triads)
+    if USUAL in arrays:
         arrays[USUAL] = np.append(arrays[USUAL], [arrays[USUAL].max()] * len(added))
     arrays[f"{ridge.HEAD}biases"] -= discounts[:-1]
     arrays[f"{ridge.REST}biases"] -= discounts[-1]
@@ -114,6 +124,17 @@ def adapted(
     lineage = stored.lineage + Lineage(devices=wearers, wearers=wearers, is_complete=bool(wearers))
     federation = replace(stored.federation, layout=layout)
     return shareable(replace(stored, federation=federation, arrays=arrays, names=names, lineage=lineage))
+
+
+def _why_unsure(stored: StoredModel, values: Arrays, known: Array, is_lively: Array) -> str:
+    """Say why the model's own answers on the `known` windows may teach it the wrong thing."""
+    is_strange = values["is_strange"][is_lively]
+    if is_strange.sum() > MOST_STRANGE * len(is_strange) and values["confidence"][known].mean() < SURE_FROM:
+        return "much of this time is unlike what it was taught"
+    usual = sums_like(stored.arrays)["counts"][:-1]
+    shares = np.bincount(values["outputs"][known], minlength=len(usual)) / len(known)
+    is_lopsided = abs(shares - usual / usual.sum()).sum() / 2 > MOST_LOPSIDED
+    return "a few activities fill this time" * bool(is_lopsided)
 
 
 def _is_worn(stored: StoredModel, windows: Array) -> Array:

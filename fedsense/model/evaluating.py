@@ -25,7 +25,7 @@ def evaluate(model: Model, study: Study, smooth: float = 0) -> Evaluation:
     if not any(stored.names):
         raise FedsenseError(
             "This model's clusters have no names, so no answer could be right. Name them first, with "
-            "`fedsense suggest` and `fedsense name`."
+            "`fedsense review`."
         )
     settings = study.settings
     answerer = Answerer(model.judge, stored, settings, smooth)

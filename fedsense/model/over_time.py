@@ -11,8 +11,10 @@ from common.arrays import Array
 from common.bouts import LONGEST_SECONDS
 from common.device_data import Times
 from common.models.time_model import Viterbi
+from common.sensors import sensors
 from common.settings import Settings
 from common.store.model_file import StoredModel
+from fedsense.methods.scaling import channel_mean_squares
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.spans import Span
 from fedsense.model.stages import Judgement
@@ -27,6 +29,7 @@ LEAST_DELAY, MOST_DELAY = 25, 30
 # a change of activity are strange, and must not make an unknown bout.
 EVIDENCE_WEIGHT, FLOOR, LEAST_DOUBT = 0.7, 0.05, 0.12
 CLUSTER_SHARPENING = 3  # their probabilities are not calibrated, and are too even
+SETTLED_SECONDS, SHARED_BY = 60, 16
 LEAST_UNKNOWN_BOUT = 20  # seconds
 
 
@@ -72,11 +75,44 @@ def _spans(found: Judgement, stored: StoredModel, times: Times, rate: float) -> 
         yield Span(start, start + length, *own, segment, own_answer=own, strange=is_strange)
 
 
+class SharingJudge:
+    """Judges few of the windows that have lain still in one posture for a minute. They follow each other."""
+
+    def __init__(self, judge: Judge, stored: StoredModel, pace: Pace) -> None:
+        self._judge = judge
+        self._settled = round(SETTLED_SECONDS / pace.hop)
+        squares = channel_mean_squares(stored.federation, stored.settings)
+        sizes = np.zeros(stored.federation.layout.shape[0])
+        for group in sensors(stored.federation.layout.channels).values():
+            sizes[group] = 0 if squares is None else np.sqrt(squares[group].sum())
+        self._reach = wear.STILL_BELOW * sizes
+        self._level = np.full((1, len(sizes)), np.inf)
+        self._still_for = 0
+        self._last: Judgement | None = None
+
+    def __call__(self, samples: Array) -> Judgement:
+        levels = np.concatenate([self._level, samples.mean(axis=2)])
+        is_still = (np.maximum(samples.std(axis=2), abs(np.diff(levels, axis=0))) < self._reach).all(axis=1)
+        places = np.arange(len(samples))
+        still_for = places - np.maximum.accumulate(np.where(is_still, -1 - self._still_for, places))
+        is_judged = (still_for < self._settled) | (still_for % SHARED_BY == 0)
+        parts = [self._last] if self._last else []
+        sources = np.cumsum(is_judged) - 1 + len(parts)
+        parts += [self._judge(samples[is_judged])] if is_judged.any() else []
+        found = Judgement(*(np.concatenate(own)[sources] for own in zip(*parts, strict=True)))
+        self._last = Judgement(*(own[-1:] for own in found))
+        self._level = levels[-1:]
+        self._still_for = int(still_for[-1])
+        return found
+
+
 def in_bouts(
     judge: Judge, stored: StoredModel, batches: Batches, settings: Settings, rate: float
 ) -> Iterator[Span]:
     """Yield each window with the label that its neighbours make likeliest."""
-    _, labels, stays, least, most, weight, _ = Pace.of(stored, settings, rate)
+    pace = Pace.of(stored, settings, rate)
+    _, labels, stays, least, most, weight, _ = pace
+    judge = SharingJudge(judge, stored, pace)
     unknown = labels.index(UNKNOWN_LABEL)
     members = np.eye(len(labels))[[labels.index(label) for label in stored.labels]]  # clusters share names
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COLUMN_KEYS = ("time-column", "label-column", "sensor-column")
+# Who was held out or left out in training says nothing of other recordings, and nor does where.
+TRAININGS_OWN = ("holdout-devices", "exclude-devices", "holdout-fold", "timezone", "placement")
 ADJUSTABLE_KEYS = (
     *READING_KEYS,
     "stride",
@@ -78,8 +80,7 @@ def open_study(
     overrides = given(overrides)
     path = Path(source).expanduser().absolute() if isinstance(source, str | PathLike) else None
     folder = path and (path if is_folder(path) else path.parent)
-    # Who was held out or left out in training says nothing of these recordings, and nor does where.
-    unfitting = ["holdout-devices", "exclude-devices", "holdout-fold", "timezone", "placement"]
+    unfitting = list(TRAININGS_OWN)
     if not (folder and _holds(folder, stored.settings.label_file)):
         unfitting.append("label-file")
     if not isinstance(source, str | PathLike):
@@ -110,6 +111,14 @@ def plain_study(source: "Location | pd.DataFrame", overrides: Overrides) -> Stud
     settings = Settings.parse(overrides)
     listed = list_source(source, settings)
     return Study(taking_part(by_person(listed.files), settings)[0], listed, settings, Reading())
+
+
+def study_of(stored: StoredModel | None, listed: Listing, overrides: Overrides) -> Study:
+    """Return a study that has been listed already."""
+    if stored is None:
+        return Study(by_person(listed.files), listed, Settings.parse(overrides), Reading())
+    fitting = replace(stored, settings=stored.settings.replace(**dict.fromkeys(TRAININGS_OWN)))
+    return ModelStudy(by_person(listed.files), listed, reading_settings(fitting, overrides), stored)
 
 
 class ModelStudy(Study):

@@ -245,7 +245,7 @@ class Calibrate(Stage):
 
 @dataclass(frozen=True, eq=False)
 class DoubtOfClasses(Stage):
-    """Marks the samples that are unlike every class. Only earlier releases' models have both doubts."""
+    """Marks the samples that are beyond the bounds of a signal."""
 
     familiarity: Familiarity
 

@@ -46,7 +46,10 @@ class Suggestion:
 def fingerprint(stored: StoredModel) -> str:
     """Return a word that ties a filled-in file to its clusters. A spreadsheet cannot take it for a number."""
     if stored.is_classifier:
-        raise FedsenseError(f"This {stored.settings.strategy} model has named classes, not clusters to name.")
+        raise FedsenseError(
+            f"This {stored.settings.strategy} model has named classes, not clusters to name. To label more, "
+            "use `fedsense review`."
+        )
     return "m" + stored.digest[:7]
 
 

@@ -1,6 +1,6 @@
 """Scoring by time: for how long a model gave each answer under each label. Runs and `evaluate` both do."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from fedsense.model.model import Model
 from fedsense.model.prediction import UNKNOWN_LABEL
 
 MODEL, SECONDS, SECONDS_OFF = "model-file", "seconds", "seconds-off"
+EARLIER, NEWER, COMPARISON = "earlier-model-file", "newer-model-file", "comparison"
+MODEL_SPEC = ArraySpec((MAX_MODEL_BYTES,), "int", -128, 127, may_end_early=True)
 MOST_SECONDS = 1e9
 CONFIDENCE_BINS = 10
 
@@ -60,7 +62,7 @@ class TimedScore(Step):
         return MODEL in state
 
     def down(self) -> Spec:
-        return {MODEL: ArraySpec((MAX_MODEL_BYTES,), "int", -128, 127, may_end_early=True)}
+        return {MODEL: MODEL_SPEC}
 
     def up(self, count: int) -> Spec:
         shapes = {SECONDS: (self.classes, self.classes + 1), SECONDS_OFF: (self.classes,)}
@@ -79,6 +81,52 @@ class TimedScore(Step):
         seconds = seconds[:-1] * (seconds[:-1].sum(axis=1, keepdims=True) > least)
         off = abs(seconds.sum(axis=0)[:-1] - seconds.sum(axis=1))
         return Upload({SECONDS: seconds, SECONDS_OFF: off}, len(task.data.test))
+
+    def update(self, state: State, total: Total) -> State:
+        return state | total.arrays
+
+
+class Comparison(Step):
+    """Scores a model and its `init-model` on the same time: what the latter has learnt, and the rest."""
+
+    sends = "For how long the model, and the one that it began from, were right on that time"
+    is_optional = True
+    title = "Scoring init-model"
+
+    def is_needed(self, state: State) -> bool:
+        return NEWER in state
+
+    def down(self) -> Spec:
+        return dict.fromkeys((EARLIER, NEWER), MODEL_SPEC)
+
+    def up(self, count: int) -> Spec:
+        return {COMPARISON: ArraySpec((2, 3), "float64", 0, MOST_SECONDS, 2**-10)}
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        assert task.data.timeline is not None and task.data.test.times is not None
+        timeline = task.data.timeline()
+        rate = task.federation.layout.sample_rate or 1
+        own, fresh = (
+            times.recordings * 1e14 + times.starts
+            for times in (
+                timeline.times.take(timeline.owners),
+                task.data.test.times.take(task.data.test.y >= 0),
+            )
+        )
+        reach = 1e6 * task.settings.window / rate
+        fresh = np.sort(fresh)
+        is_fresh = np.searchsorted(fresh, own - reach) < np.searchsorted(fresh, own + reach)
+        found = np.zeros((2, 3))  # learnt and not; by all seconds, and those that each model gets right
+        for row, is_own in zip(found, (~is_fresh, is_fresh), strict=True):
+            part = replace(timeline, seconds=timeline.seconds * is_own)
+            row[0] = part.seconds.sum()
+            for column, name in enumerate((EARLIER, NEWER) if row[0] else (), 1):
+                stored = StoredModel.unpack(arrays[name].tobytes(), "The server's model")
+                cells = tally_of(part, Answerer(Model(stored).judge, stored, task.settings), rate).seconds
+                row[column] = sum(
+                    n for (label, answer), n in cells.items() if label_key(label) == label_key(answer)
+                )
+        return Upload({COMPARISON: found}, len(task.data.test))
 
     def update(self, state: State, total: Total) -> State:
         return state | total.arrays

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 FRAME_LIST = "frames.fedsense"  # stands for a DataFrame's recordings, whose signals are in the cache
 LABEL_WORDS = re.compile(
-    r"(?<![a-z])(label(led|ed|s)?( track)?|annotations?|ranges|segments|diary|diaries|predictions?"
-    r"|sleep[ _]?log)(?![a-z])",
+    r"(?<![a-z])(reviewed-labels|label(led|ed|s)?( track)?|annotations?|ranges|segments|diary|diaries"
+    r"|predictions?|sleep[ _]?log)(?![a-z])",
     re.I,
 )
 FORMATS = {
@@ -94,6 +94,11 @@ class RecordingFile:
             return "frame"
         is_sheet = self.member and format_of(self.path.name) == "workbook"
         return "workbook" if is_sheet else format_of(self.name) or "text"
+
+    @property
+    def name_beside(self) -> str:
+        """Its name as seen from the folder that it, or its archive, lies in."""
+        return f"{self.path.name}/{self.member}" if self.member else self.path.name
 
     @property
     def has_lines(self) -> bool:

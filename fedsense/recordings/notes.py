@@ -13,22 +13,26 @@ NAMED_ROWS = 5
 # A live stream tells of this many faults of a kind, and from then on of one in this many.
 TOLD_AT_ONCE = 100
 _SAID = ContextVar[list[str]]("said")
+_IS_QUIET = ContextVar("is quiet", default=False)
 
 
 def warn(text: str) -> None:
     """Tell the caller of something that does not stop the work."""
     _SAID.get([]).append(text)
-    warnings.warn(text, stacklevel=2)
+    if not _IS_QUIET.get():
+        warnings.warn(text, stacklevel=2)
 
 
 @contextmanager
-def noting_warnings() -> Iterator[list[str]]:
+def noting_warnings(*, is_quiet: bool = False) -> Iterator[list[str]]:
     """Yield a list that gets each warning of the block, whatever the caller's filters do with it."""
     said: list[str] = []
     token = _SAID.set(said)
+    quiet = _IS_QUIET.set(is_quiet or _IS_QUIET.get())
     try:
         yield said
     finally:
+        _IS_QUIET.reset(quiet)
         _SAID.reset(token)
         _SAID.get([]).extend(said)
 

@@ -2,10 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from fedsense.recordings.windows import Stretches, Windows
 _OTHERS = ("file-pattern", "placement", "cross-validate", "holdout-fraction", "holdout-devices")
 READING_KEYS = ("sample-rate", *(key for key in RecordingOptions.own_keys() if key not in _OTHERS))
 BLOCK_ROWS = 2**18
+DERIVED_FROM = 2**22  # bytes
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,9 @@ class Signal:
             if file:
                 raise FedsenseError(f"{file.name} has changed since the roll call, and not only at its end.")
             with replacing(path) as output:
-                index: SignalIndex = resolve_name(reading.parser)(
-                    files, settings, reading.rate, output
-                ).parse()
+                index: SignalIndex = cls._derived(files, settings, reading, output) or (
+                    resolve_name(reading.parser)(files, settings, reading.rate, output).parse()
+                )
             return index.to_entry()
 
         # A problem may be mended without touching a file, as by installing an extra.
@@ -104,6 +106,27 @@ class Signal:
             parse()
         mark_used(path)
         return cls(files, index, rows)
+
+    @classmethod
+    def _derived(
+        cls, files: Sequence[RecordingFile], settings: Settings, reading: Reading, output: BinaryIO
+    ) -> SignalIndex | None:
+        """Long files of a sensor are parsed once as they are, whatever a model needs of them."""
+        own = settings.replace(channels=(), units=(), sample_rate=None)
+        size = sum(file.size or 0 for file in files if file.format == "binary")
+        is_plain = (own, reading) == (settings, Reading())
+        if size < DERIVED_FROM or is_plain or reading.parser != Reading().parser:
+            return None
+        plain = cls.read(files, own, Reading())
+        index = plain.index
+        is_binary = all(files[facts.files[0]].format == "binary" for facts in index.findings.recordings)
+        rate = reading.rate or settings.sample_rate or index.rate
+        if is_binary and index.row_count and not index.findings.problems and rate <= 2 * index.rate:
+            from fedsense.recordings.derived import derived
+
+            with suppress(FedsenseError):  # parsing will say which channel is missing
+                return derived(index, plain.rows, settings, rate, output)
+        return None
 
     @staticmethod
     def is_cached(files: Sequence[RecordingFile], settings: Settings, reading: Reading) -> bool:

@@ -52,6 +52,10 @@ def _odds(epsilon: float) -> str:
     )
 
 
+def _digits(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.3g}".rstrip(".")
+
+
 def _sha256(script: str) -> str:
     return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
@@ -65,7 +69,7 @@ def _templates() -> Environment:
         trim_blocks=True,
     )
     environment.filters |= {"code": _with_code, "counted": counted, "number": "{:,}".format}
-    environment.filters |= {"odds": _odds, "rounded_up": rounded_up, "sha256": _sha256}
+    environment.filters |= {"odds": _odds, "rounded_up": rounded_up, "sha256": _sha256, "digits": _digits}
     environment.globals["largest"] = _largest
     return environment
 

@@ -46,6 +46,8 @@ def _round_line(record: dict[str, Any]) -> str:
 
 def closing_summary(summary: Summary) -> str:
     """Return the lines that end a run."""
+    if "formula" in summary:
+        return f"Wrote table.csv, means.csv, methods.md and {summary['output_dir']}/table.html"
     figures = headline_figures(summary) | {"Run folder": summary["output_dir"]}
     lines = [f"  {title:<17}{text}" for title, text in figures.items()]
     return "\n".join(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from common.store.atomic import write_atomically
+from common.store.model_file import StoredModel
 from fedsense.report.pages import Table, page, percent, score_table
 from fedsense.report.run_plots import curves
 from fedsense.report.wording import counted, device_scores, headline_figures, opening, title_of, weak_devices
@@ -77,11 +78,23 @@ def _absences(history: Sequence[RoundRecord]) -> Table:
     return Table("Who missed which round", ["Device", "Rounds", "Why"], rows)
 
 
+def _renamed(summary: Summary, names: Sequence[str | None]) -> Summary:
+    """Take out the scores that were those of other names."""
+    if not names or list(names) == [cluster["name"] for cluster in summary.get("clusters", ())]:
+        return summary
+    stale = ("named_accuracy", "named_recall", "seconds_scored", "confusion_seconds", "accuracy_counts")
+    return {key: summary[key] for key in summary.keys() - stale} | {"device_accuracy": {}, "is_renamed": True}
+
+
 def write_report(folder: RunFolder) -> None:
     """Write the report of a run, finished or not."""
     summary = folder.read_summary()
     history = folder.read_metrics()
     named_model, names = folder.read_names()
+    summary = _renamed(summary, names)
+    has_classifier = bool(
+        named_model and named_model.exists() and StoredModel.load(named_model).is_classifier
+    )
     status = f"{summary['status']} after {counted(summary['rounds'], 'round')}"
     status += f": {summary['error']}" if "error" in summary else ""
     is_classifier = summary.get("supervised", True)
@@ -93,7 +106,7 @@ def write_report(folder: RunFolder) -> None:
     text = page(
         "run",
         title_of(summary),
-        opening(summary, named_model, names),
+        opening(summary, named_model, names, has_classifier=has_classifier),
         summary=summary,
         figures=headline_figures(summary) | {"Status": status, "Seed": summary["seed"]},
         attention=_attention(summary),

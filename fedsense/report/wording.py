@@ -104,7 +104,8 @@ def _accuracy(summary: Summary) -> str:
     if cause := summary.get("too_little"):
         return f"not shown: {cause}"
     if (accuracy := headline(summary)) is None:
-        return "not measured: the clusters have no names"
+        cause = "were named after the run" if summary.get("is_renamed") else "have no names"
+        return f"not measured: the clusters {cause}"
     how = "" if summary["supervised"] else " by cluster names"
     size, lower = (
         counted(summary["evaluated"], "sample"),
@@ -162,6 +163,13 @@ def _scores(summary: Summary) -> dict[str, str]:
     return figures
 
 
+def _comparison(score: Summary) -> str:
+    time = f"the same {score['seconds'] / 60:,.1f} minutes" + ", which it had learnt from" * bool(
+        score["was_learnt"]
+    )
+    return f"{score['earlier']:.1%}, against {score['now']:.1%} now, on {time}"
+
+
 def privacy_line(summary: Summary) -> str:
     """Return how a run was protected, and what it spent; nothing for a plain one."""
     privacy = summary.get("privacy", {})
@@ -188,6 +196,8 @@ def headline_figures(summary: Summary) -> dict[str, str]:
     figures = {"Accuracy": _accuracy(summary)}
     if summary["accuracy"] is not None and not summary.get("too_little"):
         figures |= _scores(summary)
+    if "init_model_score" in summary:
+        figures["Init-model"] = _comparison(summary["init_model_score"])
     if suspects := summary.get("suspect_devices"):
         figures["Suspect devices"] = listing(suspects)
     if sizes := [cluster["size"] for cluster in summary.get("clusters", []) if cluster["size"]]:
@@ -204,7 +214,13 @@ def headline_figures(summary: Summary) -> dict[str, str]:
     return figures
 
 
-def opening(summary: Summary, named_model: Path | None = None, names: Sequence[str | None] = ()) -> str:
+def opening(
+    summary: Summary,
+    named_model: Path | None = None,
+    names: Sequence[str | None] = (),
+    *,
+    has_classifier: bool = False,
+) -> str:
     """Return what was trained, how good it is and for whom, where it is weakest, and the next step."""
     method = METHOD_NAMES.get(summary["strategy"], f"The method {summary['strategy']}")
     rounds = counted(summary["rounds"], "round")
@@ -224,6 +240,8 @@ def opening(summary: Summary, named_model: Path | None = None, names: Sequence[s
     if summary.get("site_count"):
         trained = f"{sites_line(summary)} {method} {learnt}."
     ending = _after_naming(named_model, names) if named_model else next_step(summary)
+    if has_classifier:
+        ending = f"Its clusters have been named since. Next, use {named_model}, a classifier of those labels."
     return " ".join(filter(None, [trained, _verdict(summary), _worst_activity(summary), ending]))
 
 
@@ -280,7 +298,7 @@ def next_step(summary: Summary) -> str:
     """Return what to do with a finished run."""
     clusters, reads_recordings = summary.get("clusters"), summary.get("samples", "windows") == "windows"
     if not summary["supervised"] and reads_recordings and not any(c["name"] for c in clusters or ()):
-        return "Next, give the clusters names with `fedsense suggest` and then `fedsense name`."
+        return "Next, give the clusters names with `fedsense review`."
     if suspects := summary.get("suspect_devices"):
         return f"Next, check the data of {listing(suspects, 3)}, or train again with `exclude-devices`."
     if summary.get("personalised"):

@@ -96,6 +96,7 @@ class Continuation:
         layout = run.federation.layout
         assert previous is not None
         run.inherited = inherited_from(previous, settings)
+        run.earlier_receipts = self.counted
         run.federation = replace(previous.federation, layout=layout)
         overlaps = {d: run.profiles[d].overlap if d in run.profiles else "none" for d in self.counted}
         is_replaced = (

@@ -10,12 +10,13 @@ from common.steps import State
 from fedsense.aggregation.aggregator import Metrics
 from fedsense.methods.finished import finished_model
 from fedsense.methods.sharing import shareable
-from fedsense.model.timed_score import MODEL
+from fedsense.model.timed_score import EARLIER, MODEL, NEWER
 from fedsense.runtime.folds import CrossValidation, Fold, folds_of
 from fedsense.runtime.phases import Phases, flat
 from fedsense.runtime.schedule import scores_by_time, steps_of
 from fedsense.runtime.scorecard import Scored, scorecard
 from fedsense.runtime.wire import StepConfig
+from fedsense.store.run_folder import open_model
 
 
 def evaluate(phases: Phases, server_round: int) -> Scored:
@@ -101,8 +102,15 @@ def _add_to(sums: Arrays, arrays: Arrays) -> None:
 
 def _with_model(phases: Phases, state: State) -> State:
     """Add the model file to a finished state that is to be scored by time."""
-    # The windows that init-model has summed would be in the timeline.
-    if not scores_by_time(phases.method) or phases.federation.run.has_windows_of_init_model:
+    run = phases.federation.run
+    if not scores_by_time(phases.method):
         return state
     model = finished_model(phases.method, state)
-    return state | {MODEL: np.frombuffer(shareable(model).pack(), np.int8)} if any(model.names) else state
+    if not any(model.names):
+        return state
+    # The windows that init-model has summed would be in the timeline.
+    files = {} if run.has_windows_of_init_model else {MODEL: model}
+    if run.is_continued and run.settings.init_model and run.settings.init_model.exists():
+        earlier = open_model(run.settings.init_model)
+        files |= {EARLIER: earlier, NEWER: model} if any(earlier.names) else {}
+    return state | {name: np.frombuffer(shareable(own).pack(), np.int8) for name, own in files.items()}

@@ -12,13 +12,16 @@ from flwr.app import ConfigRecord, RecordDict
 from common.arrays import digest
 from common.errors import ResumableError
 from common.names import listing, natural_key
-from common.phases import NAMES, SCALE, title_of
+from common.phases import NAMES, SCALE, TABLE, title_of
 from common.specs import BadPayloadError
 from common.steps import Total
 from common.store import tensor_file
 from fedsense.aggregation.aggregator import Aggregator, Metrics, Sum
+from fedsense.aggregation.payloads import array_bytes
+from fedsense.model.timed_score import Comparison
 from fedsense.runtime.collector import MISSED, OFFLINE, Errand
 from fedsense.runtime.events import Listener, explain, note
+from fedsense.runtime.lasting import lasting_of, mark_of, without_lasting
 from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, Roster
 from fedsense.runtime.wire import DeviceMetrics, Refusal, RunConfig, StepConfig
 from fedsense.store.checkpoint import Checkpoint
@@ -48,6 +51,8 @@ class Asked(Errand):
         self._federation = federation
         self._config = config
         self._units = units
+        self._lasting = lasting_of(wanted.step, wanted.sent)
+        self._mark = mark_of(self._lasting)
         journal = federation.roster.journal
         self._path: Path | None = None
         if journal:
@@ -57,7 +62,10 @@ class Asked(Errand):
             tensor_file.load(self._path, "open sum") if self._path and self._path.exists() else ({}, {})
         )
         # Masks are bound to the settings, of which a resumed run may have changed some.
-        packed = state["run-config"].tobytes() if state else federation.run_config.to_record()["packed"]
+        run_config = federation.run_config
+        if isinstance(wanted.step, Comparison):  # for which devices mark what init-model has learnt
+            run_config = replace(run_config, counted=federation.run.earlier_receipts)
+        packed = state["run-config"].tobytes() if state else run_config.to_record()["packed"]
         self._run_config = ConfigRecord({"packed": packed})
         self._spent = Metrics(
             figures=metrics.figures, uploads=metrics.uploads, **{key: kept.get(key, 0) for key in COSTS}
@@ -81,7 +89,7 @@ class Asked(Errand):
     def seconds(self, device: str) -> float:
         """A site has the time-out for each of its participants."""
         run = self._federation.run
-        is_first = self.sum.wanted.phase in (NAMES, SCALE) or bool(self._path)
+        is_first = self.sum.wanted.phase in (NAMES, SCALE, TABLE) or bool(self._path)
         return (
             max(run.settings.round_timeout, MIN_ROLL_CALL_SECONDS * is_first)
             * run.profiles[device].participant_count
@@ -96,7 +104,13 @@ class Asked(Errand):
             units=self._units.get(device),
         )
         content = {**self.sum.request(device), "run-config": self._run_config, "step-config": own.to_record()}
-        return self.sum.wanted.phase, RecordDict(content)
+        whole = RecordDict(content)
+        # Until it answers, so that a device that has lost them gets them when it is asked again.
+        if not self._lasting or self._federation.has_lasting.pop(device, None) != self._mark:
+            return self.sum.wanted.phase, whole
+        short = without_lasting(whole, self._lasting, self._mark)
+        self._spent.bytes_down -= array_bytes(whole) - array_bytes(short)
+        return self.sum.wanted.phase, short
 
     def take(self, device: str, outcome: RecordDict | Refusal) -> None:
         if isinstance(outcome, Refusal):
@@ -109,6 +123,7 @@ class Asked(Errand):
                     self._federation.listener, f"Device {device} has lost its stored state, and began afresh."
                 )
             self.sum.add(device, outcome)
+            self._federation.has_lasting |= {device: self._mark} if self._lasting else {}
         self.save()
 
     def save(self) -> None:
@@ -147,6 +162,7 @@ class Federation:
         self.aggregator = aggregator
         self.run = run
         self.listener = listener
+        self.has_lasting: dict[str, str] = {}  # by device, the mark of the arrays that it keeps
         self._beside: list[tuple[Work[Any], Sequence[Asked]]] = []
         self._enrol()
 

@@ -89,11 +89,9 @@ class Node:
             file_list_path(self.state_dir, run_id, None if nodes else self.name), is_roll_call
         )
         if not nodes:
-            if not (self.name and settings.data_dir):
-                raise FedsenseError("""start it with --node-config "device-id='NAME' data-dir='FOLDER'".""")
-            self._require_included()
+            self.require_own_folder()
             try:
-                device = real_device(settings, self.name, snapshot, for_features=for_features)
+                device = real_device(settings, str(self.name), snapshot, for_features=for_features)
                 notes = device.all_notes() if is_roll_call else []
             except (FedsenseError, OSError) as error:
                 if isinstance(error, ResumableError):
@@ -123,6 +121,14 @@ class Node:
             self.cache.forget(device.withdrawn, device.versions)
             forget_participants(self.state_dir, device.withdrawn)
             write_atomically(mark, str(len(device.withdrawn)))
+
+    def require_own_folder(self) -> None:
+        """Refuse to take part as a real device that is not set up, or is not wanted."""
+        if not (self.name and self.settings.data_dir):
+            raise FedsenseError("""start it with --node-config "device-id='NAME' data-dir='FOLDER'".""")
+        if Path(self.settings.label_file or "").expanduser().is_absolute():
+            raise FedsenseError("on a real device, label-file must name a file within its data-dir.")
+        self._require_included()
 
     def _require_included(self) -> None:
         """An excluded device sends nothing of its data, not even at the roll call."""

@@ -23,6 +23,7 @@ from fedsense.data.fingerprints import fingerprints
 from fedsense.data.selection import part_of
 from fedsense.registry import bind_method, method_class
 from fedsense.runtime.continuation import is_sum_of_windows
+from fedsense.runtime.lasting import with_lasting
 from fedsense.runtime.node import Node
 from fedsense.runtime.schedule import steps_of
 from fedsense.runtime.wire import RunConfig, StepConfig
@@ -135,7 +136,8 @@ class Request:
             for load in unit
         ]
         self.tells_cpu_time = sealer.tells_cpu_time
-        return sealer.seal(step, self.phase, self.content, partial(self._work, method, step, config, chosen))
+        content = with_lasting(self.content, step, self.node.state_dir)
+        return sealer.seal(step, self.phase, content, partial(self._work, method, step, config, chosen))
 
     def _note_added(self, device: Device, loaders: list[Loader]) -> None:
         run_id = self.run_config.run_id

@@ -7,16 +7,17 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from flwr.app import ConfigRecord, RecordDict
+from flwr.serverapp import Grid
 
 from common.agreement import DeviceProfile, Layout
 from common.errors import FedsenseError
 from common.names import label_key, listing, natural_key
-from common.settings import Settings
+from common.settings import Settings, seconds_in
 from common.specs import BadPayloadError
 from fedsense.data.layouts import commonest_layout, difference, shared_layout
 from fedsense.flower_private import content_bytes, content_of
 from fedsense.runtime.admission import SharedReading, remarks, require_same_data, shared_reading
-from fedsense.runtime.collector import MISSED, OFFLINE, REMOVED, Collector, SameRequest
+from fedsense.runtime.collector import MISSED, OFFLINE, REMOVED, Collector, Patience, SameRequest
 from fedsense.runtime.enrolled import Enrolled, require_none_removed
 from fedsense.runtime.events import Listener, explain, note, waiting_for
 from fedsense.runtime.wire import ROLL_CALL, Refusal, RunConfig, read_profile
@@ -26,6 +27,7 @@ from fedsense.store.open_run import OpenRun
 # round-timeout must not cut it off.
 MIN_ROLL_CALL_SECONDS = 300.0
 MAX_ASKS = 3
+VISITS_AWAITED = 3  # of a device without which a sum cannot go on
 
 
 class Roster:
@@ -58,6 +60,25 @@ class Roster:
         self._asks: Counter[str] = Counter()
         self._advice = ""
         collector.dropped = self.removed
+
+    @classmethod
+    def of(
+        cls,
+        grid: Grid,
+        settings: Settings,
+        listener: Listener,
+        enrolled: Enrolled,
+        open_run: OpenRun,
+        profiles: dict[str, DeviceProfile],
+    ) -> "Roster":
+        """Return one whose collector waits as the settings say."""
+        visit = seconds_in(settings.collect_for) if settings.collect_for and enrolled.is_real else 0
+        patience = Patience(
+            visit, VISITS_AWAITED * visit or settings.round_timeout * bool(settings.join_timeout)
+        )
+        collector = Collector(grid, enrolled.names, listener, patience, is_queued=not enrolled.is_real)
+        collector.on_change = open_run.note_owed if visit else None
+        return cls(collector, listener, profiles, enrolled, open_run if visit else None)
 
     @property
     def is_simulated(self) -> bool:

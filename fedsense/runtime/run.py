@@ -23,7 +23,6 @@ from fedsense.methods.finished import finished_model, with_errors
 from fedsense.methods.sharing import holdings, rare_classes, shareable
 from fedsense.registry import bind_method, method_class
 from fedsense.runtime import rounds
-from fedsense.runtime.collector import Collector, Patience
 from fedsense.runtime.continuation import Continuation, is_sum_of_windows, with_receipts
 from fedsense.runtime.enrolled import Enrolled
 from fedsense.runtime.evaluation import evaluate
@@ -43,7 +42,6 @@ from fedsense.store.run_folder import RunFolder, Summary
 from fedsense.store.server_state import Delivery
 
 LEAST_VISITS = 5  # the roll call, the scaling, the head, its calibration, and the score
-VISITS_AWAITED = 3  # of a device without which a sum cannot go on
 MAX_WARNINGS = 100
 RARE_CLASSES = "Warning: {} is left out of the model, which could give away a class of under {} windows."
 ROUNDS_DIFFERENTLY = (
@@ -207,19 +205,12 @@ class Run:
         return Phases(method, federation)
 
     def _roster(self, run: Checkpoint | None) -> Roster:
-        settings = self._settings
-        visit = seconds_in(str(settings.collect_for)) if self._waits else 0
-        patience = Patience(
-            visit, VISITS_AWAITED * visit or settings.round_timeout * bool(settings.join_timeout)
-        )
-        collector = Collector(
-            self._grid, self._enrolled.names, self._listener, patience, is_queued=not self._enrolled.is_real
-        )
-        journal = self.folder.open if self._waits else None
-        collector.on_change = journal.note_owed if journal else None
         if self._waits and not run:
-            self._tell({"event": "waiting", "text": visits_forecast(settings)})
-        return Roster(collector, self._listener, run.profiles if run else {}, self._enrolled, journal)
+            self._tell({"event": "waiting", "text": visits_forecast(self._settings)})
+        profiles = run.profiles if run else {}
+        return Roster.of(
+            self._grid, self._settings, self._listener, self._enrolled, self.folder.open, profiles
+        )
 
     def _federation(self, roster: Roster, run: Checkpoint) -> Federation:
         is_classifier = method_class(run.settings.strategy).supervised

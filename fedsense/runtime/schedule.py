@@ -11,7 +11,7 @@ from fedsense.methods.diagnosis.steps import Inspection, Survey
 from fedsense.methods.forms import forms_of
 from fedsense.methods.heads.postures import WithPostures, has_postures
 from fedsense.model.accuracies import Accuracies
-from fedsense.model.timed_score import SECONDS, TimedScore
+from fedsense.model.timed_score import SECONDS, Comparison, TimedScore
 from fedsense.registry import over_link
 
 
@@ -39,10 +39,8 @@ def steps_of(method: Method, phase: str, server_round: int, *, is_last: bool) ->
     if phase == SCORE:
         if not (is_last and forms.is_exact):
             return [method.scoring()]
-        by_time = [Accuracies(TimedScore(len(method.layout.classes)), method, SECONDS)] * scores_by_time(
-            method
-        )
-        return [Accuracies(method.scoring(), method), *by_time]
+        by_time = [Accuracies(TimedScore(len(method.layout.classes)), method, SECONDS), Comparison()]
+        return [Accuracies(method.scoring(), method), *by_time * scores_by_time(method)]
     steps = method.finishing_steps(is_last=is_last)
     if is_last and method.supervised and not method.is_personalised:
         score = method.scoring()

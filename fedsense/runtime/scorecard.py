@@ -13,11 +13,12 @@ from common.names import listing
 from common.scoring import CONFUSION, KNOWN
 from common.steps import State
 from fedsense.model.accuracies import ACCURACIES, ERRORS, RATIOS
-from fedsense.model.timed_score import SECONDS, SECONDS_OFF
+from fedsense.model.timed_score import COMPARISON, SECONDS, SECONDS_OFF
 from fedsense.runtime import metrics
 from fedsense.store.checkpoint import Checkpoint, RoundRecord, class_counts
 
 LEAST_SAMPLES = 20
+LEAST_COMPARED = 30  # seconds
 LEAST_A_CLUSTER = 3  # training samples
 LEAST_VOTES_A_CLUSTER = 1.5
 
@@ -49,6 +50,12 @@ def scorecard(
         figures["accuracy_counts"] = {
             str(at): int(scored[ACCURACIES][at]) for at in np.flatnonzero(scored[ACCURACIES])
         }
+    if COMPARISON in scored and scored[COMPARISON].any():
+        learnt, fresh = scored[COMPARISON].tolist()
+        was_learnt = fresh[0] < min(LEAST_COMPARED, learnt[0])
+        seconds, earlier, now = np.add(learnt, fresh).tolist() if was_learnt else fresh
+        shares = {"earlier": earlier / seconds, "now": now / seconds}
+        figures["init_model_score"] = {"seconds": round(seconds, 2), "was_learnt": was_learnt, **shares}
     return Scored(scored, record, figures | _by_time(method, scored, tables, record["accuracy"]))
 
 

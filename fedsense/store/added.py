@@ -20,11 +20,15 @@ def note_added(root: Path, run_id: str, site: str, participants: Iterable[str]) 
 
 
 def added_beside(model: Path, runs: Sequence[str]) -> tuple[dict[str, set[str]], bool]:
-    """Return each site's participants, by the records beside a model, and whether no run lacks one."""
+    return added_in([model.parent / name for name in STATE_FOLDERS], runs)
+
+
+def added_in(folders: Sequence[Path], runs: Sequence[str]) -> tuple[dict[str, set[str]], bool]:
+    """Return each site's participants, by the records in some folders, and whether no run lacks one."""
     found: dict[str, set[str]] = {}
     is_complete = True
     for run in runs:
-        paths = [path for name in STATE_FOLDERS for path in model.parent.glob(f"{name}/added-{run}-*.json")]
+        paths = [path for folder in folders for path in folder.glob(f"added-{run}-*.json")]
         is_complete &= bool(paths)
         for site, names in (item for path in paths for item in json.loads(path.read_bytes()).items()):
             found.setdefault(site, set()).update(names)

@@ -42,6 +42,8 @@ class Checkpoint:
     inherited: Lineage = field(default_factory=Lineage)
     # If the run adds to the sums of `init-model`: by device, the receipt of the windows that are in them.
     counted: dict[str, str] = field(default_factory=dict)
+    # The same, whether it adds to them or not.
+    earlier_receipts: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_continued(self) -> bool:
@@ -98,6 +100,7 @@ class Checkpoint:
             "warnings": self.warnings,
             "verdicts": self.verdicts,
             "sent": self.sent,
+            "earlier-receipts": self.earlier_receipts,
             "sums": self.sums,
             "inherited": self.inherited.model_dump(mode="json"),
             "counted": self.counted,
@@ -124,6 +127,7 @@ class Checkpoint:
             aggregator=with_prefix(arrays, AGGREGATOR),
             inherited=Lineage.model_validate(document["inherited"]),
             counted=document.get("counted", {}),
+            earlier_receipts=document.get("earlier-receipts", {}),
         )
 
 

@@ -87,7 +87,7 @@ def tokens_of(data: DeviceData, train: Array, test: Array) -> Tokens:
     by_kind = (
         train[:, 0],
         train[is_labelled, 1],
-        train[~is_labelled, 0],
+        np.where(data.train.is_other, ~train[:, 0], train[:, 0])[~is_labelled],
         np.concatenate([train[is_late, 1], ~train[is_scored & is_late.any(), 1], test[data.test.y >= 0, 1]]),
         train[data.train.uncounted_labels >= 0, 1],
     )

@@ -300,12 +300,16 @@ class MaskedAggregator(NoisyAggregator):
             own.participants for g in groups for own in self._standings.get(g) or self._standings_of(g)
         )
 
+    def _mates(self, device: str, pool: Pool) -> Group:
+        """Return those with whom a device shares masks, beside its neighbours on the ring."""
+        return next(group for group in pool.groups if device in group)
+
     def ask(self, device: str, terms: Terms, pool: Pool) -> Ask:
         cards = self._cards
         if self._ring[0] != pool.nonce:
             self._ring = (pool.nonce, sorted(pool.devices, key=lambda member: cards[member].key))
         ring = self._ring[1]
-        group = next(group for group in pool.groups if device in group)
+        group = self._mates(device, pool)
         relatives = {other for member in group for past in cards[member].pasts for other in past.members}
         peers = masking.peers_of(device, group, ring) | (relatives & cards.keys() - {device})
         known = self._introduced.get(device, {})

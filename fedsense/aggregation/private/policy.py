@@ -81,6 +81,8 @@ class Policy(Options):
 
     def admit(self, settings: Settings) -> None:
         """Refuse a run that asks for more than this allows."""
+        if self.unit and settings.is_table:
+            raise FedsenseError("its policy requires noise, which a table does not have.")
         if (self.require_secure_sum or self.least_peers > 2) and not settings.secure_sum:
             raise FedsenseError("its policy requires secure-sum=true.")
         if self.unit and settings.dp_unit != self.unit:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from common.arrays import Array, Arrays
+from common.arrays import Array, Arrays, digest
 from common.limits import MAX_SAMPLES
+from common.randomness import generator
 from common.specs import ArraySpec, BadPayloadError, CountSpec, Spec, summed
 from common.steps import Step, Total, Upload
 from fedsense.aggregation.private.accounting import share_sigma
@@ -62,6 +63,21 @@ def _declared(step: Step, count: int, sent: Arrays) -> Spec:
     return specs
 
 
+def _coarse_field(spec: ArraySpec, terms: Terms) -> Field:
+    """The ring holds only the total, which is all that is ever read. Its bits are filled to the last."""
+    samples = terms.samples / 2  # which the server states with room to spare
+    typical = samples * spec.most if spec.most else samples / 1.5 / spec.shape[0]
+    most = samples * spec.most if spec.most else 1.2 * min(terms.largest or samples, samples)
+    rounding = math.sqrt(terms.participants / 6)
+    ring = Ring.holding(most * spec.levels * rounding / typical + SIGMAS / 2 * rounding)
+    return Field(spec, most / (2 ** (ring.bits - 1) - SIGMAS / 2 * rounding), ring)
+
+
+def _at_random(steps: Array) -> Array:
+    """Round without bias. The values seed it, so that every engine gets the same."""
+    return np.asarray(np.floor(steps + generator(0, digest(steps)).random(len(steps))))
+
+
 def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
     own = {COUNT: ArraySpec((1,), "int", 0, MAX_SAMPLES), ZERO: ArraySpec((1,), "int", 0, 2**50)}
     own |= dict.fromkeys((HOLDERS, CLIPPED), ArraySpec((1,), "int", 0, 1))
@@ -71,6 +87,8 @@ def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
     for name, spec in (_declared(step, terms.samples, sent) | own).items():
         if spec.wraps:
             fields[name] = Field(spec, 1, Ring(32))
+        elif spec.levels:
+            fields[name] = _coarse_field(spec, terms)
         elif spec.bounded_by:
             fields[name] = Field(
                 spec, 1, Ring.holding(2 * min(terms.largest or terms.samples, terms.samples))
@@ -132,11 +150,16 @@ class Codec:
             clip = self._clip_norm if self._unit else self._clip_values
             count = int(values[COUNT][0])
             values[CLIPPED][0] = max([clip(name, own, count) for name, own in values.items()])
-        return {name: np.rint(values[name].ravel() / field.step) for name, field in self.fields.items()}
+        return {
+            name: (_at_random if field.spec.levels and not self._unit else np.rint)(
+                values[name].ravel() / field.step
+            )
+            for name, field in self.fields.items()
+        }
 
     def _clip_values(self, name: str, values: Array, count: int) -> float:
         spec = self.fields[name].spec
-        limit = spec.most * count if spec.most else _limit(spec)
+        limit = spec.most * count if spec.most and not spec.levels else _limit(spec)
         if not values.size or max(values.max(), -values.min()) <= limit:
             return 0
         values.clip(-limit, limit, out=values)
@@ -203,7 +226,10 @@ class Codec:
         count = int(values[COUNT][0])
         specs = self._step.up(max(count, 1))
         arrays = {
-            name: values[name].astype(np.int64 if s.dtype == "int" else float) for name, s in specs.items()
+            name: np.rint(values[name]).astype(np.int64)
+            if spec.dtype == "int"
+            else values[name].astype(float)
+            for name, spec in specs.items()
         }
         for name, spec in summed(specs, participants).items():
             spec.check(name, arrays[name])

@@ -229,15 +229,19 @@ class MaskingSealer(PrivateSealer):
             pasts=pasts,
             own_groups=[standing for _, standing in own],
         )
-        card = card.model_copy(update={"signed": self._identity.sign("card", self._run_id, card.text)})
         groups = [added for added, _ in own]
         return RunSecrets(
             secret=secret,
-            card=card.to_json(),
+            card=self._signed(card),
             tokens={} if own else self._memory.known,
             own_groups=groups,
             own_groups_before=_ids(remembered),
         )
+
+    def _signed(self, card: Card) -> str:
+        return card.model_copy(
+            update={"signed": self._identity.sign("card", self._run_id, card.text)}
+        ).to_json()
 
     def _cards(self, ask: Ask) -> dict[str, Card]:
         """Return its own card and those of its peers, with any new ones checked and kept."""

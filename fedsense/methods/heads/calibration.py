@@ -10,7 +10,7 @@ import numpy as np
 
 from common.arrays import Array, Arrays
 from common.bouts import bout_spec, bout_sums
-from common.device_data import class_numbers, count_classes, in_blocks, labelled_blocks
+from common.device_data import class_numbers, count_classes, in_blocks
 from common.method import Method
 from common.min_count import withhold_small
 from common.models.heads import softmax
@@ -21,12 +21,11 @@ from common.store.model_file import StoredModel
 from fedsense.methods.heads import ridge
 from fedsense.methods.heads.familiarity import (
     FAMILIAR,
-    FIRST_CLASS,
     KINDS,
-    familiarity_sums,
+    kinds_among,
+    kinds_in,
     kinds_of,
     public_familiarity,
-    trait_count,
 )
 from fedsense.methods.heads.postures import POSTURE
 from fedsense.methods.heads.ridge_head import RidgeScore
@@ -34,6 +33,7 @@ from fedsense.methods.heads.strangeness import USUAL, Strangeness
 from fedsense.methods.heads.summary import summary_of, summary_spec
 
 TEMPERATURE, KEPT = "temperature", "kept-"
+KEPT_KINDS = f"{KEPT}kinds"
 TEMPERATURES = 2 ** np.arange(-6, 10.5, 0.5)
 NEW_WEARERS_COST = 0.015
 # Of strangeness. The network's view of a class that no device has any longer is only an estimate.
@@ -52,11 +52,11 @@ def fitted_temperature(confidences: Array, accuracy: float, power: float = 2) ->
 
 @dataclass
 class Calibration(Step):
-    """Leaves `temperature` in the state."""
+    """Leaves `temperature` and the bounds of `fedsense.methods.heads.familiarity` in the state."""
 
     sends = (
-        "How often and how surely the model was right on its data, and each activity's usual size of "
-        "movement and length"
+        "How often and how surely the model was right on its data, how much of that was still, and each "
+        "activity's usual length"
     )
     method: Method
     score: LogitScore
@@ -71,59 +71,42 @@ class Calibration(Step):
 
     def up(self, count: int) -> Spec:
         return {
-            "right-and-wrong": CountSpec((2,), high=count),
+            "right-and-wrong": CountSpec((2 * KINDS,), high=count),  # for each kind of sample
             "confidences": ArraySpec(TEMPERATURES.shape, "float64", 0, count),
             **bout_spec(self.method.output_count, count),
         }
 
-    def _confidences(self, arrays: Arrays, task: Task) -> tuple[Array, Array]:
-        """Mark the labelled samples that the model gets wrong, and sum its confidence at each temperature."""
+    def _confidence_sums(self, arrays: Arrays, task: Task) -> Arrays:
         train = task.data.train
-        logits = self.score.logits(arrays, task, train)[train.y >= 0].astype(np.float64)
-        sums = np.array([softmax(logits / each).max(axis=1).sum() for each in TEMPERATURES])
-        return logits.argmax(axis=1) != train.y[train.y >= 0], sums
+        labelled = np.flatnonzero(train.y >= 0)
+        logits = self.score.logits(arrays, task, train)[labelled].astype(np.float64)
+        is_wrong = logits.argmax(axis=1) != train.y[labelled]
+        kinds = (
+            kinds_of(block, task.federation, self.method.triads) for block in in_blocks(train.x, labelled)
+        )
+        return {
+            "right-and-wrong": np.bincount(
+                2 * np.concatenate([labelled[:0], *kinds]) + is_wrong, minlength=2 * KINDS
+            ),
+            "confidences": np.array([softmax(logits / each).max(axis=1).sum() for each in TEMPERATURES]),
+        }
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
-        is_wrong, confidences = self._confidences(arrays, task)
-        sums = {"right-and-wrong": np.bincount(is_wrong, minlength=2), "confidences": confidences}
-        return Upload(sums | bout_sums(task), len(task.data.train))
+        return Upload(self._confidence_sums(arrays, task) | bout_sums(task), len(task.data.train))
 
     def update(self, state: State, total: Total) -> State:
-        right, wrong = total.arrays["right-and-wrong"]
+        counts = total.arrays["right-and-wrong"].reshape(KINDS, 2)
+        right, wrong = counts.sum(axis=0)
         if not right + wrong:
             return state
         temperature = fitted_temperature(
             total.arrays["confidences"] / (right + wrong), right / (right + wrong), self.power
         )
-        sums = {name: array for name, array in total.arrays.items() if name.startswith("bout")}
-        return state | sums | {TEMPERATURE: np.array([temperature])}
-
-
-class NetworkCalibration(Calibration):
-    """Also leaves the sums of `fedsense.methods.heads.familiarity`."""
-
-    def up(self, count: int) -> Spec:
-        groups = FIRST_CLASS + self.method.output_count
-        size = trait_count(self.method.federation, self.method.triads)
-        return super().up(count) | {
-            f"{FAMILIAR}counts": CountSpec((groups,), high=2 * count),
-            f"{FAMILIAR}sums": ArraySpec((groups, size), "float64", -1e3 * count, 1e3 * count),
-            f"{FAMILIAR}moments": ArraySpec((groups, size**2), "float64", -1e6 * count, 1e6 * count),
-        }
-
-    def local(self, arrays: Arrays, task: Task) -> Upload:
-        train = task.data.train
-        blocks = labelled_blocks(in_blocks(train.x), train.y)
-        classes = self.method.output_count
-        sums = familiarity_sums(blocks, classes, task.federation, self.method.triads, task.settings.min_count)
-        return Upload(super().local(arrays, task).arrays | sums, len(train))
-
-    def update(self, state: State, total: Total) -> State:
-        sums = {name: array for name, array in total.arrays.items() if name.startswith(FAMILIAR)}
-        is_empty = sums[f"{FAMILIAR}counts"] == 0
-        for name in (name for name in sums if KEPT + name in state):
-            sums[name] = np.where(is_empty, state[KEPT + name].T, sums[name].T).T
-        return super().update(state, total) | sums
+        noise = 2**0.5 * total.noise.get("right-and-wrong", 0)
+        is_taught = kinds_among(counts.sum(axis=1), noise) | (state.get(KEPT_KINDS, 0) > 0)
+        bounds = public_familiarity(is_taught, self.method.federation, self.method.triads)
+        bouts = {name: array for name, array in total.arrays.items() if name.startswith("bout")}
+        return state | bounds | bouts | {TEMPERATURE: np.array([temperature])}
 
 
 class RidgeCalibration(Calibration):
@@ -169,7 +152,7 @@ class RidgeCalibration(Calibration):
 
 
 class NoisyCalibration(Calibration):
-    """Noise would ruin the Gaussians for `unknown`, so those are public, for each kind of sample it finds."""
+    """Only the temperature and the bounds."""
 
     sends = "How often and how surely the model was right on its data, and how much of that was still"
     bounds_each_window = True
@@ -178,39 +161,25 @@ class NoisyCalibration(Calibration):
     def up(self, count: int) -> Spec:
         spec = super().up(count)
         confidences = replace(spec["confidences"], norm=len(TEMPERATURES) ** 0.5)
-        return {"right-and-wrong": CountSpec((2 * KINDS,), high=count), "confidences": confidences}
+        return {"right-and-wrong": spec["right-and-wrong"], "confidences": confidences}
 
     def local(self, arrays: Arrays, task: Task) -> Upload:
-        train = task.data.train
-        is_wrong, confidences = self._confidences(arrays, task)
-        kinds = np.concatenate([kinds_of(b, task.federation, self.method.triads) for b in in_blocks(train.x)])
-        counts = np.bincount(2 * kinds[train.y >= 0] + is_wrong, minlength=2 * KINDS)
-        return Upload({"right-and-wrong": counts, "confidences": confidences}, len(is_wrong))
+        return Upload(self._confidence_sums(arrays, task), int((task.data.train.y >= 0).sum()))
 
     def update(self, state: State, total: Total) -> State:
         from scipy.optimize import isotonic_regression
 
         falling = isotonic_regression(total.arrays["confidences"], increasing=False).x
-        counts = total.arrays["right-and-wrong"].reshape(KINDS, 2)
-        noise = 2**0.5 * total.noise["right-and-wrong"]
-        sizes = counts.sum(axis=1)
-        # A kind is ruled out only if the noise cannot hide a tenth of the samples.
-        is_taught = (sizes > 4 * noise) | (sizes + 2 * noise > sizes.sum() / 10)
-        state = state | public_familiarity(is_taught, self.method.federation, self.method.triads)
-        arrays = {"right-and-wrong": counts[is_taught].sum(axis=0), "confidences": falling}
-        return super().update(state, replace(total, arrays=arrays))
+        return super().update(state, replace(total, arrays=total.arrays | {"confidences": falling}))
 
 
 def kept_calibration(previous: StoredModel, classes: tuple[str, ...]) -> State:
     """Return what a model's classes were like. Without it, one that no device has now would be unknown."""
-    rows, kept = class_numbers(previous.federation.layout.classes, classes), State()
-    for name, array in previous.arrays.items():
-        if name.startswith(FAMILIAR) or name == USUAL:
-            first = FIRST_CLASS * (name != USUAL)
-            kept[KEPT + name] = np.zeros((first + len(classes), *array.shape[1:]), array.dtype)
-            # A model that was adapted may have classes after those that it was calibrated on.
-            own = rows[: len(array) - first]
-            kept[KEPT + name][first + own[own >= 0]] = array[first:][own >= 0]
+    kept: State = {KEPT_KINDS: kinds_in(previous.arrays, previous.triads).astype(np.int8)}
+    if USUAL in previous.arrays:
+        rows = class_numbers(previous.federation.layout.classes, classes)
+        kept[KEPT + USUAL] = np.zeros(len(classes))
+        kept[KEPT + USUAL][rows[rows >= 0]] = previous.arrays[USUAL][rows >= 0]
     return kept
 
 
@@ -225,4 +194,4 @@ def calibration_of(state: State) -> Arrays:
 
 def calibration_for(method: Method, score: LogitScore) -> Calibration:
     """Return the form that fits a classifier."""
-    return (RidgeCalibration if isinstance(score, RidgeScore) else NetworkCalibration)(method, score)
+    return (RidgeCalibration if isinstance(score, RidgeScore) else Calibration)(method, score)

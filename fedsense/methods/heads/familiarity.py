@@ -1,22 +1,19 @@
-"""The out-of-distribution score of a classifier that has no ridge head's covariance to go by.
+"""Bounds on what a classifier takes for a sensor's signal at all, so that another unit and noise are unknown.
 
-A few traits of each sensor, none of which depends on how it is worn, get a Gaussian for each class. So
-another unit, a dead sensor and noise stand out, while a new wearer, and mostly a new activity, do not.
+They are Gaussians over a few traits of each sensor, and are public: training says only whether it has seen
+still samples, and white noise. The models of earlier releases have a fitted Gaussian for each class instead.
 """
-
-from collections.abc import Iterable
 
 import numpy as np
 
 from common.agreement import Agreement
 from common.arrays import Array, Arrays
-from common.min_count import LEAST_WINDOWS, withhold_small
+from common.min_count import LEAST_WINDOWS
 from common.models.triads import NO_GRAVITY, loose_channels
 from common.models.xp import like, namespace, wide
 
 FAMILIAR = "familiar-"  # before the names of the sums in a state and in a model file
-# The groups are these two, and then the classes.
-WHITE, UNLABELLED_GROUP, FIRST_CLASS = 0, 1, 2
+WHITE = 0  # the first group
 TRAITS, MOST_TRIADS, LAGS = 4, 8, 8
 # White noise has a structure of 1. Training is lenient in what it counts as white, and prediction strict.
 WHITE_IN_TRAINING, WHITE_IN_USE = 2.5, 1.6
@@ -76,24 +73,6 @@ def _traits(samples: Array, federation: Agreement, triads: Array) -> tuple[Array
     return xp.reshape(traits, (-1, TRAITS * weights.shape[1])), structure
 
 
-def familiarity_sums(
-    blocks: Iterable[tuple[Array, Array]], classes: int, federation: Agreement, triads: Array, least: int = 1
-) -> Arrays:
-    """Return each group's count, and the sums and second moments of its traits, for (samples, labels)."""
-    groups, size = FIRST_CLASS + classes, trait_count(federation, triads)
-    counts, sums, moments = np.zeros(groups, np.int64), np.zeros((groups, size)), np.zeros((groups, size**2))
-    for samples, labels in blocks:
-        traits, structure = _traits(samples, federation, triads)
-        members = labels + FIRST_CLASS == np.arange(groups)[:, None]
-        members[WHITE] = structure < WHITE_IN_TRAINING
-        counts, sums = counts + members.sum(axis=1), sums + members @ traits
-        moments += members @ (traits[:, :, None] * traits[:, None]).reshape(len(traits), -1)
-    counts = withhold_small(counts, least)
-    is_shared = (counts > 0)[:, None]
-    found = {"counts": counts, "sums": sums * is_shared, "moments": moments * is_shared}
-    return {FAMILIAR + name: array for name, array in found.items()}
-
-
 def kinds_of(samples: Array, federation: Agreement, triads: Array) -> Array:
     """Number each sample: 0, or STILL, or NOISE, or the sum of those two."""
     traits, structure = _traits(samples, federation, triads)
@@ -103,18 +82,36 @@ def kinds_of(samples: Array, federation: Agreement, triads: Array) -> Array:
     return np.asarray(STILL * (motion < STILL_BELOW) + NOISE * (structure < WHITE_IN_TRAINING))
 
 
+def kinds_among(counts: Array, noise: float = 0) -> Array:
+    """Mark the kinds of which there are some. Where noise could hide a whole activity, stillness is one."""
+    is_taught = counts >= np.array([0, 2, 4, 2]) * noise + LEAST_WINDOWS
+    is_taught[STILL::NOISE] |= 2 * noise > counts.sum() / 4
+    return np.asarray(is_taught)
+
+
 def _main_sensor(triads: Array) -> int:
     return int(triads[0, 3]) if len(triads) and 0 <= triads[0, 3] < MOST_TRIADS else 0
+
+
+def kinds_in(arrays: Arrays, triads: Array) -> Array:
+    """Mark the kinds of sample that a model takes."""
+    is_taught = np.zeros(KINDS, bool)
+    counts, sums = (arrays.get(FAMILIAR + name, np.zeros((1, 1))) for name in ("counts", "sums"))
+    for group in np.flatnonzero(counts) if sums.shape[1] >= TRAITS else ():
+        motion = sums[group, TRAITS * _main_sensor(triads) + 1] / counts[group]
+        is_taught[STILL * (motion < STILL_BELOW) + NOISE * (group == WHITE)] = True
+    return is_taught
 
 
 def public_familiarity(is_taught: Array, federation: Agreement, triads: Array) -> Arrays:
     """Return sums that no sample went into. They bound one sensor's size and motion, for each kind taught."""
     size = trait_count(federation, triads)
-    if size < TRAITS:
-        return {}
+    if size < TRAITS:  # a vector has only its size, which is about 1 once scaled
+        own = {"counts": np.array([0, 2**20]), "sums": np.zeros((2, 1)), "moments": np.c_[[0, 2**20 * 0.05]]}
+        return {FAMILIAR + name: array for name, array in own.items()}
     at = TRAITS * _main_sensor(triads)
     means = np.zeros((3, size))
-    means[:, at + 1] = (STILL_MOTION, LIVELY_MOTION, STILL_MOTION)
+    means[:, at + 1] = (LIVELY_MOTION if is_taught[NOISE] else STILL_MOTION, LIVELY_MOTION, STILL_MOTION)
     variances = np.full((3, size), UNBOUNDED)
     variances[:, at + 1] = 0
     variances[WHITE, at + 1] = UNBOUNDED * is_taught[NOISE]

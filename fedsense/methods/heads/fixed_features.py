@@ -124,6 +124,16 @@ def _log_spread(values: Array) -> Array:
     return result
 
 
+def _pooled(output: Array, thresholds: Array) -> tuple[Array, Array]:
+    """Return the mean size of some convolutions, and how often each is over its threshold."""
+    if isinstance(output, np.ndarray):  # the same, with less memory to pass through
+        bounds = np.ascontiguousarray(np.broadcast_to(thresholds, output.shape[1:]))
+        counts = np.add.reduce((output > bounds).view(np.uint8), axis=0, dtype=np.uint8)
+        return np.abs(output, out=output).mean(axis=0), counts.astype(output.dtype) / len(output)
+    xp = namespace(output)
+    return xp.mean(xp.abs(output), axis=0), xp.mean(xp.astype(output > thresholds, output.dtype), axis=0)
+
+
 def fixed_features(samples: Array, federation: Agreement, triads: Array) -> Array:
     """Turn float32 windows or vectors into (n, features)."""
     xp = namespace(samples)
@@ -143,8 +153,8 @@ def fixed_features(samples: Array, federation: Agreement, triads: Array) -> Arra
     for reads, weights, thresholds in _as_products(channels, steps):
         patches = xp.reshape(pick(by_step, reads, 0), (len(reads) // TAPS, TAPS * channels, -1))
         output = like(signal, weights) @ patches
-        parts.append(xp.log(xp.mean(xp.abs(output), axis=0).mT + 1e-3) / 3 + 1)
-        parts.append(xp.mean(xp.astype(output > like(signal, thresholds), signal.dtype), axis=0).mT)
+        sizes, shares = _pooled(output, like(signal, thresholds))
+        parts += [xp.log(sizes.mT + 1e-3) / 3 + 1, shares.mT]
 
     vigour, roughness = _log_spread(signal), _log_spread(signal[:, :, 1:] - signal[:, :, :-1])
     traits = xp.concat([xp.mean(signal, axis=2), vigour / 1.5 + 1, 2 * (roughness - vigour + 1)], axis=1)

@@ -22,7 +22,8 @@ from fedsense.methods.heads.ridge import HEAD
 MAX_VECTOR_FEATURES = 4096
 MOST_MOMENT = 256  # of a product of two features, as a device's mean, in a secure sum
 RARE = f"{HEAD}rare"
-UNLABELLED_COUNTS = ("unlabelled", "beside-labels")  # the second is of the devices that have labels too
+# The second is of the devices that have labels too, and the third of the time marked "none of these".
+UNLABELLED_COUNTS = ("unlabelled", "beside-labels", "other")
 
 
 def solved_head(sums: Arrays, sizes: Array) -> Arrays:
@@ -116,8 +117,9 @@ class HeadSums(Step):
         shared = ((x[is_shared[y]], y[is_shared[y]]) for x, y in pairs)
         sums = class_sums(shared, self.rows, features.size, with_moments=True)
         unlabelled = withhold_small(np.array([(train.y < 0).sum()]), least)
+        other = withhold_small(np.array([train.is_other.sum()]), max(least, LEAST_WINDOWS))
         counts = dict(
-            zip(UNLABELLED_COUNTS, (unlabelled, unlabelled * task.data.is_beside_labels), strict=True)
+            zip(UNLABELLED_COUNTS, (unlabelled, unlabelled * task.data.is_beside_labels, other), strict=True)
         )
         return Upload(sums | counts, len(train))
 

@@ -1,18 +1,22 @@
 """What a ridge head learns from time without labels: more of the taught activities, and the rest of the day.
 
 The rest is found as in learning from positive and unlabelled data (Elkan and Noto, 2008). Each class is
-fitted against all other time, and unlabelled time that no class claims is none of them.
+fitted against all other time, and unlabelled time that no class claims is none of them. Nor is time that is
+more like what was marked "none of these" than like any class.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from common.arrays import Array, Arrays
 from common.bouts import LONGEST_SECONDS
-from common.device_data import UNLABELLED
+from common.device_data import UNLABELLED, Split, labelled_blocks
 from common.models.heads import HEADS
+from common.models.linear import upper_half
 from common.models.time_model import likeliest_path
 from common.specs import ArraySpec, Spec
-from common.steps import State, Step, Task, Total
+from common.steps import State, Step, Task, Total, Upload
 from fedsense.methods.heads import ridge
 from fedsense.methods.heads.earlier import LABELLED
 from fedsense.methods.heads.ridge import HEAD
@@ -26,7 +30,7 @@ LABELLED_WEIGHT = 0.25  # of the self-labelled windows', at least
 # A smoother head labels other wearers better, and cannot tell labelled time from its like.
 TEACHER_STRENGTH, CLAIM_STRENGTH = 1.0, 10.0
 CLAIMED_FROM, CLAIM_SHARPNESS, MOST_EVIDENCE = 0.8, 8, 2
-CLAIM = "claim-"
+CLAIM, LEAD = "claim-", "lead-"  # the second is that of "none of these" over each class
 
 
 def _is_scarce(state: State) -> bool:
@@ -35,24 +39,19 @@ def _is_scarce(state: State) -> bool:
 
 
 def _may_hold_a_rest(state: State) -> bool:
-    return bool(
+    return bool(state["other"][0]) or bool(
         state["beside-labels"][0] >= max(LEAST_SHARE * state[f"{LABELLED}counts"].sum(), LEAST_UNLABELLED)
     )
 
 
-class UnlabelledSums(HeadSums):
-    """Devices sum their unlabelled time, and the server fits each class against all other time."""
+class OpenSums(HeadSums):
+    """Sums of unlabelled time, with a last row for the rest."""
 
-    sends = "The same totals for its unlabelled time as a whole"
-    title = "Summing the unlabelled time"
     is_optional = True
 
     @property
     def rows(self) -> int:
         return self.features.classes + 1
-
-    def is_needed(self, state: State) -> bool:
-        return _may_hold_a_rest(state)
 
     def down(self) -> Spec:
         return super().down() | {"is-scarce": ArraySpec((1,), "int", 0, 1)}
@@ -64,6 +63,33 @@ class UnlabelledSums(HeadSums):
         """The same windows in every step, so that no difference of two sums shows a device."""
         is_used = bool(arrays["is-scarce"][0] or task.data.is_beside_labels)
         return np.asarray((task.data.train.y < 0) & is_used)
+
+
+class UnlabelledSums(OpenSums):
+    """Devices sum their unlabelled time, and the server fits each class against all other time."""
+
+    sends = (
+        "The same totals for its unlabelled time as a whole, and for the time that is none of the activities"
+    )
+    title = "Summing the unlabelled time"
+
+    def is_needed(self, state: State) -> bool:
+        return _may_hold_a_rest(state)
+
+    def up(self, count: int) -> Spec:
+        return super().up(count) | {"other-sums": ArraySpec((self.features.size,), low=-1e15, high=1e15)}
+
+    def local(self, arrays: Arrays, task: Task) -> Upload:
+        upload = super().local(arrays, task)
+        train = task.data.train
+        blocks = self.features.blocks(arrays, task, train) if upload.arrays["other"][0] else ()
+        parts = (
+            x[is_other].sum(axis=0, dtype=np.float64)
+            for x, is_other in labelled_blocks(blocks, train.is_other)
+        )
+        return replace(
+            upload, arrays=upload.arrays | {"other-sums": sum(parts, np.zeros(self.features.size))}
+        )
 
     def labels(self, arrays: Arrays, task: Task) -> Array:
         return np.where(self._open(arrays, task), self.features.classes, UNLABELLED)
@@ -82,13 +108,33 @@ class UnlabelledSums(HeadSums):
         mean = weights @ terms.mean + biases
         square = ((weights @ terms.covariance) * weights).sum(axis=1) + mean**2
         heights = (square / mean.clip(1e-9)).clip(on_labels / 2, on_labels)
-        return state | {
-            f"{CLAIM}weights": weights / heights[:, None],
-            f"{CLAIM}biases": (biases / heights).clip(-1e6),
-        }
+        return (
+            state
+            | _lead(labelled, own, terms.covariance)
+            | {
+                f"{CLAIM}weights": weights / heights[:, None],
+                f"{CLAIM}biases": (biases / heights).clip(-1e6),
+            }
+        )
 
 
-class SelfLabelling(UnlabelledSums):
+def _lead(labelled: Arrays, own: Arrays, covariance: Array) -> Arrays:
+    """Few people may have marked such time, so it is taken to be as scattered as all unlabelled time."""
+    count = own["other"][0]
+    if not count:
+        return {}
+    is_rest = np.arange(len(own["counts"])) == len(own["counts"]) - 1
+    moments = count * covariance + np.outer(own["other-sums"], own["other-sums"]) / count
+    other = {
+        "counts": count * is_rest,
+        "sums": np.outer(is_rest, own["other-sums"]),
+        "moments": moments[upper_half(len(moments))],
+    }
+    head = ridge.Ridge.of(ridge.added(labelled, other)).head()
+    return {LEAD + name: head[HEAD + name][-1] - head[HEAD + name][:-1] for name in ("weights", "biases")}
+
+
+class SelfLabelling(OpenSums):
     """Devices label their other samples with the head so far, and it is solved again with those."""
 
     sends = "The same totals for its unlabelled time, under the activities that the model guessed"
@@ -105,7 +151,9 @@ class SelfLabelling(UnlabelledSums):
         classes, size = self.features.classes, self.features.size
         shapes = {"weights": (classes, size), "biases": (classes,)}
         heads = {
-            prefix + name: ArraySpec(shape) for prefix in (HEAD, CLAIM) for name, shape in shapes.items()
+            prefix + name: ArraySpec(shape)
+            for prefix in (HEAD, CLAIM, LEAD)
+            for name, shape in shapes.items()
         }
         return super().down() | heads | {"shares": ArraySpec((classes,), low=0, high=1)}
 
@@ -115,6 +163,8 @@ class SelfLabelling(UnlabelledSums):
         all_claimed = {
             f"{CLAIM}weights": np.zeros((classes, self.features.size)),
             f"{CLAIM}biases": np.full(classes, 2),
+            f"{LEAD}weights": np.zeros((classes, self.features.size)),
+            f"{LEAD}biases": np.full(classes, -MOST_EVIDENCE),
         }
         own = {name: array[:classes] for name, array in teacher.items()} | {"shares": counts / counts.sum()}
         return super().broadcast(all_claimed | state | own)
@@ -125,16 +175,13 @@ class SelfLabelling(UnlabelledSums):
         if not is_open.any():
             return labels
         outputs = [
-            (
-                HEADS["ridge"](arrays, block),
-                (block @ arrays[f"{CLAIM}weights"].T + arrays[f"{CLAIM}biases"]).max(axis=1),
-            )
-            for block in self.features.blocks(arrays, task, train)
+            (HEADS["ridge"](arrays, x), _evidence(arrays, x))
+            for x in self.features.blocks(arrays, task, train)
         ]
-        logits, claims = map(np.concatenate, zip(*outputs, strict=True))
-        # On a device without labels, what no class claims may only be a new wearer's way of moving.
-        if not is_open.all():
-            labels[_unclaimed(claims, is_open, task)] = self.features.classes
+        logits, evidence = map(np.concatenate, zip(*outputs, strict=True))
+        if _seeks_a_rest(train):
+            labels[_unclaimed(evidence, is_open, task)] = self.features.classes
+        labels[is_open & train.is_other] = self.features.classes
         if (is_taught := is_open & (labels < 0)).any():
             labels[is_taught] = ridge.own_labels(logits[is_taught], arrays["shares"])
         return labels
@@ -146,10 +193,30 @@ class SelfLabelling(UnlabelledSums):
         return state | solved_head(ridge.added(total.arrays, labelled, weight), sizes)
 
 
-def _unclaimed(claims: Array, is_open: Array, task: Task) -> Array:
+def _seeks_a_rest(train: Split) -> bool:
+    """Without labels, what no class claims may only be a new wearer's way of moving.
+
+    So too for one who has only answered a few stretches that were offered, and never with "none of these".
+    """
+    labelled = (train.y >= 0).sum()
+    scored = labelled if train.truths is None else (train.truths >= 0).sum()
+    is_only_offered = 2 * scored <= labelled < len(train) / 2
+    return bool(train.is_other.any() or (labelled and not is_only_offered))
+
+
+def _evidence(arrays: Arrays, features: Array) -> Array:
+    """Return the log-odds that each window is of no class."""
+    claims, leads = (
+        features @ arrays[f"{name}weights"].T + arrays[f"{name}biases"] for name in (CLAIM, LEAD)
+    )
+    unclaimed = CLAIM_SHARPNESS * (CLAIMED_FROM - claims.max(axis=1))
+    return np.asarray(np.maximum(unclaimed, leads.min(axis=1)).clip(-MOST_EVIDENCE, MOST_EVIDENCE))
+
+
+def _unclaimed(evidence: Array, is_open: Array, task: Task) -> Array:
     """Return the unlabelled windows that no class claims, judged with their neighbours in time."""
     index, times, rate = np.flatnonzero(is_open), task.data.train.times, task.federation.layout.sample_rate
-    evidence = (CLAIM_SHARPNESS * (CLAIMED_FROM - claims[index])).clip(-MOST_EVIDENCE, MOST_EVIDENCE)
+    evidence = evidence[index]
     if not (times and rate):
         return np.asarray(index[evidence > 0])
     hop = task.settings.hop / rate

@@ -12,7 +12,7 @@ from fedsense.model.diary.epochs import stretch_starts, tracks_of
 from fedsense.model.diary.sleep import SLEEP
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.spans import Span, merged
-from fedsense.recordings.index import START_TIME, UNWORN, RecordingFacts
+from fedsense.recordings.index import FIRST_ROW, START_TIME, UNWORN, RecordingFacts, SignalIndex
 from fedsense.recordings.signal import Signal
 from fedsense.recordings.wear import NOT_WORN
 
@@ -24,6 +24,15 @@ class Bout(NamedTuple):
     span: Span
     track: int
     shift: float
+    stretch: int  # of its recording, from which its times go on
+
+    def rows(self, index: SignalIndex) -> tuple[int, int]:
+        first, start = index.stretches[self.stretch, [FIRST_ROW, START_TIME]].tolist()
+        times = (self.span.start, self.span.end)
+        begin, end = (
+            min(first + round((time - start) * index.rate / 1e6), index.row_count) for time in times
+        )
+        return begin, end
 
 
 def _covering(signal: Signal, answerer: Answerer | None, worn: str) -> Iterator[Span]:
@@ -54,7 +63,9 @@ def bouts_of(signal: Signal, answerer: Answerer | None, worn: str) -> Iterator[B
     shifts = (stretch_starts(index) - index.stretches[:, START_TIME] / 1e6).tolist()
     for span in _covering(signal, answerer, worn):
         for recording, start, end, stretch in signal.in_files(span.segment, span.start, span.end):
-            yield Bout(recording, span._replace(start=start, end=end), tracks[stretch], shifts[stretch])
+            yield Bout(
+                recording, span._replace(start=start, end=end), tracks[stretch], shifts[stretch], stretch
+            )
 
 
 def with_sleep(bouts: Iterable[Bout], sleep: dict[int, Array]) -> Iterator[Bout]:

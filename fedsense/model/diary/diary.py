@@ -108,11 +108,21 @@ class Diary:
             return None
         return signal if signal and not signal.index.findings.problems else None
 
+    def wearer_of(self, person: Person, files: Sequence[RecordingFile]) -> Wearer:
+        if not files:
+            return Wearer(person)
+        self._raw_signal(files)
+        return self.wearer(person, self.study.signal_of(files, needs_labels=False), self._judge)
+
+    def stated_place(self, person: Person) -> str | None:
+        """Return a person's cell of participants.csv."""
+        cells = self.study.listed.rows.get(person, {})
+        return next((cell for name, cell in cells.items() if fold(name) == "placement"), None)
+
     def _placement(self, person: Person, signal: Signal) -> str | None:
-        row = {fold(name): cell for name, cell in self.study.listed.rows.get(person, {}).items()}
         stated = {facts.header.placement for facts in signal.index.findings.recordings} - {None}
-        if "placement" in row:
-            return placement_in(row["placement"]) or "other"
+        if self.stated_place(person):
+            return placement_in(self.stated_place(person)) or "other"
         of_model = self.stored.settings.placement if self.stored else None
         return self.study.settings.placement or ("other" if len(stated) > 1 else next(iter(stated), of_model))
 

@@ -13,6 +13,7 @@ from fedsense.model.diary.sleep import SLEEP, Night
 from fedsense.recordings.files import Person
 
 MEASURES = ("enmo_mg", *(f"{name}_minutes" for name in INTENSITIES))
+NO_RECORDING, TOO_FEW_DAYS = "no readable recording", "too few valid days"
 UNLIKE = "unlike the training data"
 
 
@@ -57,7 +58,7 @@ class Wearer:
         """Say why it has no means."""
         if len(self.valid_days(options)) >= options.valid_days:
             return None
-        return "too few valid days" if self.days else "no readable recording"
+        return TOO_FEW_DAYS if self.days else NO_RECORDING
 
     def summary(self, options: DiaryOptions) -> dict[str, float]:
         """Return the means over the valid days. One without an activity counts as 0."""

@@ -55,11 +55,14 @@ class Segmenter:
 
 def interpolated(rows: Rows, times: Array) -> Rows:
     """Return the signal at `times`, which lie within those of two or more rows. Labels are the last row's."""
+    first = int(np.searchsorted(rows.times, times[0])) if len(times) else 0
+    if np.array_equal(rows.times[first : first + len(times)], times):
+        return rows[first : first + len(times)]
     after = np.searchsorted(rows.times, times).clip(1, len(rows) - 1)
     later = rows.times[after]
     early = ((later - times) / np.maximum(later - rows.times[after - 1], 1)).clip(0, 1)
-    values = rows.values[after]
-    values += early.astype(np.float32)[:, None] * (rows.values[after - 1] - values)
+    values = rows.values.take(after, axis=0)
+    values += early.astype(np.float32)[:, None] * (rows.values.take(after - 1, axis=0) - values)
     last = after - (early > 0)
     return Rows(times, values, rows.labels[last], rows.numbers[last])
 

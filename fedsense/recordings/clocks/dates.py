@@ -3,7 +3,8 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from datetime import date, tzinfo
+from contextlib import suppress
+from datetime import date, datetime, tzinfo
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,7 @@ class DateReader:
         self.is_time_of_day = self.lacks_hours or 2 * undated > len(samples)
         # Each rule costs a pass over the column, so begin with those that the samples need.
         self._usual: list[Rule] = []
+        samples = samples[:: -(-len(samples) // 8)]
         for rule in self._rules:
             if (changed := [re.sub(*rule, word) for word in samples]) != list(samples):
                 samples = changed
@@ -84,6 +86,8 @@ class DateReader:
         """Return the offset that a readable date gives, if any."""
         for rule in self._rules:
             word = re.sub(*rule, word)
+        with suppress(ValueError):
+            return datetime.fromisoformat(word).tzinfo
         with warnings.catch_warnings(action="ignore"):
             return pd.to_datetime(word).tzinfo
 

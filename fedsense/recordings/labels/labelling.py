@@ -74,7 +74,7 @@ def spans_of(table: RangeTable, starts: Array, ends: Array) -> list[Span]:
     if table.is_our_own:
         for at, (label, each) in enumerate(zip(labels, table.ranges, strict=True)):
             if NO_ANSWER.fullmatch(label or "") or (
-                label in NO_ACTIVITY and not each.cells.get("confidence")
+                label in NO_ACTIVITY and each.cells.get("confidence") == ""
             ):
                 labels[at] = None
     if "confidence" in table.roles:

@@ -60,6 +60,13 @@ def _is_dated(table: RangeTable) -> bool:
     )
 
 
+def reviewed_shares(table: RangeTable, files: Sequence[RecordingFile]) -> list[Share]:
+    """A table of `fedsense review` names the files that lie beside it, wherever its folder is moved."""
+    names = {file.name_beside for file in files if file.path.parent == table.file.path.parent}
+    own = tuple(each for each in table.ranges if each.cells["recording"] in names)
+    return [Share(replace(table, ranges=own), ())] if own else []
+
+
 def share_out(
     tables: Sequence[RangeTable], recordings: Sequence[Recording]
 ) -> tuple[list[list[Share]], list[Remark]]:
@@ -68,6 +75,10 @@ def share_out(
     keys, warnings = [_keys(recording) for recording in recordings] if tables else [], []
     subjects = {table.file.subject for table in tables}
     for table in tables:
+        if "chosen" in table.roles and "recording" in table.roles:
+            for own, recording in zip(shares, recordings, strict=True):
+                own += reviewed_shares(table, recording.files)
+            continue
         file, reach = table.file, reach_of(table.file)
         firsts = (recording.files[0] for recording in recordings)
         near = [

@@ -116,6 +116,8 @@ class Overlay:
         starts = (self._moments if times.are_true else self._starts)[own]
         laps = laps_of(starts, self._lengths[own] * 1e6 / self._index.rate)
         ends = starts + self._lengths[own] * 1e6 / self._index.rate
+        if "lap" in spans[0].table.roles:
+            return self._on_stated_laps(spans, own, starts, ends, laps)
         edges = np.array([(span.start, span.end - span.start) for span in spans])
         table_laps = laps_of(*edges.T) if laps[-1] else np.zeros(len(spans), int)
         is_ordered = spans[0].table.is_our_own or table_laps[-1] == laps[-1]
@@ -141,6 +143,17 @@ class Overlay:
                     raise FedsenseError(RESTARTED.format(span, name))
                 found += self._rows(span, own[hit], starts[hit])
             lap += 1
+        return found
+
+    def _on_stated_laps(
+        self, spans: list[Span], own: Array, starts: Array, ends: Array, laps: Array
+    ) -> list[Placed]:
+        found = []
+        for lap in range(laps[-1] + 1):
+            stated = [span for span in spans if (span.source.cells["lap"] or "0") == str(lap)]
+            for span in without_overlaps(stated, self._book):
+                hit = np.flatnonzero((laps == lap) & (starts < span.end) & (ends > span.start))
+                found += self._rows(span, own[hit], starts[hit])
         return found
 
     def _rows(self, span: Span, stretches: Array, starts: Array) -> list[Placed]:

@@ -42,6 +42,7 @@ ROLES = {
     "confidence": r"confidence",
     "cluster": r"cluster",
     "chosen": r"chosenby",
+    "lap": r"restarts",
     "date": r"date",
     "day": r"day",
 }

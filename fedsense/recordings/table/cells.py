@@ -13,7 +13,7 @@ INFINITE = frozenset(sign + word for sign in ("", "+", "-", "\u2212") for word i
 def as_words(cells: pd.Series) -> pd.Series:
     """Return the cells as trimmed text, with NaN for those that mean 'missing'."""
     words = cells.astype("string").str.strip()
-    return words.mask(words.str.casefold().isin(MISSING))
+    return words.mask(words.str.lower().isin(MISSING))
 
 
 def as_numbers(cells: pd.Series, decimal: str) -> tuple[Array, Array]:

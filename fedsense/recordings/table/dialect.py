@@ -12,6 +12,7 @@ from fedsense.recordings.column_names import UNIT_WORDS, is_axis, name_key, time
 
 WHITESPACE = " "
 SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
+ANY_DIGIT = str.maketrans("123456789", "0" * 9)
 NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "?"})
 TERMINATOR = re.compile(r"[ \t]*;[ \t]*$", re.MULTILINE)
@@ -73,7 +74,10 @@ def sniff(lines: list[str], name: str) -> Dialect | None:
     is_terminated = 2 * sum(bool(TERMINATOR.search(line)) for line in tail) > len(tail)
     if is_terminated:
         tail = [TERMINATOR.sub("", line) for line in tail]
-    separator = max(SEPARATORS, key=lambda mark: sum(len(_numbers(split_line(line, mark))) for line in tail))
+    shapes = Counter(line.translate(ANY_DIGIT) for line in tail).items()  # most lines differ only in digits
+    separator = max(
+        SEPARATORS, key=lambda mark: sum(n * len(_numbers(split_line(s, mark))) for s, n in shapes)
+    )
     if is_terminated := is_terminated and separator != ";":
         lines = [TERMINATOR.sub("", line) for line in lines]
     rows = [split_line(line, separator) for line in lines]
@@ -88,8 +92,9 @@ def sniff(lines: list[str], name: str) -> Dialect | None:
 
     # The data begins with a few rows of numbers in a row; a title may hold a stray number.
     filled = [number for number, row in enumerate(rows) if any(row)]
-    is_data = [2 * len(_numbers(rows[number])) > len(numeric) for number in filled]
-    start = next((filled[at] for at in range(len(filled)) if all(is_data[at : at + DATA_RUN])), len(rows))
+    runs = (filled[at : at + DATA_RUN] for at in range(len(filled)))
+    data = (run[0] for run in runs if all(2 * len(_numbers(rows[number])) > len(numeric) for number in run))
+    start = next(data, len(rows))
     headers = [
         number
         for number, row in enumerate(rows[:start])

@@ -1,26 +1,34 @@
 """A classifier from a few labelled windows: `pooled` learns the label of each window's nearest one."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from common.agreement import Agreement, Layout
 from common.arrays import Array, unit_rows
-from common.device_data import in_blocks
+from common.device_data import DeviceData, Split, in_blocks
 from common.errors import FedsenseError
 from common.lineage import Lineage
 from common.names import fold
 from common.settings import Settings
+from common.steps import State, Step, Task, Total
+from common.store.cache import NoCache
 from common.store.model_file import StoredModel, Timing
 from fedsense.config.continuing import SAMPLE_KEYS
-from fedsense.config.resolve import resolve_settings
-from fedsense.engines.local import run_local
+from fedsense.config.resolve import with_defaults
+from fedsense.data.features import with_upright_windows
+from fedsense.methods.finished import finished_model
+from fedsense.methods.heads.calibration import RidgeCalibration
+from fedsense.methods.heads.postures import WithPostures, has_postures
+from fedsense.methods.heads.ridge_head import FixedFeatures, RidgeScore
+from fedsense.methods.pooled import PooledMethod
+from fedsense.methods.scaling import Scaling
+from fedsense.methods.sharing import shareable
 from fedsense.model.naming import Ballot, read_ballots
 from fedsense.model.suggest import Candidates, points_of
 from fedsense.recordings.signal import READING_KEYS
-from fedsense.store.run_folder import open_model
 
 MOST_WINDOWS = 24_000
 # What the new model keeps, so that it reads recordings as the clusters did.
@@ -37,22 +45,28 @@ def taught(stored: StoredModel, x: Array, examples: Array, labels: Sequence[str]
         np.concatenate([(points_of(stored, block) @ anchors.T).argmax(axis=1) for block in in_blocks(x)])
     ]
     own = stored.settings.flat()
-    with tempfile.TemporaryDirectory(prefix="fedsense-") as scratch:
-        np.savez(f"{scratch}/x.npz", x_train=x, y_train=y, class_names=names, channel_names=layout.channels)
-        asked = {"strategy": "pooled", "dataset": "arrays", "num-clients": 1, "partition": "iid"}
-        places = {
-            "data-dir": f"{scratch}/x.npz",
-            "output-dir": f"{scratch}/run",
-            "cache-dir": f"{scratch}/cache",
-        }
-        seen = {key: own[key] for key in ("orientation", "triads", "sample-rate")}
-        run_local(resolve_settings(asked | places | seen), lambda _: None, report=False, inspects=False)
-        model = open_model(Path(scratch, "run"))
+    settings = with_defaults({"strategy": "pooled", **{key: own[key] for key in KEPT_KEYS}})
+    layout = Layout(
+        shape=x.shape[1:], channels=layout.channels, sample_rate=layout.sample_rate, classes=names.tolist()
+    )
+    data = DeviceData("", layout, Split(x, y), Split(x[:0], y[:0]), "", "")
+    data = with_upright_windows(data, settings) if settings.orientation == "any" else data
+
+    def taken(steps: Sequence[Step], federation: Agreement) -> State:
+        state: State = {}
+        task = Task(settings, federation, data, 1, None, NoCache())  # type: ignore[arg-type]
+        for step in (step for step in steps if step.is_needed(state)):
+            upload = step.local(step.broadcast(state), task)
+            state = step.update(state, Total(upload.arrays, upload.count))
+        return state
+
+    scaling = taken([Scaling(layout, settings)], Agreement.unscaled(layout))
+    method = PooledMethod(settings, Agreement(layout, scaling["mean"], scaling["scale"]))
+    calibration = RidgeCalibration(method, RidgeScore(FixedFeatures(method)))
+    last = WithPostures(calibration, method) if has_postures(method) else calibration
+    model = finished_model(method, taken([*method.finishing_steps(is_last=True), last], method.federation))
     return replace(
-        model,
-        settings=Settings.parse(model.settings.flat() | {key: own[key] for key in KEPT_KEYS}),
-        lineage=stored.lineage,
-        timing=Timing(bout_seconds=stored.timing.bout_seconds),
+        shareable(model), lineage=stored.lineage, timing=Timing(bout_seconds=stored.timing.bout_seconds)
     )
 
 

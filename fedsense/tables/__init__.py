@@ -1,0 +1,1 @@
+"""`fedsense table`: a linear model of all participants, from sums."""
