@@ -4,6 +4,8 @@ scikit-learn is imported only when it asks for its own types.
 """
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +18,37 @@ from common.errors import FedsenseError
 from common.names import fold
 from fedsense.api import run
 from fedsense.model.model import load_model
+
+
+class RefusedError(FedsenseError, ValueError):
+    """scikit-learn expects a ValueError for data that cannot be used."""
+
+
+@contextmanager
+def _refusing(hidden: str = "") -> Iterator[None]:
+    try:
+        yield
+    except FedsenseError as error:
+        raise RefusedError(str(error).removeprefix(hidden)) from None
+
+
+def _numbers(samples: ArrayLike) -> Array:
+    if hasattr(samples, "toarray"):
+        raise RefusedError("Sparse data is not supported. Convert it with toarray().")
+    found = np.asarray(samples)
+    return found.astype(float) if found.dtype == object else found
+
+
+def _not_fitted() -> Exception:
+    kinds: tuple[type[Exception], ...] = (FedsenseError,)
+    with suppress(ImportError):
+        from sklearn.exceptions import NotFittedError
+
+        kinds += (NotFittedError,)
+    error: Exception = type("NotFittedError", kinds, {})(
+        "This FederatedClassifier is not fitted. Call fit first."
+    )
+    return error
 
 
 class FederatedClassifier:
@@ -49,18 +82,24 @@ class FederatedClassifier:
         """
         numbers, classes = pd.factorize(pd.Series(np.asarray(y).ravel()), sort=True)
         self.classes_ = np.asarray(classes.tolist())
+        if self.classes_.dtype.kind == "f" and not all(map(float.is_integer, classes.tolist())):
+            raise RefusedError("Unknown label type: y is continuous, and must hold classes.")
         settings = dict(self._settings)
-        arrays: dict[str, Any] = {"x_train": np.asarray(X), "y_train": numbers, "class_names": self._names}
+        arrays: dict[str, Any] = {"x_train": _numbers(X), "y_train": numbers, "class_names": self._names}
         if channels := settings.pop("channels", None):
             arrays["channel_names"] = channels.split(",") if isinstance(channels, str) else list(channels)
         split: dict[str, Any] = {"num_clients": 1}
         if groups is not None:
             arrays["subject_train"], split = np.asarray(groups).astype(str), {"partition": "subject"}
         with tempfile.TemporaryDirectory(prefix="fedsense-") as folder:
-            np.savez(data := Path(folder, "fit.npz"), **arrays)
+            data = Path(folder, "fit.npz")
+            np.savez(data, **arrays)
             own: dict[str, Any] = {"output_dir": Path(folder, "run"), **split, **settings}
-            result = run(**own, dataset="arrays", data_dir=data)
-            self.model_, self.summary_ = load_model(result.model_path), result.summary
+            with _refusing(f"{data}: "):
+                result = run(**own, dataset="arrays", data_dir=data)
+            self.model_ = load_model(result.model_path)
+        self.summary_ = result.summary
+        self.n_features_in_ = self.model_.sample_shape[0]
         return self
 
     @property
@@ -70,11 +109,12 @@ class FederatedClassifier:
     def predict_proba(self, X: ArrayLike) -> Array:  # noqa: N803
         """Return (samples, classes) probabilities. A class of a clustering has those of its clusters."""
         if not self.__sklearn_is_fitted__():
-            raise FedsenseError("This FederatedClassifier is not fitted yet. Call fit first.")
+            raise _not_fitted()
         is_class = np.array(
             [[fold(label) == fold(name) for name in self._names] for label in self.model_.labels]
         )
-        odds = self.model_.predict_proba(X) @ is_class + np.finfo(float).tiny
+        with _refusing():
+            odds = self.model_.predict_proba(_numbers(X)) @ is_class + np.finfo(float).tiny
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
     def predict(self, X: ArrayLike) -> Array:  # noqa: N803
@@ -105,4 +145,5 @@ class FederatedClassifier:
 
         request = MetadataRequest(owner=type(self).__name__)
         request.fit.add_request(param="groups", alias=True)
+        request.score.add_request(param="sample_weight", alias=True)
         return request

@@ -87,7 +87,7 @@ def _part_ids(tree: Any) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class MessageDelivery:
     """A message that has reached a SuperNode. `head` has no content: `fetch` pulls the whole."""
 
     app: str
@@ -98,7 +98,7 @@ class Delivery:
 
 
 def run_supernode(
-    arguments: list[str], answer: Callable[[Delivery], Message], rest: Callable[[], None]
+    arguments: list[str], answer: Callable[[MessageDelivery], Message], rest: Callable[[], None]
 ) -> None:
     """Run Flower's SuperNode until it is stopped. `rest` is called whenever there is no message.
 
@@ -129,7 +129,9 @@ def run_supernode(
                 context = Context(run_id, state.get_node_id(), node_config, RecordDict(), {})
                 state.record_message_processing_start(head.metadata.message_id)
                 reply = answer(
-                    Delivery(run.fab_id, run.fab_version, head, context, partial(fetch, link, run_id, tree))
+                    MessageDelivery(
+                        run.fab_id, run.fab_version, head, context, partial(fetch, link, run_id, tree)
+                    )
                 )
                 state.record_message_processing_end(head.metadata.message_id)
                 state.store_message(head)

@@ -29,7 +29,7 @@ from fedsense.store.server_state import ServerState
 app = ServerApp()
 
 
-def _enrolled(folder: Path) -> Enrolled:
+def _enrolled(folder: Path, superlink: str) -> Enrolled:
     roster = folder / ROSTER_FILE
     return Enrolled(
         names_by_key(folder),
@@ -37,6 +37,7 @@ def _enrolled(folder: Path) -> Enrolled:
         is_real=True,
         removed=partial(removed_devices, folder),
         state=ServerState(own_state_folder()) if (folder / PLAN_FILE).exists() else None,
+        superlink=superlink,
     )
 
 
@@ -44,7 +45,7 @@ def _enrolled(folder: Path) -> Enrolled:
 def main(grid: Grid, context: Context) -> None:
     """Run with the settings of Flower's run config."""
     overrides = dict(context.run_config)
-    is_launched = overrides.pop(LAUNCHER_KEY, False)
+    launched_on = str(overrides.pop(LAUNCHER_KEY, ""))
 
     numbers = itertools.count(1)
 
@@ -58,7 +59,7 @@ def main(grid: Grid, context: Context) -> None:
                 )
         line = (
             f"\n{EVENT_MARK}{json.dumps(event | {'number': next(numbers)})}"
-            if is_launched
+            if launched_on
             else describe(event)
         )
         print(f"{line}\n", end="", flush=True)  # one write, so that no other thread's line lands inside it
@@ -67,7 +68,7 @@ def main(grid: Grid, context: Context) -> None:
         enrolled = Enrolled()
         if is_fleet(grid):
             stop_blocking(grid)
-            enrolled = _enrolled(Path())  # a fleet's SuperExec runs in the server's folder
+            enrolled = _enrolled(Path(), launched_on or "NAME")  # its SuperExec runs in the server's folder
         else:
             spare_idle_nodes()
         settings = resolve_settings(overrides, on_fleet=is_fleet(grid))

@@ -14,7 +14,7 @@ from feduhd_app.encoded import EncodedSplit
 from feduhd_app.options import FedUhdOptions
 
 
-class Census(Step):
+class ClusterCensus(Step):
     """Counts the training samples by cluster, by class, and by how familiar they are."""
 
     sends = (

@@ -25,7 +25,7 @@ from feduhd_app import directions
 from feduhd_app.client import FedUhdClient
 from feduhd_app.directions import FindDirections
 from feduhd_app.encoder import direction_count, projection_digest, run_projection
-from feduhd_app.finishing import Census, ClusterScore
+from feduhd_app.finishing import ClusterCensus, ClusterScore
 from feduhd_app.naming import keeping_names, name_by_vote
 from feduhd_app.options import FedUhdOptions
 from feduhd_app.trial_splits import TrialSplits
@@ -189,7 +189,7 @@ class FedUhdMethod(Method):
         return [*opening, Quantised(training, "sums", bits) if bits else training]
 
     def finishing_steps(self, *, is_last: bool) -> list[Step]:
-        return [Census(self.options, self._sent(), len(self.layout.classes))] if is_last else []
+        return [ClusterCensus(self.options, self._sent(), len(self.layout.classes))] if is_last else []
 
     def scoring(self) -> Step:
         return ClusterScore(self.options, self._sent(), len(self.layout.classes))

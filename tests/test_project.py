@@ -5,10 +5,10 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import pytest
-import yaml
 
 import fedsense
 from common.settings import read_yaml
@@ -128,7 +128,17 @@ def test_the_base_install_at_its_lowest_versions(recordings):
     shutil.rmtree("venv")
 
 
-def test_compose_builds_its_image_once_and_shares_no_network():
-    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"].values()
-    assert ["build" in each for each in services] == [True, False, False, False]
-    assert not any("network_mode" in each for each in services)
+def test_the_loop_and_the_reader_never_ask_whether_a_run_is_private():
+    folders = ("runtime", "engines", "recordings", "review", "model/diary")
+    paths = [path for folder in folders for path in (ROOT / "fedsense" / folder).rglob("*.py")]
+    paths += [*(ROOT / "fedsense").glob("serv*.py"), ROOT / "fedsense/client_app.py"]
+    paths += [path for package in ("strategies", "fedrepa_app") for path in (ROOT / package).rglob("*.py")]
+    switch = re.compile(r"secure_sum|dp_(epsilon|delta|unit)|is_private")
+    assert len(paths) > 100 and [path for path in paths if switch.search(path.read_text())] == []
+
+
+def test_no_class_name_is_used_twice():
+    packages = ("fedsense", "common", "strategies", "fedrepa_app", "feduhd_app")
+    source = "".join(path.read_text() for package in packages for path in (ROOT / package).rglob("*.py"))
+    counts = Counter(re.findall(r"^class (\w+)", source, re.MULTILINE))
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -82,6 +82,9 @@ def _by_data(settings: Settings, layout: Layout, method: type[Method], *, is_sim
 def overruled_warning(overrides: Overrides) -> str | None:
     """Word which of a user's keys the method replaces with its own values, if any."""
     asked = parse_settings(overrides)
-    fixed, values = method_class(asked.strategy).fixed, asked.flat()
+    if "strategy" not in given(overrides):  # the default overrules nothing, and need not be imported
+        return None
+    fixed = method_class(asked.strategy).fixed
+    values = asked.flat()
     keys = [key for key in given(overrides) if key in fixed and values[key] != fixed[key]]
     return f"strategy={asked.strategy} ignores {listing(keys, 20)}." if keys else None

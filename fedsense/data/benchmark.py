@@ -15,7 +15,7 @@ from fedsense.data.holdout import VALIDATION_SHARE, last_of_each_class
 
 
 @dataclass(frozen=True)
-class Part:
+class Side:
     """The training or the test side: samples, labels and, if known, who gave each sample and when."""
 
     x: Array
@@ -23,10 +23,10 @@ class Part:
     subjects: Array | None = None
     times: Times | None = None
 
-    def take(self, index: Array) -> "Part":
+    def take(self, index: Array) -> "Side":
         """Return some of the samples."""
         subjects = None if self.subjects is None else self.subjects[index]
-        return Part(self.x[index], self.y[index], subjects, self.times and self.times.take(index))
+        return Side(self.x[index], self.y[index], subjects, self.times and self.times.take(index))
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Benchmark:
     """A data set with a fixed test side."""
 
     layout: Layout
-    train: Part
-    test: Part
+    train: Side
+    test: Side
 
     @cached_property
     def digest(self) -> str:
@@ -63,7 +63,7 @@ class Benchmark:
         if len(people) < FOLDS:
             raise FedsenseError(f"holdout-fold needs {FOLDS} people, and this data has {len(people)}.")
         times = [part.times for part in parts if part.times]
-        whole = Part(x, y, subjects, Times.joined(times) if times else None)
+        whole = Side(x, y, subjects, Times.joined(times) if times else None)
         held = np.isin(subjects, people[fold - 1 :: FOLDS])
         return Benchmark(self.layout, whole.take(~held), whole.take(held))
 

@@ -13,7 +13,7 @@ from common.device_data import UNLABELLED, class_numbers
 from common.errors import FedsenseError
 from common.names import distinct_names, fold, listing
 from common.settings import Settings
-from fedsense.data.benchmark import Benchmark, Part
+from fedsense.data.benchmark import Benchmark, Side
 from fedsense.recordings.files import format_of
 from fedsense.recordings.layout.listing import existing
 
@@ -96,7 +96,7 @@ def assemble(arrays: Arrays, settings: Settings) -> Benchmark:
         shape=train.shape[1:], channels=channels, classes=classes, sample_rate=settings.sample_rate
     )
     parts = [
-        Part(x, labels.get(f"y_{side}", np.full(len(x), UNLABELLED)), columns.get(f"subject_{side}"))
+        Side(x, labels.get(f"y_{side}", np.full(len(x), UNLABELLED)), columns.get(f"subject_{side}"))
         for side, x in samples.items()
     ]
     return Benchmark(layout, *parts)

@@ -12,7 +12,7 @@ CLOCK_KEYS = ("time-column", "time-unit", "columns", "logger", "skip-rows", "sen
 
 def clock_ratio(files: Sequence[RecordingFile], settings: Settings) -> float | None:
     """Return the least share of its stated length that a window lasts; None if no clock is changed."""
-    from fedsense.recordings.cleaning.sources import Source
+    from fedsense.recordings.cleaning.sources import SensorSource
     from fedsense.recordings.labels.ranges import holds_ranges
     from fedsense.recordings.planning import probe
 
@@ -20,11 +20,11 @@ def clock_ratio(files: Sequence[RecordingFile], settings: Settings) -> float | N
     ratios = []
     for file in (file for file in files if file.role == "table" and not holds_ranges(file, settings)):
         try:
-            stated = probe(file, settings, Source, None).sensors
+            stated = probe(file, settings, SensorSource, None).sensors
         except FedsenseError:  # so it gives no window
             continue
         try:
-            own = probe(file, usual, Source, None).sensors
+            own = probe(file, usual, SensorSource, None).sensors
         except FedsenseError:
             own = []
         if stated and not own:

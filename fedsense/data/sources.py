@@ -14,7 +14,7 @@ from common.errors import FedsenseError, not_a_choice
 from common.options import Options, Overrides
 from common.randomness import generator
 from common.settings import Settings
-from fedsense.data.benchmark import Benchmark, Part
+from fedsense.data.benchmark import Benchmark, Side
 from fedsense.data.dataset import Dataset
 from fedsense.data.device import Device, DeviceLoader
 from fedsense.data.features import with_upright_windows, with_window_features
@@ -148,14 +148,18 @@ def _test_owners(benchmark: Benchmark, count: int, settings: Settings) -> Array:
     return np.array([places[person] % count for person in tested], np.int64)
 
 
-def _split(part: Part) -> Split:
+def _split(part: Side) -> Split:
     subjects = np.unique([] if part.subjects is None else part.subjects).tolist()
     names = (f"subject {subject}"[: limits.MAX_NAME_LENGTH] for subject in subjects)
     return Split(part.x, part.y, tuple(names) if len(subjects) <= limits.MAX_DEVICES else (), part.times)
 
 
 def _deal(benchmark: Benchmark, data_digest: str, device: str, train: Array, test: Array) -> Device:
-    own_train, own_test = _split(benchmark.train.take(train)), _split(benchmark.test.take(test))
+    most = max(len(train), len(test))
+    if most > limits.MAX_SAMPLES:
+        raise FedsenseError(f"{most:,} samples on one device are over the limit of {limits.MAX_SAMPLES:,}.")
+    own_train = _split(benchmark.train.take(train))
+    own_test = _split(benchmark.test.take(test))
     split_digest = digest(benchmark.digest, train, test)
     data = DeviceData(
         device, benchmark.layout, own_train, own_test, data_digest, split_digest, held_out=benchmark.held_out

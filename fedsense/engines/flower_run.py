@@ -41,7 +41,7 @@ def stage_app(folder: Path, keys: Iterable[str] = ()) -> Path:
     flower_app = {
         "publisher": "fedsense",
         "components": {"serverapp": "fedsense.server_app:app", "clientapp": "fedsense.client_app:app"},
-        "config": {**dict.fromkeys([*built_in_keys(), *keys], AUTO), LAUNCHER_KEY: True},
+        "config": dict.fromkeys([*built_in_keys(), *keys, LAUNCHER_KEY], AUTO),
     }
     project = {
         "name": "fedsense",
@@ -68,9 +68,11 @@ class FlowerRun:
 
     def follow(self, config: Mapping[str, Scalar], *options: str, is_fleet: bool = False) -> Summary:
         """Submit the run, pass its events to the listener, and return its summary."""
-        name, run_config = self._control.name, self._scratch / "run-config.toml"
-        run_config.write_bytes(tomli_w.dumps(config).encode())  # in a file, no value needs quoting
-        app, self._is_watched = stage_app(self._scratch, config), is_fleet
+        name = self._control.name
+        run_config = self._scratch / "run-config.toml"  # in a file, no value needs quoting
+        run_config.write_bytes(tomli_w.dumps({**config, LAUNCHER_KEY: name}).encode())
+        app = stage_app(self._scratch, config)
+        self._is_watched = is_fleet
         try:
             summary = self._read("run", str(app), name, "--stream", "--run-config", str(run_config), *options)
         finally:

@@ -37,7 +37,7 @@ CARRIED_STATE = {"device": "state", "server": "runs.jsonl"}  # a device's ledger
 
 
 @dataclass(frozen=True)
-class Change:
+class InstallStep:
     """One step. `needs_restart` if a running service would not notice it."""
 
     text: str
@@ -104,7 +104,7 @@ class Installation:
         """The units that start at boot. Training each night is for the user to choose."""
         return [name for name, text in self.units.items() if "[Install]" in text and NIGHTLY not in name]
 
-    def changes(self) -> Iterator[Change]:
+    def changes(self) -> Iterator[InstallStep]:
         yield from self._file(self.root / USER_FILE, USER, 0o644, "the user fedsense")
         yield from self._file(self.root / OWNERS_FILE, OWNERS, 0o644, "who owns what")
         yield from self._program()
@@ -119,7 +119,7 @@ class Installation:
             self.root / STATE_DIR[1:] / self.role / name,
         )
         if old.exists() and not state.exists():
-            yield Change(f"Copy {old} to {state}", partial(self._carry, old, state))
+            yield InstallStep(f"Copy {old} to {state}", partial(self._carry, old, state))
         yield from self._units()
 
     @staticmethod
@@ -129,21 +129,21 @@ class Installation:
 
     def _file(
         self, path: Path, content: bytes | str, mode: int, why: str = "", *, is_live: bool = False
-    ) -> Iterator[Change]:
+    ) -> Iterator[InstallStep]:
         content = content.encode() if isinstance(content, str) else content
         if not path.exists() or path.read_bytes() != content:
-            yield Change(
+            yield InstallStep(
                 f"Write {path}{why and f': {why}'}", partial(_write, path, content, mode), not is_live
             )
 
-    def _program(self) -> Iterator[Change]:
+    def _program(self) -> Iterator[InstallStep]:
         venv, own = self.root / INSTALL_DIR[1:] / "venv", scripts_dir().parent
         if (venv.is_symlink() or not venv.exists()) and venv.resolve() != own.resolve():
-            yield Change(f"Link {venv} to {own}", partial(_link, venv, own), needs_restart=True)
+            yield InstallStep(f"Link {venv} to {own}", partial(_link, venv, own), needs_restart=True)
         build = digest([distribution(name).read_text("RECORD") for name in ("fedsense", "flwr")])
         yield from self._file(self.target / "build", build, 0o640, "tells when fedsense has been upgraded")
 
-    def _owners_files(self) -> Iterator[Change]:
+    def _owners_files(self) -> Iterator[InstallStep]:
         for name in OWNERS_OWN:
             source, is_wanted = self.folder / name, name == NIGHTLY_FILE and self.role == "server"
             if not (path := self.target / name).exists() and (source.exists() or is_wanted):
@@ -159,7 +159,7 @@ class Installation:
             if new.exists() and own.exists() and new.read_bytes() != own.read_bytes()
         ]
 
-    def _members(self) -> Iterator[Change]:
+    def _members(self) -> Iterator[InstallStep]:
         """An older folder must not bring a removed device back."""
         removed = removed_devices(self.folder) | removed_devices(self.target)
         if removed != removed_devices(self.target):
@@ -171,21 +171,21 @@ class Installation:
                 yield from self._file(self.target / "keys" / key.name, key.read_bytes(), 0o640, is_live=True)
         for key in sorted(self.target.glob("keys/*.pub")):
             if key.stem in removed:
-                yield Change(f"Delete {key}", key.unlink)
+                yield InstallStep(f"Delete {key}", key.unlink)
         if rosters := [p.read_bytes() for f in (self.target, self.folder) if (p := f / ROSTER_FILE).exists()]:
             newest = max(rosters, key=lambda roster: json.loads(roster)["number"])
             yield from self._file(self.target / ROSTER_FILE, newest, 0o640, is_live=True)
 
-    def _recordings(self) -> Iterator[Change]:
+    def _recordings(self) -> Iterator[InstallStep]:
         source, data = self.folder / "data", self.target / "data"
         if not data.exists():
-            yield Change(f"Make {data}", partial(_make_folder, data, 0o750))
+            yield InstallStep(f"Make {data}", partial(_make_folder, data, 0o750))
         for file in sorted(path for path in source.rglob("*") if path.is_file()):
             path = data / file.relative_to(source)
             if not path.exists() or path.stat().st_mtime < file.stat().st_mtime:
-                yield Change(f"Copy {file} to {path}", partial(_copy_recording, file, path))
+                yield InstallStep(f"Copy {file} to {path}", partial(_copy_recording, file, path))
 
-    def _units(self) -> Iterator[Change]:
+    def _units(self) -> Iterator[InstallStep]:
         folder = self.root / "etc/systemd/system"
         for name, text in self.units.items():
             # The user's own variables stay, such as the one that names the folder of recordings.
@@ -202,6 +202,6 @@ class Installation:
         for name in self.enabled:
             wants = folder / f"{'timers' if name.endswith('.timer') else 'multi-user'}.target.wants" / name
             if not os.path.lexists(wants):
-                yield Change(
+                yield InstallStep(
                     f"Start {name} at boot", partial(_link, wants, Path("/etc/systemd/system", name))
                 )

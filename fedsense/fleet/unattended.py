@@ -10,6 +10,8 @@ from common.options import Overrides
 from fedsense.fleet.places import Server
 from fedsense.store.server_state import ServerState
 
+BOOT_SECONDS = 900  # systemd counts the SuperLink as started before it listens
+
 
 def cut_off_runs(state: ServerState) -> list[Path]:
     """Return the runs that were waiting for devices, and that no process holds any longer."""
@@ -26,7 +28,7 @@ def _run(server: Server, overrides: Overrides) -> str:
     from fedsense.fleet.register import own_control
     from fedsense.report.progress import closing_summary, describe
 
-    with own_control(server.folder) as control:
+    with own_control(server.folder, BOOT_SECONDS) as control:
         return closing_summary(run_through(control, overrides, lambda e: print(describe(e), flush=True)))
 
 

@@ -38,10 +38,11 @@ SystemCallErrorNumber=EPERM
 
 
 def _service(description: str, folder: str, start: str, wants: str = "") -> str:
+    """`wants` names the units that are started with this one, and before it."""
     return f"""[Unit]
 Description=fedsense {description}
 Wants=network-online.target{wants}
-After=network-online.target time-sync.target
+After=network-online.target time-sync.target{wants}
 StartLimitIntervalSec=0
 
 [Service]
@@ -60,7 +61,8 @@ def _timed(name: str, description: str, when: str) -> dict[str, str]:
         f"[Unit]\nDescription=fedsense {description}\n\n[Timer]\n{when}\n[Install]\nWantedBy=timers.target\n"
     )
     start = f"Type=oneshot\nExecStart={PROGRAM} fleet {command} {SERVER}\n"
-    return {f"{name}.service": _service(description, "server", start), f"{name}.timer": timer}
+    service = _service(description, "server", start, " fedsense-superlink.service fedsense-superexec.service")
+    return {f"{name}.service": service, f"{name}.timer": timer}
 
 
 def server_units(plan: FleetPlan) -> dict[str, str]:

@@ -48,17 +48,19 @@ def feature_stages(stored: StoredModel) -> list[Stage]:
             if is_own := name.startswith(OWN):
                 method_class(stored.settings.strategy)  # says now if it is not installed
             found.append(
-                stages.Network(stored.settings, federation, arrays["weights"], is_own, len(names) == 1)
+                stages.NetworkStage(stored.settings, federation, arrays["weights"], is_own, len(names) == 1)
             )
         elif name == fixed_features.NAME:
-            found.append(stages.FixedFeatures(federation, stored.triads))
+            found.append(stages.FixedFeatureStage(federation, stored.triads))
         elif name == sphere.NAME.partition("+")[2]:
             found.append(stages.Sphere(arrays))
         elif name == "scaled":
             found.append(stages.Scale(federation))
         elif name == "hypervectors":
             found.append(
-                stages.Hypervectors(federation, FedUhdOptions.parse(stored.settings.flat()).anchor, arrays)
+                stages.HypervectorStage(
+                    federation, FedUhdOptions.parse(stored.settings.flat()).anchor, arrays
+                )
             )
         else:
             raise FedsenseError(f"This fedsense does not know the features '{stored.features}'. Upgrade it.")
@@ -75,7 +77,7 @@ def _answering_stages(stored: StoredModel) -> list[Stage]:
             clusters.T.astype(np.float64), arrays.get(LENGTHS, row_norms(clusters))
         )
         return [nearest, stages.DoubtOfClusters(federation, arrays["limits"]), stages.Answer("cosines")]
-    found: list[Stage] = [stages.Head(stored.head, arrays)]
+    found: list[Stage] = [stages.HeadStage(stored.head, arrays)]
     if TEMPERATURE not in arrays:
         return [*found, stages.Answer(stored.head)]
     if USUAL in arrays and f"{SUMMARY}mean" in arrays:

@@ -16,7 +16,7 @@ from fedsense.model.spans import Span
 from fedsense.recordings import wear
 from fedsense.recordings.cleaning.even import EvenSignal
 from fedsense.recordings.cleaning.resampling import Piece
-from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.cleaning.sources import SensorSource
 from fedsense.recordings.notes import Log, warn
 from fedsense.recordings.rows import Rows
 from fedsense.recordings.table.delimited import TextTable
@@ -67,7 +67,7 @@ class LiveStream:
 
     def _pieces(self) -> Iterator[Piece]:
         try:
-            yield from self.signal.from_one(Source(self._table, self._settings))
+            yield from self.signal.from_one(SensorSource(self._table, self._settings))
         except (KeyboardInterrupt, FedsenseError) as stop:
             self._stop = stop
 

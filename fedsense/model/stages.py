@@ -116,7 +116,7 @@ class Scale(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class FixedFeatures(Stage):
+class FixedFeatureStage(Stage):
     """Adds the features that need no training."""
 
     federation: Agreement
@@ -127,7 +127,7 @@ class FixedFeatures(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class Network(Stage):
+class NetworkStage(Stage):
     """Adds a network's features or, `with_head`, its output. With `is_own`, only its method can build it."""
 
     settings: Settings
@@ -162,7 +162,7 @@ class Sphere(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class Hypervectors(Stage):
+class HypervectorStage(Stage):
     """Encodes the vectors as signs."""
 
     federation: Agreement
@@ -178,7 +178,7 @@ class Hypervectors(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class Head(Stage):
+class HeadStage(Stage):
     """Gives the logits, by one of `HEADS`."""
 
     kind: str

@@ -15,7 +15,7 @@ from common.store.model_file import StoredModel
 from fedsense.data.recordings import training_windows
 from fedsense.model.assembly import feature_stages, seeing_stages
 from fedsense.model.model import Model
-from fedsense.model.stages import Hypervectors, walk
+from fedsense.model.stages import HypervectorStage, walk
 from fedsense.recordings.files import by_person
 from fedsense.recordings.layout.listing import existing
 from fedsense.recordings.study import list_folder
@@ -74,7 +74,7 @@ def points_of(stored: StoredModel, windows: Array) -> Array:
     features, stage = walk(seeing_stages(stored), windows)["seen"], feature_stages(stored)[-1]
     return (
         stage.encoder.points(features)
-        if isinstance(stage, Hypervectors)
+        if isinstance(stage, HypervectorStage)
         else stored.federation.scaled(features)
     )
 

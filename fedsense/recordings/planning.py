@@ -20,7 +20,7 @@ from fedsense.recordings.cleaning.channels import (
     locate,
     units_after,
 )
-from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.cleaning.sources import SensorSource
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.formats.samples import Header
 from fedsense.recordings.index import ColumnAccount, FileAccount, Findings
@@ -61,11 +61,14 @@ class DeviceFiles:
     recordings: list[Planned] = field(default_factory=list)
     label_files: list[RecordingFile] = field(default_factory=list)
     headers: dict[str, Header] = field(default_factory=dict)
-    kept: dict[str, Source] = field(default_factory=dict)  # small files that have been read already
+    kept: dict[str, SensorSource] = field(default_factory=dict)  # small files that have been read already
 
 
 def probe(
-    file: RecordingFile, settings: Settings, source_class: type[Source], kept: dict[str, Source] | None
+    file: RecordingFile,
+    settings: Settings,
+    source_class: type[SensorSource],
+    kept: dict[str, SensorSource] | None,
 ) -> Probe:
     """Read a file until its sensors have shown their pace: to its end, if more may appear later.
 
@@ -97,7 +100,7 @@ def probe(
         )
 
 
-def _columns(source: Source, empty: list[str]) -> list[ColumnAccount]:
+def _columns(source: SensorSource, empty: list[str]) -> list[ColumnAccount]:
     columns = source.columns
     roles: dict[int | None, Any] = dict.fromkeys(columns.channels, "channel") | dict.fromkeys(
         (*columns.time, columns.counter), "clock"
@@ -114,7 +117,7 @@ def _columns(source: Source, empty: list[str]) -> list[ColumnAccount]:
     ]
 
 
-def _form(source: Source, empty: list[str]) -> str:
+def _form(source: SensorSource, empty: list[str]) -> str:
     columns, table = source.columns, source.table
     if not source.tracks:
         return "not read, as it has none of the channels"
@@ -146,7 +149,7 @@ def _form(source: Source, empty: list[str]) -> str:
 
 
 def plan_device(
-    files: Sequence[RecordingFile], settings: Settings, findings: Findings, source_class: type[Source]
+    files: Sequence[RecordingFile], settings: Settings, findings: Findings, source_class: type[SensorSource]
 ) -> DeviceFiles:
     """Return the recordings and the tables of labels. What is wrong with a file goes to `findings`."""
     plan, room = DeviceFiles(), KEPT_BYTES

@@ -7,7 +7,7 @@ from common.names import fold
 from common.settings import Settings
 from fedsense.recordings.cleaning.even import EvenSignal
 from fedsense.recordings.cleaning.resampling import Piece
-from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.cleaning.sources import SensorSource
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.index import Remark
 from fedsense.recordings.label_book import LabelBook
@@ -21,7 +21,7 @@ from fedsense.recordings.table.opening import open_table
 class RecordingReader:
     """Gives `settings.channels`, with labels that are numbered in `book`. `kept` has files read already."""
 
-    source_class = Source
+    source_class = SensorSource
     signal_class = EvenSignal
 
     def __init__(
@@ -31,7 +31,7 @@ class RecordingReader:
         rate: float,
         book: LabelBook,
         shares: Sequence[Share],
-        kept: dict[str, Source],
+        kept: dict[str, SensorSource],
     ) -> None:
         self._settings = settings
         self._book = book
@@ -52,7 +52,7 @@ class RecordingReader:
         found = [(log.name, text) for log in self.logs for text in log.warnings()]
         return found + [(self.name, text) for text in self.signal.warnings]
 
-    def _sources(self) -> Iterator[Source]:
+    def _sources(self) -> Iterator[SensorSource]:
         by_row = self.by_row
         for at, (file, log) in enumerate(zip(self._files, self.logs, strict=True)):
             try:
@@ -68,7 +68,7 @@ class RecordingReader:
             with open_table(file, self._settings, log) as table:
                 yield self.source_class(table, self._settings, file.sensor, self._book, label, by_row)
 
-    def _fits(self, source: Source, file: RecordingFile) -> bool:
+    def _fits(self, source: SensorSource, file: RecordingFile) -> bool:
         """Return whether a file was read for the very columns that are wanted of it."""
         wanted, names = set(map(fold, self._settings.channels)), source.columns.names
         own = ({fold(names[at]), fold(f"{file.sensor}_{names[at]}")} for at in source.columns.channels)

@@ -13,7 +13,7 @@ from common.names import fold
 from fedsense.recordings.cleaning.even import EvenSignal, Member
 from fedsense.recordings.cleaning.joining import Follower
 from fedsense.recordings.cleaning.resampling import FILTER_FROM, Piece, interpolated
-from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.cleaning.sources import SensorSource
 from fedsense.recordings.cleaning.track import MIN_GAP_STEPS, Track
 from fedsense.recordings.declared import DeclaredParser, DeclaredSource
 from fedsense.recordings.index import SignalIndex
@@ -71,7 +71,7 @@ class UnmendedSource(DeclaredSource):
 
 
 class SlotSignal(EvenSignal):
-    def from_files(self, sources: Iterable[Source], count: int) -> Iterator[Piece]:
+    def from_files(self, sources: Iterable[SensorSource], count: int) -> Iterator[Piece]:
         """Yield a window for each slot that every sensor fills."""
         members: dict[str, Member] = {}
         filled: dict[str, dict[int, Rows]] = {}

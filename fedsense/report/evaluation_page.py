@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from common.names import listing
 from fedsense.model.evaluating import Evaluation
-from fedsense.report.pages import Table, page, percent, score_table
+from fedsense.report.pages import PageTable, page, percent, score_table
 from fedsense.report.wording import counted
 
 LEAST_SECONDS = 30  # of a device, for it to be called the worst
@@ -44,7 +44,7 @@ def figures(found: Evaluation) -> dict[str, str]:
     return shown | {"No answer": f"{found['unanswered_seconds']:,.0f} s"}
 
 
-def tables(found: Evaluation) -> list[Table]:
+def tables(found: Evaluation) -> list[PageTable]:
     """Return the scores by device, the worst first; by class; and the confusion matrix."""
     scores = found["device_accuracy"]
     by_device = [
@@ -61,13 +61,13 @@ def tables(found: Evaluation) -> list[Table]:
         for name, row in zip(found["classes"], found["confusion"], strict=True)
     ]
     return [
-        Table(f"By {who}", [who.title(), "Accuracy", "Seconds"], by_device),
-        Table("By class", ["Class", "Recall", "Precision", "F1", "Seconds"], classes),
-        Table(matrix.title, ["", *found["answers"]], confusion, matrix.note.partition(" Recall")[0]),
+        PageTable(f"By {who}", [who.title(), "Accuracy", "Seconds"], by_device),
+        PageTable("By class", ["Class", "Recall", "Precision", "F1", "Seconds"], classes),
+        PageTable(matrix.title, ["", *found["answers"]], confusion, matrix.note.partition(" Recall")[0]),
     ]
 
 
-def _matrix(found: Evaluation) -> Table:
+def _matrix(found: Evaluation) -> PageTable:
     table = score_table(found["classes"], found["answers"], found["confusion"], "Seconds")
     # For an activity that was not taught, unknown is right.
     rows = [

@@ -18,7 +18,7 @@ MOST_ON_A_PHONE = 6
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """Cells that each output format renders in its own way. On a page, a row may end in a list of counts."""
 
     title: str
@@ -89,7 +89,7 @@ def score_table(
     counts: Sequence[Sequence[float]],
     unit: str,
     minutes_off: dict[str, float] | None = None,
-) -> Table:
+) -> PageTable:
     """Return a classifier's score, for a run and for `evaluate`. Its first answers are the classes."""
     note = f"{unit}. A row is the true class, a column the model's answer."
     note += " Recall is a row's share of right answers."
@@ -99,6 +99,6 @@ def score_table(
     for number, (name, row) in enumerate(zip(classes, counts, strict=True)):
         off = [] if minutes_off is None else [percent(minutes_off.get(name))]
         rows.append([name, percent(row[number] / sum(row) if sum(row) else None), *off, [*map(round, row)]])
-    return Table(
+    return PageTable(
         "Confusion matrix", ["", "Recall", *["Minutes off"] * (minutes_off is not None), *answers], rows, note
     )

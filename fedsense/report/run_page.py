@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 from common.store.atomic import write_atomically
 from common.store.model_file import StoredModel
-from fedsense.report.pages import Table, page, percent, score_table
+from fedsense.report.pages import PageTable, page, percent, score_table
 from fedsense.report.run_plots import curves
 from fedsense.report.wording import counted, device_scores, headline_figures, opening, title_of, weak_devices
 from fedsense.store.checkpoint import RoundRecord
 from fedsense.store.run_folder import RunFolder, Summary
 
 
-def _attention(summary: Summary) -> Table:
+def _attention(summary: Summary) -> PageTable:
     causes = {device: [f"Suspect: {cause}."] for device, cause in summary.get("suspect_devices", {}).items()}
     for device in [] if summary.get("partition") else weak_devices(summary):
         causes.setdefault(device, []).append(f"It scores only {summary['device_accuracy'][device]:.0%}.")
     for device, rounds in summary.get("missed_rounds", {}).items():
         causes.setdefault(device, []).append(f"It missed {len(rounds)} of {summary['rounds']} rounds.")
     rows = [[device, " ".join(texts)] for device, texts in causes.items()]
-    return Table("Devices that need attention", ["Device", "Why"], rows)
+    return PageTable("Devices that need attention", ["Device", "Why"], rows)
 
 
-def _confusion(summary: Summary) -> Table:
+def _confusion(summary: Summary) -> PageTable:
     classes = summary["classes"]
     if "confusion_seconds" in summary:
         return score_table(
@@ -30,7 +30,7 @@ def _confusion(summary: Summary) -> Table:
     return score_table(classes, classes, summary["confusion"], "Held-out samples")
 
 
-def _clusters(summary: Summary, names: Sequence[str | None]) -> Table:
+def _clusters(summary: Summary, names: Sequence[str | None]) -> PageTable:
     make_up = list(zip(*summary.get("confusion", ()), strict=True))
     described = summary.get("clusters", [])
     names = names or [cluster["name"] for cluster in described]
@@ -43,13 +43,13 @@ def _clusters(summary: Summary, names: Sequence[str | None]) -> Table:
     header = ["", *["Name"] * any(names), *["Samples", "People"] * bool(described)]
     note = "Each cluster's training samples, and how many people have some"
     if not make_up:
-        return Table("Cluster make-up", header, rows, f"{note}.")
-    return Table(
+        return PageTable("Cluster make-up", header, rows, f"{note}.")
+    return PageTable(
         "Cluster make-up", header + summary["classes"], rows, f"{note}; then its held-out samples by class."
     )
 
 
-def _devices(summary: Summary) -> Table:
+def _devices(summary: Summary) -> PageTable:
     devices = {name: own for name, own in summary.get("devices", {}).items() if own}
     scores = {} if summary.get("too_little") else device_scores(summary)
     suspects = summary.get("suspect_devices", {})
@@ -66,16 +66,16 @@ def _devices(summary: Summary) -> Table:
     notes += ["One with few held-out samples has no accuracy."] * (0 < len(scores) < len(devices))
     notes += ["On the right are their training samples by class."] * bool(classes)
     header = ["Device", *["Accuracy"] * bool(scores), "Training", "Held out", *classes]
-    return Table("Devices", header, rows, " ".join(notes))
+    return PageTable("Devices", header, rows, " ".join(notes))
 
 
-def _absences(history: Sequence[RoundRecord]) -> Table:
+def _absences(history: Sequence[RoundRecord]) -> PageTable:
     missed: dict[tuple[str, str], list[int]] = {}
     for record in history:
         for absence in (record.get("evaluation", {}).get("absent", {}) | record["absent"]).items():
             missed.setdefault(absence, []).append(record["round"])
     rows = [[device, ", ".join(map(str, rounds)), reason] for (device, reason), rounds in missed.items()]
-    return Table("Who missed which round", ["Device", "Rounds", "Why"], rows)
+    return PageTable("Who missed which round", ["Device", "Rounds", "Why"], rows)
 
 
 def _renamed(summary: Summary, names: Sequence[str | None]) -> Summary:

@@ -229,7 +229,7 @@ def opening(
     if summary["status"] != "finished":
         return (
             f"{method} has trained for {rounds}, and there is no model yet. Unless it is still running, "
-            "continue with: fedsense run resume=true output-dir=FOLDER"
+            "give its command again, with resume=true and this folder as output-dir."
         )
     trainers = sum(bool(device.get("train", True)) for device in summary["devices"].values())
     if summary["supervised"]:

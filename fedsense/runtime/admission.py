@@ -59,8 +59,12 @@ def require_same_data(
             f"init-model={shlex.quote(str(settings.output_dir))}; or afresh, if it has no model or the "
             "channels have changed."
         )
-    raise FedsenseError(
-        f"Cannot resume: the data of device {names} is not what the run began with. Restore it, or start a "
+    raise other_data(names)
+
+
+def other_data(devices: str) -> FedsenseError:
+    return FedsenseError(
+        f"Cannot resume: the data of device {devices} is not what the run began with. Restore it, or start a "
         "new run in another output-dir."
     )
 

@@ -10,13 +10,17 @@ from fedsense.store.server_state import ServerState
 
 @dataclass(frozen=True)
 class Enrolled:
-    """`names` are by public key. Devices may be `removed` while a run is on."""
+    """`names` are by public key. Devices may be `removed` while a run is on.
+
+    `superlink` is the fleet's name in the user's commands.
+    """
 
     names: Mapping[bytes, str] = field(default_factory=dict)
     signed_roster: bytes = b""
     is_real: bool = False
     removed: Callable[[], Collection[str]] = list
     state: ServerState | None = None
+    superlink: str = ""
 
 
 def require_none_removed(held: Iterable[str]) -> None:

@@ -34,6 +34,6 @@ def explain(reasons: Mapping[str, str]) -> str:
     return " ".join(sentences[:8]) + (f" And {len(sentences) - 8} more." if len(sentences) > 8 else "")
 
 
-# `fedsense run` adds this key to the app that it stages, and reads the marked lines of the log.
+# Under this key `fedsense run` gives the SuperLink's name. It then reads the marked lines of the log.
 LAUNCHER_KEY = "launcher-events"
 EVENT_MARK = "fedsense-event "

@@ -19,11 +19,12 @@ from common.store import tensor_file
 from fedsense.aggregation.aggregator import Aggregator, Metrics, Sum
 from fedsense.aggregation.payloads import array_bytes
 from fedsense.model.timed_score import Comparison
+from fedsense.runtime.admission import other_data
 from fedsense.runtime.collector import MISSED, OFFLINE, Errand
 from fedsense.runtime.events import Listener, explain, note
 from fedsense.runtime.lasting import lasting_of, mark_of, without_lasting
 from fedsense.runtime.roster import MIN_ROLL_CALL_SECONDS, Roster
-from fedsense.runtime.wire import DeviceMetrics, Refusal, RunConfig, StepConfig
+from fedsense.runtime.wire import DATA_CHANGED, DeviceMetrics, Refusal, RunConfig, StepConfig
 from fedsense.store.checkpoint import Checkpoint
 
 Result = TypeVar("Result")
@@ -102,6 +103,7 @@ class Asked(Errand):
             accepted_round=run.accepted_rounds.get(device, 0),
             split_digest=run.profiles[device].split_digest,
             units=self._units.get(device),
+            checks_files=device in self._federation.unchecked,
         )
         content = {**self.sum.request(device), "run-config": self._run_config, "step-config": own.to_record()}
         whole = RecordDict(content)
@@ -114,8 +116,11 @@ class Asked(Errand):
 
     def take(self, device: str, outcome: RecordDict | Refusal) -> None:
         if isinstance(outcome, Refusal):
+            if device in self._federation.unchecked and outcome.reason == DATA_CHANGED:
+                raise other_data(device)
             self.sum.give_up(device, outcome.reason)
         else:
+            self._federation.unchecked.discard(device)
             reported = DeviceMetrics.read(outcome)
             self._spent.cpu_seconds += reported.cpu_seconds
             if reported.state_was_lost:
@@ -163,6 +168,8 @@ class Federation:
         self.run = run
         self.listener = listener
         self.has_lasting: dict[str, str] = {}  # by device, the mark of the arrays that it keeps
+        # A run that waits is resumed without a roll call, so a device checks its files at its next visit.
+        self.unchecked = set(run.profiles) if roster.journal and run.settings.resume else set()
         self._beside: list[tuple[Work[Any], Sequence[Asked]]] = []
         self._enrol()
 

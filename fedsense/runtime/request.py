@@ -26,7 +26,7 @@ from fedsense.runtime.continuation import is_sum_of_windows
 from fedsense.runtime.lasting import with_lasting
 from fedsense.runtime.node import Node
 from fedsense.runtime.schedule import steps_of
-from fedsense.runtime.wire import RunConfig, StepConfig
+from fedsense.runtime.wire import DATA_CHANGED, RunConfig, StepConfig
 from fedsense.store.added import note_added
 from fedsense.store.device_state import DeviceState
 from fedsense.store.receipts import Receipts
@@ -120,10 +120,10 @@ class Request:
 
     def answer(self) -> RecordDict:
         """Take the step that the message names."""
-        device, sealer = self._open()
         config = StepConfig.read(self.content)
+        device, sealer = self._open(is_roll_call=config.checks_files)
         if sealer.token() != config.split_digest:
-            raise FedsenseError("its data has changed since the roll call.")
+            raise FedsenseError(DATA_CHANGED)
         method = _method(self.run_config)
         step = steps_of(method, self.phase, config.server_round, is_last=config.is_last)[config.index]
         units = sealer.taking_part(self.content)

@@ -94,7 +94,7 @@ class Run:
                     self.folder.open.delete()
                 return self._execute()
         except BaseException as error:
-            cause = explained(error, self._settings.strategy, self.folder)
+            cause = explained(error, self._settings.strategy, self.folder, self._enrolled.superlink)
             if is_out_of_memory(error):
                 traceback.clear_frames(error.__traceback__)  # their arrays leave no room to write the summary
             mark_stopped(self.folder, cause)

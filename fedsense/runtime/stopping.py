@@ -24,7 +24,7 @@ def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 
             folder.write_summary(summary | {"error": str(error) or type(error).__name__})
 
 
-def explained(error: BaseException, strategy: str, folder: RunFolder) -> BaseException:
+def explained(error: BaseException, strategy: str, folder: RunFolder, superlink: str) -> BaseException:
     """Name the plug-in behind an error, and say how to go on if more of something would mend it."""
     plugin = "" if strategy in METHODS else f"The plug-in '{strategy}' stopped. "
     if not (isinstance(error, ResumableError) or is_out_of_memory(error)):
@@ -40,7 +40,8 @@ def explained(error: BaseException, strategy: str, folder: RunFolder) -> BaseExc
             f"{cause} No round was trained, so there is nothing to resume in {folder.path}: run the same "
             "command again."
         )
+    fleet = f"--superlink {shlex.quote(superlink)} " if superlink else ""
     return FedsenseError(
-        f"{cause} To go on from the last finished round: fedsense run resume=true "
+        f"{cause} To go on from the last finished round: fedsense run {fleet}resume=true "
         f"output-dir={shlex.quote(str(folder.path))}"
     )

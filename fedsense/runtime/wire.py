@@ -25,6 +25,7 @@ INSTALL = "query.install"
 MAX_CONFIG_BYTES = 2**20
 MAX_REASON_LENGTH = 1000
 REFUSAL_CODE = 1000  # clear of Flower's own error codes
+DATA_CHANGED = "its data has changed since the roll call."
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +73,12 @@ class StepConfig:
     part: Part = "all"
     fold: int = 0  # tells the server's sums apart, and is not sent
     units: tuple[int, ...] | None = None  # those of a site that take part, if not all do
+    checks_files: bool = False  # a resumed run that waits has held no new roll call
 
     @property
     def place(self) -> dict[str, object]:
         """What is the same for all devices. A waiting run's files are named by it."""
-        return {key: value for key, value in vars(self).items() if key != "units"}
+        return {key: value for key, value in vars(self).items() if key not in ("units", "checks_files")}
 
     def to_record(self) -> ConfigRecord:
         return ConfigRecord(
@@ -87,6 +89,7 @@ class StepConfig:
                 "accepted": self.accepted_round,
                 "split": self.split_digest,
                 "part": self.part,
+                "checks-files": self.checks_files,
                 **({} if self.units is None else {"units": list(self.units)}),
             }
         )
@@ -94,11 +97,15 @@ class StepConfig:
     @classmethod
     def read(cls, content: RecordDict) -> "StepConfig":
         record = content.config_records["step-config"]
-        server_round, index, accepted = (int(str(record[key])) for key in ("round", "index", "accepted"))
-        part = cast(Part, record["part"])
-        units = tuple(cast(list[int], record["units"])) if "units" in record else None
         return cls(
-            server_round, index, record["is-last"] is True, accepted, str(record["split"]), part, 0, units
+            server_round=int(str(record["round"])),
+            index=int(str(record["index"])),
+            is_last=record["is-last"] is True,
+            accepted_round=int(str(record["accepted"])),
+            split_digest=str(record["split"]),
+            part=cast(Part, record["part"]),
+            units=tuple(cast(list[int], record["units"])) if "units" in record else None,
+            checks_files=record["checks-files"] is True,
         )
 
 

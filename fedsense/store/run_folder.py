@@ -1,6 +1,7 @@
 """The folder that holds one run."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -86,8 +87,8 @@ class RunFolder:
                 return Checkpoint.load(self.checkpoint)
             except FedsenseError as error:
                 raise FedsenseError(
-                    f"{error} Nothing was changed. Restore it from a copy, or start again with: "
-                    f"fedsense run --config {self.config}"
+                    f"{error} Nothing was changed. Restore it from a copy, or start again in a new folder, "
+                    f"with --config {shlex.quote(str(self.config))}"
                 ) from None
         if self.config.exists() and self._never_began():
             return None

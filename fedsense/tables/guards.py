@@ -9,7 +9,7 @@ from common.errors import FedsenseError
 from common.names import listing
 from fedsense.tables.cases import FATES, SITE
 from fedsense.tables.question import Question
-from fedsense.tables.steps import DECIMAL_COMMA, EITHER_COMMA, PRESENT, WORD, Cells
+from fedsense.tables.steps import DECIMAL_COMMA, EITHER_COMMA, PRESENT, WORD, CellCounts
 
 MOST_TERMS, MOST_NAMED = 100, 3
 
@@ -74,7 +74,7 @@ def require_few_terms(terms: int, analysed: int) -> None:
         )
 
 
-def require_full_cells(step: Cells, counts: Arrays, least: int) -> None:
+def require_full_cells(step: CellCounts, counts: Arrays, least: int) -> None:
     for name, check in step.checks:
         sizes = counts[name][..., 0, :].sum(axis=-1)
         rare = np.argwhere((sizes > 0) & (sizes < least))
@@ -90,7 +90,7 @@ def require_full_cells(step: Cells, counts: Arrays, least: int) -> None:
             )
 
 
-def lone_number(step: Cells, counts: Arrays, least: int) -> str | None:
+def lone_number(step: CellCounts, counts: Arrays, least: int) -> str | None:
     """Return a number that, as far as its hashes show, a few have apart from all the rest."""
     for name, check in step.checks:
         buckets: Array = counts[name]

@@ -30,7 +30,16 @@ from fedsense.tables import guards
 from fedsense.tables.files import write_table
 from fedsense.tables.question import Levels, Question
 from fedsense.tables.regression import fitted
-from fedsense.tables.steps import HASHINGS, Cells, Census, LevelNames, Plan, Products, TableStep, steps_of
+from fedsense.tables.steps import (
+    HASHINGS,
+    CellCounts,
+    Census,
+    LevelNames,
+    Plan,
+    Products,
+    TableStep,
+    steps_of,
+)
 
 NEEDS_ALL = "A table needs every device, or exclude-devices to name those that it goes without."
 
@@ -139,7 +148,7 @@ class TableRun:
     def _level_counts(self, plan: Plan) -> Arrays:
         """Return each category's counts, if no cell and no number is that of only a few."""
         for hashing in HASHINGS:
-            step = Cells(self._question, plan, hashing=hashing)
+            step = CellCounts(self._question, plan, hashing=hashing)
             counts = self._sum(step)
             guards.require_full_cells(step, counts, self._least)
             lone = guards.lone_number(step, counts, self._least)

@@ -163,7 +163,7 @@ class LevelNames(TableStep):
 
 
 @dataclass
-class Cells(TableStep):
+class CellCounts(TableStep):
     sends = "How many participants have each level and each pair of levels, and how many share a number"
     hashing: tuple[int, int] = HASHINGS[0]
 
@@ -225,5 +225,5 @@ def whole_products(limbs: Array) -> Array:
 def steps_of(question: Question, plan: Plan) -> list[TableStep]:
     """Server and device both look a step up here."""
     names = [LevelNames(question, plan, table=table) for table in TABLES]
-    cells = [Cells(question, plan, hashing=hashing) for hashing in HASHINGS]
+    cells = [CellCounts(question, plan, hashing=hashing) for hashing in HASHINGS]
     return [Census(question, plan), *names, *cells, Products(question, plan)]

@@ -12,6 +12,9 @@ import pytest
 import sklearn
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import check_estimator
 
 import fedsense
 from tests.helpers import assert_same_model, command, sine_windows, train
@@ -101,6 +104,30 @@ def test_the_classifier_works_in_cross_validation_and_a_grid_search(data):
         )
     assert search.best_params_ == {"num_clusters": 6} and search.best_score_ == 1
     assert len(search.best_estimator_.summary_["devices"]) == 4
+
+
+def test_a_pipeline_routes_groups_and_weights_to_the_classifier(data):
+    x, y, devices = data
+    with sklearn.config_context(enable_metadata_routing=True):
+        steps = make_pipeline(FunctionTransformer(), fedsense.FederatedClassifier(strategy="pooled"))
+        assert steps.fit(x, y, groups=devices).score(x, y) == 1
+        assert steps.score(x, np.where(y == 5, 20, y), sample_weight=y == 5) == 0
+    assert len(steps[-1].summary_["devices"]) == 4 and steps[-1].n_features_in_ == 3
+
+
+def test_scikit_learns_own_checks_pass_but_for_those_that_demand_its_wording():
+    worded = "complex_data estimators_empty_data_messages estimators_nan_inf fit2d_1feature fit2d_1sample "
+    worded += "fit2d_predict1d n_features_in_after_fitting requires_y_none supervised_y_2d"
+    results = check_estimator(fedsense.FederatedClassifier(strategy="pooled"), on_fail=None, on_skip=None)
+    failed = {each["check_name"].removeprefix("check_") for each in results if each["status"] == "failed"}
+    assert len(results) > 50 and failed <= set(worded.split())
+    x = np.random.default_rng(0).normal(size=(20, 3))
+    fitted = fedsense.FederatedClassifier(strategy="pooled").fit(x, np.arange(20) % 2)
+    for bad in (np.where(x > 1, np.nan, x), x.astype(complex), x[:, :0], x[0]):
+        with pytest.raises(ValueError):
+            fitted.predict(bad)
+        with pytest.raises(ValueError):
+            clone(fitted).fit(bad, np.arange(20) % 2)
 
 
 def test_fedsense_does_not_import_scikit_learn():

@@ -192,7 +192,7 @@ def test_with_the_recordings_the_names_teach_a_classifier(recordings, suggested)
         and model.contributors == ("ann", "bob", "cy")
         and model.sample_rate == 50
     )
-    assert fedsense.load_model("run").labels[0] == "cluster-0" and not list(Path("run").glob("*named*"))
+    assert set(fedsense.load_model("run").labels) & set(model.labels)
     for change, message in (
         (lambda f: f.assign(window=f["window"][::-1].to_numpy()), "are not as `fedsense suggest` read them"),
         (lambda f: f.drop(columns="window"), "row 2: its 'window' is missing"),

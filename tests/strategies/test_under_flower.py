@@ -22,7 +22,7 @@ from fedsense.flower import FedRepa, FedRepaClient, FedUhd, FedUhdClient
 from fedsense.methods.training import Training
 from strategies.fedavg import FedAvg
 from strategies.sum_strategy import from_record, to_record
-from tests.helpers import ROOT, model_arrays, train
+from tests.helpers import ROOT, model_arrays, slow, train
 
 EXAMPLE = ROOT / "examples/flower-app"
 
@@ -130,8 +130,7 @@ def test_a_client_refuses_wrong_labels_and_options(y, options, cause):
 
 
 @pytest.mark.processes
-@pytest.mark.slow
-@pytest.mark.parametrize("method", ["fedrepa", "feduhd"])
+@pytest.mark.parametrize("method", ["feduhd", *slow("fedrepa")])
 def test_flwr_run_runs_the_example_and_it_learns_as_well_as_our_paper_run(example, method):
     assert sum(len(path.read_text().splitlines()) for path in EXAMPLE.glob("*.*")) < 100
     shutil.copytree(EXAMPLE, "flower-app", ignore=shutil.ignore_patterns("__pycache__"))

@@ -108,7 +108,7 @@ def last_past(device: str, cards: Mapping[str, Card]) -> Past:
     return pasts[0]
 
 
-class Plan(NamedTuple):
+class GroupPlan(NamedTuple):
     """What some devices add as one group, going on from the past `base`. `offers` has each member's."""
 
     base: str
@@ -125,7 +125,7 @@ def is_loose(members: Sequence[str], cards: Mapping[str, Card]) -> bool:
     return all(cards[member].regroup == "always" for member in members)
 
 
-def plan_for(members: Sequence[str], cards: Mapping[str, Card]) -> Plan | None:
+def plan_for(members: Sequence[str], cards: Mapping[str, Card]) -> GroupPlan | None:
     """Return None unless the members are all of one group, and any newcomers whose data it can add now."""
     members = sorted(members)
     if not all(member in cards and cards[member].pasts for member in members):
@@ -143,7 +143,7 @@ def plan_for(members: Sequence[str], cards: Mapping[str, Card]) -> Plan | None:
     if not all(all(offer[len(MODES) :]) for own in offers.values() for offer in own):
         return None
     least = max(cards[member].least for member in members)
-    return Plan(base.id, offers, admitted([offer for own in offers.values() for offer in own], least))
+    return GroupPlan(base.id, offers, admitted([offer for own in offers.values() for offer in own], least))
 
 
 def weight_of(offers: Sequence[Offer], *kinds: int) -> int:

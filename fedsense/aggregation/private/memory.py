@@ -22,7 +22,7 @@ from fedsense.aggregation.private.admission import (
     admitted,
     letters_of,
 )
-from fedsense.aggregation.private.groups import Past, Plan, Standing, dealt
+from fedsense.aggregation.private.groups import GroupPlan, Past, Standing, dealt
 from fedsense.data.device import Device
 
 FILE_NAME = "groups.json"
@@ -135,7 +135,9 @@ class GroupMemory:
             for past in remembered.pasts
         ]
 
-    def planned(self, remembered: Remembered, plan: Plan, marks: Mapping[str, str], run_id: str) -> Added:
+    def planned(
+        self, remembered: Remembered, plan: GroupPlan, marks: Mapping[str, str], run_id: str
+    ) -> Added:
         """Return this device's part of what its group adds."""
         assert plan.admission is not None
         name = self._device.name

@@ -64,13 +64,16 @@ def _declared(step: Step, count: int, sent: Arrays) -> Spec:
 
 
 def _coarse_field(spec: ArraySpec, terms: Terms) -> Field:
-    """The ring holds only the total, which is all that is ever read. Its bits are filled to the last."""
+    """The ring holds only the total, which is all that is ever read.
+
+    The step does not depend on the guess at the largest count, so a resumed or waiting run rounds alike.
+    """
     samples = terms.samples / 2  # which the server states with room to spare
     typical = samples * spec.most if spec.most else samples / 1.5 / spec.shape[0]
     most = samples * spec.most if spec.most else 1.2 * min(terms.largest or samples, samples)
     rounding = math.sqrt(terms.participants / 6)
-    ring = Ring.holding(most * spec.levels * rounding / typical + SIGMAS / 2 * rounding)
-    return Field(spec, most / (2 ** (ring.bits - 1) - SIGMAS / 2 * rounding), ring)
+    step = typical / spec.levels / math.sqrt(terms.participants / 3)
+    return Field(spec, step, Ring.holding(most / step + SIGMAS / 2 * rounding))
 
 
 def _at_random(steps: Array) -> Array:

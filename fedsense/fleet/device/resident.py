@@ -9,7 +9,7 @@ from flwr.app import Message
 
 from fedsense.fleet.device import clock
 from fedsense.fleet.device.executor import Executor
-from fedsense.flower_private import Delivery, require_known_release, run_supernode
+from fedsense.flower_private import MessageDelivery, require_known_release, run_supernode
 from fedsense.runtime.wire import Refusal
 
 APP = "fedsense/fedsense"
@@ -41,7 +41,7 @@ class Resident:
         """Ask often while a run is on, and as seldom as Flower does when none is."""
         time.sleep(min(SHORTEST_REST + REST_SHARE * (time.monotonic() - self._last_message), LONGEST_REST))
 
-    def answer(self, delivery: Delivery) -> Message:
+    def answer(self, delivery: MessageDelivery) -> Message:
         """Return the reply. A refused run's message is not even fetched."""
         outcome = why_not_served(delivery.app, delivery.app_version) or self._outcome(delivery)
         self._last_message = time.monotonic()
@@ -51,7 +51,7 @@ class Resident:
         name = delivery.context.node_config.get("device-id")
         return Message(Refusal(outcome, (name and str(name)) or None).to_error(), reply_to=delivery.head)
 
-    def _outcome(self, delivery: Delivery) -> Message | str:
+    def _outcome(self, delivery: MessageDelivery) -> Message | str:
         try:
             return self._executor.answer(delivery.fetch(), delivery.context)
         except Exception as error:  # whatever went wrong, the device must stay for the next message

@@ -12,7 +12,7 @@ from fedsense.methods.heads import ridge, strangeness
 from fedsense.methods.heads.calibration import TEMPERATURE
 from fedsense.methods.heads.summary import SUMMARY, summarised
 from fedsense.model import over_time, stages
-from fedsense.model.c.source import Source
+from fedsense.model.c.source import CSource
 from fedsense.model.over_time import Pace
 from fedsense.recordings import wear
 
@@ -21,7 +21,7 @@ STANDARDISED_WIDTH, AXIS_WIDTH = 9, 12
 VARIANCE_LEVELS = 200  # in a variance of 1
 
 
-def add_head(source: Source, stored: StoredModel, *, doubts_features: bool, on_sphere: bool) -> None:
+def add_head(source: CSource, stored: StoredModel, *, doubts_features: bool, on_sphere: bool) -> None:
     """Fill `logits` from a linear head."""
     arrays, prefix = stored.arrays, ridge.HEAD if stored.head == "ridge" else ""
     weights, biases = (arrays[prefix + name].astype(np.float64) for name in ("weights", "biases"))
@@ -44,7 +44,7 @@ def add_head(source: Source, stored: StoredModel, *, doubts_features: bool, on_s
         source.call("for (int i = 0; i < OUTPUTS; i++) logits[i] /= TEMPERATURE")
 
 
-def _add_head_with_strangeness(source: Source, stored: StoredModel, weights: Array, biases: Array) -> None:
+def _add_head_with_strangeness(source: CSource, stored: StoredModel, weights: Array, biases: Array) -> None:
     arrays = stored.arrays
     mean, spreads, directions, own_variances = summarised(arrays)
     heads = {
@@ -78,7 +78,7 @@ def _add_head_with_strangeness(source: Source, stored: StoredModel, weights: Arr
     source.call("standardise()", "multiply(&head, features, logits)", "doubt_of_features()")
 
 
-def add_clusters(source: Source, stored: StoredModel, anchor: float | None, norms: Array) -> None:
+def add_clusters(source: CSource, stored: StoredModel, anchor: float | None, norms: Array) -> None:
     """Fill `logits` from FedUHD's clusters."""
     arrays = stored.arrays
     (inputs, dimension), (least, most) = arrays["projection"].shape, arrays["limits"].tolist()
@@ -94,7 +94,7 @@ def add_clusters(source: Source, stored: StoredModel, anchor: float | None, norm
     source.call("nearest_cluster()")
 
 
-def add_time(source: Source, stored: StoredModel, pace: Pace) -> None:
+def add_time(source: CSource, stored: StoredModel, pace: Pace) -> None:
     """Follow the windows as `predict --merge` does."""
     viterbi, stillness, states = Viterbi(pace.stays), pace.stillness, len(pace.labels)
     unworn, pending = wear.least_windows(pace.hop) * bool(stillness.axes.size), pace.most_delay + 1

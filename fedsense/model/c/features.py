@@ -8,12 +8,12 @@ from common.store.model_file import StoredModel
 from fedsense.data import orientation
 from fedsense.methods.heads import familiarity, fixed_features
 from fedsense.methods.heads.familiarity import Familiarity
-from fedsense.model.c.source import Source
+from fedsense.model.c.source import CSource
 
 MIXED = 3  # the most rows that a convolution reads, and the most traits that a soft threshold does
 
 
-def add_features(source: Source, stored: StoredModel, familiar: Familiarity | None) -> None:
+def add_features(source: CSource, stored: StoredModel, familiar: Familiarity | None) -> None:
     """Fill `features`: the fixed ones for a classifier, and the scaled ones of the signal for clusters.
 
     Familiarity comes in between, since it needs the window before that is scaled in place.
@@ -55,13 +55,13 @@ def add_features(source: Source, stored: StoredModel, familiar: Familiarity | No
         _add_scale(source, stored)
 
 
-def _add_scale(source: Source, stored: StoredModel) -> None:
+def _add_scale(source: CSource, stored: StoredModel) -> None:
     source.tables(feature_means=stored.federation.mean, feature_scales=stored.federation.scale)
     source.include("scale")
     source.call("scale()")
 
 
-def _add_signal_features(source: Source, rows: int, steps: int) -> None:
+def _add_signal_features(source: CSource, rows: int, steps: int) -> None:
     starts, angles = signal_features.band_starts(steps), 2 * np.pi * np.arange(steps) / steps
     source.define(
         QUANTILES=len(signal_features.QUANTILES),
@@ -86,7 +86,7 @@ def _sparse(weights: Array) -> tuple[Array, Array]:
     return places.clip(max=weights.shape[1] - 1), np.take_along_axis(padded, places, axis=1)
 
 
-def _add_fixed_features(source: Source, stored: StoredModel, rows: int, own_count: int) -> None:
+def _add_fixed_features(source: CSource, stored: StoredModel, rows: int, own_count: int) -> None:
     kernels = fixed_features.kernels(rows, stored.federation.layout.shape[1])
     kept, (weights, offsets) = (
         fixed_features.kept_features(own_count),
@@ -120,7 +120,7 @@ def _add_fixed_features(source: Source, stored: StoredModel, rows: int, own_coun
     source.call("fixed_features()")
 
 
-def _add_familiarity(source: Source, stored: StoredModel, familiar: Familiarity | None) -> None:
+def _add_familiarity(source: CSource, stored: StoredModel, familiar: Familiarity | None) -> None:
     if not familiar:
         return
     (groups, traits), layout = familiar.means.shape, stored.federation.layout

@@ -14,7 +14,7 @@ from fedsense.model import stages
 from fedsense.model.assembly import stages_of
 from fedsense.model.c.answers import add_clusters, add_head, add_time
 from fedsense.model.c.features import add_features
-from fedsense.model.c.source import Source, definitions, template
+from fedsense.model.c.source import CSource, definitions, template
 from fedsense.model.over_time import Pace, states_of
 from fedsense.model.prediction import UNKNOWN_LABEL
 from fedsense.model.reading import reading_settings
@@ -55,7 +55,7 @@ def c_library(stored: StoredModel, overrides: Overrides) -> Library:
     _require_covered(stored)
     if other := [key for key in given(overrides) if key not in ADJUSTABLE_KEYS]:
         raise FedsenseError(f"{other[0]} is fixed by the model. You can set: {', '.join(ADJUSTABLE_KEYS)}.")
-    layout, source = stored.federation.layout, Source()
+    layout, source = stored.federation.layout, CSource()
     settings = reading_settings(stored, overrides) if layout.kind == "windows" or overrides else None
     rate = settings.sample_rate if settings else None
     if layout.sample_rate not in (None, rate):
@@ -93,7 +93,7 @@ def c_library(stored: StoredModel, overrides: Overrides) -> Library:
     return Library(files, source.flash + CODE_BYTES, source.ram + STACK_BYTES, rate)
 
 
-def _add_stages(source: Source, stored: StoredModel) -> None:
+def _add_stages(source: CSource, stored: StoredModel) -> None:
     found = stages_of(stored)
 
     def stage(kind: type[AnyStage]) -> AnyStage | None:
@@ -101,7 +101,7 @@ def _add_stages(source: Source, stored: StoredModel) -> None:
 
     doubt = stage(stages.DoubtOfClasses)
     add_features(source, stored, doubt.familiarity if doubt else None)
-    if (encoding := stage(stages.Hypervectors)) and (nearest := stage(stages.NearestCluster)):
+    if (encoding := stage(stages.HypervectorStage)) and (nearest := stage(stages.NearestCluster)):
         add_clusters(source, stored, encoding.anchor, nearest.norms)
         return
     add_head(

@@ -61,7 +61,7 @@ def packed(levels: Array, width: int) -> Array:
     return np.packbits(np.pad(bits.ravel(), (0, -bits.size % 16)), bitorder="little").view("<u2")
 
 
-class Source:
+class CSource:
     """The model's C file as it grows. `flash` and `ram` count the bytes of its tables and its buffers."""
 
     def __init__(self) -> None:

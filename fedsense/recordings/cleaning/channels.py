@@ -83,7 +83,7 @@ def for_each_sensor(channels: Sequence[str], sensors: Sequence[Sensor]) -> tuple
     return (*sorted(names, key=lambda name: natural_key(name)[0]), *others)
 
 
-class Part(NamedTuple):
+class ChannelPart(NamedTuple):
     """A sensor's column, times a factor. A channel is one such part, or the sum of two."""
 
     sensor: int
@@ -107,7 +107,7 @@ def locate(
     known: Mapping[Meaning, str],
     owner: str,
     columns: Sequence[str] = (),
-) -> list[list[Part]]:
+) -> list[list[ChannelPart]]:
     """Return each channel's parts: by its name, or else by its meaning.
 
     `known` has the units that the device's other files show, and `columns` all of the files', for a message.
@@ -148,12 +148,12 @@ def locate(
                 f"with gravity {'added' if wants_gravity else 'taken off'}": len(terms) > 1,
             }
             change = ", ".join(text for text, is_made in changes.items() if is_made)
-            parts.append(Part(number, column, factor * sign * own_sign, gauges[at], change))
+            parts.append(ChannelPart(number, column, factor * sign * own_sign, gauges[at], change))
         found.append(parts)
     return found
 
 
-def units_after(parts: Sequence[Sequence[Part]]) -> tuple[str, ...]:
+def units_after(parts: Sequence[Sequence[ChannelPart]]) -> tuple[str, ...]:
     """Return the units that some channels have when no others are asked for."""
     return units.units_of(
         [each[0].gauge for each in parts if len(each) == 1]

@@ -11,10 +11,10 @@ from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Settings
 from fedsense.recordings.axes import Meaning
-from fedsense.recordings.cleaning.channels import Part, Sensor, leader, locate
+from fedsense.recordings.cleaning.channels import ChannelPart, Sensor, leader, locate
 from fedsense.recordings.cleaning.joining import Follower, Joiner, Spool
 from fedsense.recordings.cleaning.resampling import MAX_UPSAMPLING, Piece, Resampler, Segmenter
-from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.cleaning.sources import SensorSource
 from fedsense.recordings.cleaning.track import SURVEY_ROWS, Track
 from fedsense.recordings.clock import Clock
 from fedsense.recordings.notes import Log
@@ -91,18 +91,18 @@ class EvenSignal:
     def slowest_rate(self) -> float:
         return min(member.sensor.rate for member in self._members)
 
-    def from_files(self, sources: Iterable[Source], count: int) -> Iterator[Piece]:
+    def from_files(self, sources: Iterable[SensorSource], count: int) -> Iterator[Piece]:
         """Yield the signal of a recording's `count` files."""
         if count > 1:
             return self._from_many(sources)
         return (piece for source in sources for piece in self.from_one(source))
 
-    def from_one(self, source: Source) -> Iterator[Piece]:
+    def from_one(self, source: SensorSource) -> Iterator[Piece]:
         """Yield a table's signal; as its rows come, unless it is a file of several sensors."""
         is_spooled = source.is_interleaved and not source.table.is_live
         return self._from_many([source]) if is_spooled else self._as_it_comes(source)
 
-    def _as_it_comes(self, source: Source) -> Iterator[Piece]:
+    def _as_it_comes(self, source: SensorSource) -> Iterator[Piece]:
         self._columns = source.columns.names
         early: list[tuple[Track, Rows]] = []
         is_known = False
@@ -124,7 +124,7 @@ class EvenSignal:
             self._choose([self._member(source, track) for track in source.tracks])
         yield from self._joined_so_far(early, is_last=True)
 
-    def _from_many(self, sources: Iterable[Source]) -> Iterator[Piece]:
+    def _from_many(self, sources: Iterable[SensorSource]) -> Iterator[Piece]:
         """Yield the signal of files that are read to their ends first, as their rows may be in any order."""
         with ExitStack() as stack:
             scratch = stack.enter_context(tempfile.SpooledTemporaryFile(SPOOL_MEMORY))
@@ -146,12 +146,12 @@ class EvenSignal:
             self._choose(list(members.values()))
             yield from self._joined_spools()
 
-    def _member(self, source: Source, track: Track) -> Member:
+    def _member(self, source: SensorSource, track: Track) -> Member:
         assert track.pace is not None
         self.rate = self.rate or 1e6 / track.pace.step
         return Member(source.sensor_of(track), track, Segmenter(track.pace.step, track.max_gap, self.rate))
 
-    def _locate(self, sensors: list[Sensor]) -> list[list[Part]]:
+    def _locate(self, sensors: list[Sensor]) -> list[list[ChannelPart]]:
         settings = self._settings
         return locate(settings.channels, sensors, settings.units, self._known, self._name, self._columns)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from common.arrays import Array
 from common.device_data import UNLABELLED
-from fedsense.recordings.cleaning.channels import Part
+from fedsense.recordings.cleaning.channels import ChannelPart
 from fedsense.recordings.cleaning.resampling import Piece, interpolated
 from fedsense.recordings.rows import Rows
 
@@ -39,7 +39,7 @@ class Follower:
 class Joiner:
     """Puts the wanted channels side by side, each from its parts. Sensor 0 leads."""
 
-    def __init__(self, channels: Sequence[Sequence[Part]]) -> None:
+    def __init__(self, channels: Sequence[Sequence[ChannelPart]]) -> None:
         parts = [part for own in channels for part in own]
         self._places, self._is_broken = [part[:2] for part in parts], False
         self._factors = np.array([part.factor for part in parts], np.float32)

@@ -56,8 +56,11 @@ class Segmenter:
 def interpolated(rows: Rows, times: Array) -> Rows:
     """Return the signal at `times`, which lie within those of two or more rows. Labels are the last row's."""
     first = int(np.searchsorted(rows.times, times[0])) if len(times) else 0
-    if np.array_equal(rows.times[first : first + len(times)], times):
-        return rows[first : first + len(times)]
+    same = rows[first : first + len(times)]
+    if first and np.array_equal(same.times, times):
+        # The arithmetic below, which may change a zero's sign. Receipts know a window by its bits.
+        steps = rows.values[first - 1 : first - 1 + len(times)] - same.values
+        return replace(same, values=same.values + 0 * steps)
     after = np.searchsorted(rows.times, times).clip(1, len(rows) - 1)
     later = rows.times[after]
     early = ((later - times) / np.maximum(later - rows.times[after - 1], 1)).clip(0, 1)

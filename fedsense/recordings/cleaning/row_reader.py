@@ -11,7 +11,7 @@ from common.device_data import UNLABELLED
 from common.errors import FedsenseError
 from common.names import fold, listing
 from common.settings import Settings
-from fedsense.recordings.cleaning.track import Timing
+from fedsense.recordings.cleaning.track import TrackTiming
 from fedsense.recordings.clocks.counters import RowCounter
 from fedsense.recordings.clocks.times import TimeReader, stated_clock
 from fedsense.recordings.label_book import LabelBook
@@ -60,12 +60,12 @@ class RowReader:
         self._sensors: dict[str, str] = {}
 
     @property
-    def timing(self) -> Timing:
+    def timing(self) -> TrackTiming:
         """Known once the first rows have been read."""
         if time := self._time:
             name = self._columns.names[self._table.names.index(time.name)]
-            return Timing(time.clock, name, self._rate, time.wraps, self._fills_stamps)
-        return Timing(self._clock, None, self._rate, [])
+            return TrackTiming(time.clock, name, self._rate, time.wraps, self._fills_stamps)
+        return TrackTiming(self._clock, None, self._rate, [])
 
     def blocks(self) -> Iterator[BySensor]:
         """Yield each sensor's rows, under None if the table has no column of sensors."""

@@ -22,7 +22,7 @@ MIN_SENSOR_ROWS = 3  # a name that fewer rows have is a garbled one
 Ready = list[tuple[Track, Rows]]
 
 
-class Source:
+class SensorSource:
     """`sensor` is the one that the whole table is of, if any. The other arguments are `RowReader`'s."""
 
     track_class = Track

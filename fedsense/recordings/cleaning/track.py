@@ -20,8 +20,8 @@ from fedsense.recordings.cleaning.resampling import MAX_UPSAMPLING
 from fedsense.recordings.clock import Clock, epoch_unit
 from fedsense.recordings.clocks import backlog
 from fedsense.recordings.clocks.bursts import Spreader
-from fedsense.recordings.clocks.ordering import Sorter, Stretches, Unwrapper
-from fedsense.recordings.clocks.pace import RATE_TOLERANCE, Pace, crowded_below, pace_of, typical_step
+from fedsense.recordings.clocks.ordering import ClockStretches, Sorter, Unwrapper
+from fedsense.recordings.clocks.pace import RATE_TOLERANCE, ClockPace, crowded_below, pace_of, typical_step
 from fedsense.recordings.column_names import is_axis
 from fedsense.recordings.notes import Log
 from fedsense.recordings.rows import Rows
@@ -36,7 +36,7 @@ BURSTY_SURVEY = 6e6  # microseconds of a live stream's bursts, from which its ra
 
 
 @dataclass(frozen=True)
-class Timing:
+class TrackTiming:
     """What a table says of its clock. `rate` is a stated one, and `column` None if it has no times."""
 
     clock: Clock
@@ -53,14 +53,14 @@ class Track:
         self,
         sensor: str | None,
         channels: list[str],
-        timing: Timing,
+        timing: TrackTiming,
         log: Log,
         settings: Settings,
         *,
         is_live: bool,
     ) -> None:
         self.sensor, self.channels, self.timing = sensor, channels, timing
-        self.pace: Pace | None = None
+        self.pace: ClockPace | None = None
         self.kept = list(range(len(channels)))
         self.empty_cells = np.zeros(len(channels), np.int64)
         self._log, self._settings, self._is_live = log, settings, is_live
@@ -140,7 +140,7 @@ class Track:
         names = [f"{self.sensor}_{name}" if self.sensor else name for name in self.channels]
         self._doubles = Doubles(count, log) if drops_doubles else None
         self._sorter = Sorter(self.pace, self.max_gap, count, log)
-        self._stretches = Stretches(step, self.max_gap, log)
+        self._stretches = ClockStretches(step, self.max_gap, log)
         accelerometers = accelerometers_of(first, names)
         self._idle = IdleZeros(accelerometers, self.pace.rate, count, log)
         self._spikes = Spikes(first, self.channels, accelerometers, log)
@@ -153,7 +153,7 @@ class Track:
         )
         self._begin_stretch()
 
-    def _check_values(self, values: Array, pace: Pace) -> None:
+    def _check_values(self, values: Array, pace: ClockPace) -> None:
         if pace.rate > MAX_RATE:
             raise FedsenseError(
                 f"{self._log.name}, column '{self.timing.column}': the times give {pace.rate:,.0f} rows a "
@@ -183,12 +183,12 @@ class Track:
         self._spreader = Spreader(self.pace, self._lead, len(self.channels), self._log)
         self._filler = HoleFiller(self.max_gap, len(self.channels))
 
-    def _survey(self, first: Rows) -> tuple[Pace, bool]:
+    def _survey(self, first: Rows) -> tuple[ClockPace, bool]:
         """Return the pace, and whether a row that repeats the last is a double and not a still sensor's."""
         timing = self.timing
         if not timing.column:
             assert timing.rate is not None
-            return Pace(1e6 / timing.rate, timing.rate), False
+            return ClockPace(1e6 / timing.rate, timing.rate), False
         head_step = typical_step(first.times[: self._head_rows])
         fallback = 1e6 / (timing.rate or self._settings.sample_rate or 1)
         # Where sensors take turns to fill a row's cells, the rows of one stamp are no burst.
@@ -200,7 +200,7 @@ class Track:
             pace = pace_of(first.times, may_burst=not is_sparse)
         self._check(first if is_still else single, pace)
         if pace is None:
-            return Pace(fallback, 1e6 / fallback), True
+            return ClockPace(fallback, 1e6 / fallback), True
         if timing.rate and abs(timing.rate / pace.rate - 1) <= RATE_TOLERANCE:
             pace = replace(pace, rate=timing.rate)
         if pace.burst:
@@ -211,7 +211,7 @@ class Track:
         is_alike = head_step and not pace.is_lossy and abs(head_step / pace.step - 1) < 0.25
         return replace(pace, step=head_step if head_step and is_alike else pace.step), not is_still
 
-    def _check(self, first: Rows, pace: Pace | None) -> None:
+    def _check(self, first: Rows, pace: ClockPace | None) -> None:
         steps, place = np.diff(first.times), f"{self._log.name}, column '{self.timing.column}'"
         if len(steps) < 8:
             return

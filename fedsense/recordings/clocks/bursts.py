@@ -4,7 +4,7 @@ import numpy as np
 
 from common.arrays import Array
 from fedsense.recordings.clocks.ordering import LONG_STEP
-from fedsense.recordings.clocks.pace import MAX_PACKET_PERIOD, Pace, crowded_below
+from fedsense.recordings.clocks.pace import MAX_PACKET_PERIOD, ClockPace, crowded_below
 from fedsense.recordings.notes import Log
 from fedsense.recordings.rows import Rows
 
@@ -23,7 +23,7 @@ class Spreader:
     `lead` is how far the last sample of a burst lies after its stamp.
     """
 
-    def __init__(self, pace: Pace, lead: float, channels: int, log: Log) -> None:
+    def __init__(self, pace: ClockPace, lead: float, channels: int, log: Log) -> None:
         self._pace, self._step, self._lead, self._log = pace, pace.step, lead, log
         self._share = 0 if pace.is_noisy else SHARE_TO_GO_ON if pace.burst else SHARE_TO_BEGIN
         self._ahead = max(int(LOOKAHEAD / pace.step), int(2.5 * pace.burst))

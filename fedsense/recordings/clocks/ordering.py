@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from common.arrays import Array
-from fedsense.recordings.clocks.pace import Pace
+from fedsense.recordings.clocks.pace import ClockPace
 from fedsense.recordings.notes import Log
 from fedsense.recordings.rows import Rows
 
@@ -52,7 +52,7 @@ class Unwrapper:
 class Sorter:
     """Mends steps back that the rows around them explain. The rest are the clock's own."""
 
-    def __init__(self, pace: Pace, max_gap: float, channels: int, log: Log) -> None:
+    def __init__(self, pace: ClockPace, max_gap: float, channels: int, log: Log) -> None:
         step = pace.step
         self._step, self._pace, self._log = step, pace, log
         self._reach = int(np.clip(1.2 * max_gap / step, 8, 512))  # rows to look back and ahead
@@ -164,7 +164,7 @@ class Sorter:
         self._log.note(kind, rows.numbers[at : at + 1], text)
 
 
-class Stretches:
+class ClockStretches:
     """Cuts where the clock goes far back. After a small step back the motion goes on, and so do the times."""
 
     def __init__(self, step: float, max_gap: float, log: Log) -> None:

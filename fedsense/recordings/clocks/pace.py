@@ -24,7 +24,7 @@ MAX_BURST_ROWS, MAX_BURST_PERIOD, MAX_PACKET_PERIOD = 256, 2.5e6, 10e6
 
 
 @dataclass(frozen=True)
-class Pace:
+class ClockPace:
     """`step` is the microseconds between samples. `burst` is the usual rows of a burst, or 0 without any."""
 
     step: float
@@ -47,7 +47,7 @@ def crowded_below(step: float) -> float:
     return min(CROWDED_SHARE * step, CROWDED_STEP)
 
 
-def pace_of(times: Array, values: Array | None = None, *, may_burst: bool = True) -> Pace | None:
+def pace_of(times: Array, values: Array | None = None, *, may_burst: bool = True) -> ClockPace | None:
     """Return the pace of stamps in microseconds, or None if they do not advance."""
     steps = np.diff(times)
     if may_burst and (pace := _bursty_pace(steps, values)):
@@ -55,7 +55,7 @@ def pace_of(times: Array, values: Array | None = None, *, may_burst: bool = True
     if not (steps > 0).any():
         return None
     if grid := _grid_step(steps):
-        return Pace(grid, nominal_rate(grid, is_steady=True), is_lossy=True)
+        return ClockPace(grid, nominal_rate(grid, is_steady=True), is_lossy=True)
     middle = np.median(steps[steps > 0])
     last_long = np.maximum.accumulate(np.where(steps >= crowded_below(middle), np.arange(len(steps)), 0))
     is_stall = steps[last_long] > LONG_STEP * middle  # a pause, or a row that catches up after one
@@ -66,9 +66,9 @@ def pace_of(times: Array, values: Array | None = None, *, may_burst: bool = True
         step = max(float(steps[is_kept].mean()), float(middle) / 2)
     small_backs = np.count_nonzero((steps < 0) & (steps > -3 * step))
     if small_backs >= max(NOISY_SHARE * len(steps), 3):
-        return Pace(step, nominal_rate(step, is_steady=True), 1, is_noisy=True)
+        return ClockPace(step, nominal_rate(step, is_steady=True), 1, is_noisy=True)
     is_steady = (abs(steps - step) <= step / 4).mean() >= 0.9
-    return Pace(step, nominal_rate(step, is_steady=bool(is_steady)))
+    return ClockPace(step, nominal_rate(step, is_steady=bool(is_steady)))
 
 
 def _grid_step(steps: Array) -> float | None:
@@ -98,7 +98,7 @@ def nominal_rate(step: float, *, is_steady: bool = False) -> float:
     return float(f"{rate:.3g}")
 
 
-def _bursty_pace(steps: Array, values: Array | None) -> Pace | None:
+def _bursty_pace(steps: Array, values: Array | None) -> ClockPace | None:
     if not len(steps):
         return None
     shares_stamps = (steps == 0).mean() >= BURSTY_SHARE
@@ -127,7 +127,7 @@ def _bursty_pace(steps: Array, values: Array | None) -> Pace | None:
     step = _slope(sizes, spans, is_kept)
     if np.median(steps[is_crowded]) >= crowded_below(step):  # a fast sensor and a few pauses
         return None
-    return Pace(step, nominal_rate(step, is_steady=True), float(size))
+    return ClockPace(step, nominal_rate(step, is_steady=True), float(size))
 
 
 def _slope(sizes: Array, spans: Array, is_kept: Array) -> float:

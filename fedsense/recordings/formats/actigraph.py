@@ -18,8 +18,8 @@ import numpy as np
 from common.arrays import Array
 from common.limits import MAX_FILE_BYTES
 from fedsense.recordings.formats.samples import (
+    DecodedSamples,
     Header,
-    Samples,
     offset_in,
     placement_in,
     twelve_bit_values,
@@ -96,7 +96,7 @@ def _counts(kind: int, contents: list[bytes]) -> Array:
     return values[:, :, [1, 0, 2]] if kind == PACKED_YXZ else values
 
 
-class Log:
+class RecordLog:
     """Turns records into samples. While the sensor idles it lies still, so its last sample holds."""
 
     def __init__(self, rate: int, scale: float) -> None:
@@ -108,7 +108,7 @@ class Log:
         self._woke_at: int | None = None
         self._idle_seconds = 0
 
-    def samples(self, records: Iterator[Record]) -> Iterator[Samples]:
+    def samples(self, records: Iterator[Record]) -> Iterator[DecodedSamples]:
         second = 0
         for record in records:
             kind, second, content = record
@@ -122,13 +122,15 @@ class Log:
                 self._woke_at = second
             elif kind == DAMAGED:
                 what = "the rest of its archive" if content else "a record"
-                yield Samples(damage=(f"{what} after {np.datetime64(second, 's')} is damaged",))
+                yield DecodedSamples(damage=(f"{what} after {np.datetime64(second, 's')} is damaged",))
         yield from self._idle_until(second)
         yield from self._flush()
 
-    def _take(self, record: Record) -> Iterator[Samples]:
+    def _take(self, record: Record) -> Iterator[DecodedSamples]:
         if len(record.content) > (6 if record.kind == PLAIN_XYZ else 4.5) * self._rate + 1:
-            yield Samples(damage=(f"the record of {np.datetime64(record.second, 's')} has too many samples",))
+            yield DecodedSamples(
+                damage=(f"the record of {np.datetime64(record.second, 's')} has too many samples",)
+            )
             return
         yield from self._idle_until(record.second)
         last = self._last
@@ -138,13 +140,13 @@ class Log:
         self._waiting.append(record)
         self._last = record
 
-    def _flush(self) -> Iterator[Samples]:
+    def _flush(self) -> Iterator[DecodedSamples]:
         if self._waiting:
             kinds, seconds, contents = zip(*self._waiting, strict=True)
             self._waiting = []
             yield self._timed(np.array(seconds), _counts(kinds[0], list(contents)))
 
-    def _idle_until(self, second: int) -> Iterator[Samples]:
+    def _idle_until(self, second: int) -> Iterator[DecodedSamples]:
         last = self._last
         was_idle = self._is_idle
         end = min(second, self._woke_at or second)
@@ -154,7 +156,7 @@ class Log:
             return
         yield from self._flush()
         if end - last.second > min(LONGEST_IDLE, MOST_IDLE - self._idle_seconds):
-            yield Samples(
+            yield DecodedSamples(
                 damage=(f"from {np.datetime64(last.second, 's')} it idles for longer than the limit",)
             )
             return
@@ -164,11 +166,11 @@ class Log:
             seconds = np.arange(first, min(first + SECONDS_AT_ONCE, end))
             yield self._timed(seconds, np.broadcast_to(held, (len(seconds), self._rate, 3)))
 
-    def _timed(self, seconds: Array, counts: Array) -> Samples:
+    def _timed(self, seconds: Array, counts: Array) -> DecodedSamples:
         times = 10**9 * seconds[:, None] + np.rint(np.arange(counts.shape[1]) * 1e9 / self._rate).astype(
             np.int64
         )
-        return Samples(times.ravel(), counts.reshape(-1, 3) / self._scale, self._rate)
+        return DecodedSamples(times.ravel(), counts.reshape(-1, 3) / self._scale, self._rate)
 
 
 def _small_file(archive: zipfile.ZipFile, name: str) -> str:
@@ -178,7 +180,7 @@ def _small_file(archive: zipfile.ZipFile, name: str) -> str:
         return file.read(2**16).decode("latin-1")
 
 
-def actigraph_samples(source: io.BufferedIOBase, name: str) -> Iterator[Samples]:
+def actigraph_samples(source: io.BufferedIOBase, name: str) -> Iterator[DecodedSamples]:
     try:
         archive = zipfile.ZipFile(source)
         info = dict(re.findall(r"([A-Za-z][\w ]*): *([^\r\n]*)", _small_file(archive, "info.txt")))
@@ -215,5 +217,5 @@ def actigraph_samples(source: io.BufferedIOBase, name: str) -> Iterator[Samples]
         return record
 
     with log:
-        for samples in Log(rate, scale).samples(map(noted, _records(log))):
+        for samples in RecordLog(rate, scale).samples(map(noted, _records(log))):
             yield samples._replace(header=header, others=tuple(sorted(others)))

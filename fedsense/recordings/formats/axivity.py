@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from common.arrays import Array
-from fedsense.recordings.formats.samples import Header, Samples, placement_in, unreadable
+from fedsense.recordings.formats.samples import DecodedSamples, Header, placement_in, unreadable
 from fedsense.recordings.text import file_chunks
 
 HEADER_BYTES, SECTOR_BYTES, SECTORS_AT_ONCE = 1024, 512, 4096
 
 
-def axivity_samples(head: bytes, source: io.BufferedIOBase, name: str) -> Iterator[Samples]:
+def axivity_samples(head: bytes, source: io.BufferedIOBase, name: str) -> Iterator[DecodedSamples]:
     with tempfile.TemporaryDirectory(prefix="fedsense-") as folder:
         part = Path(folder, "part")
         for number, sectors in enumerate(file_chunks(source, name, SECTORS_AT_ONCE * SECTOR_BYTES)):
@@ -25,7 +25,7 @@ def axivity_samples(head: bytes, source: io.BufferedIOBase, name: str) -> Iterat
                 yield _samples(part, name, number * SECTORS_AT_ONCE)
 
 
-def _samples(path: Path, name: str, first_sector: int) -> Samples:
+def _samples(path: Path, name: str, first_sector: int) -> DecodedSamples:
     import actfast
 
     try:
@@ -41,11 +41,11 @@ def _samples(path: Path, name: str, first_sector: int) -> Samples:
         for text in found["warnings"]
     )
     if table is None or not len(table["datetime"]):
-        return Samples(damage=damage)
+        return DecodedSamples(damage=damage)
     used = [key for key in ("acceleration", "gyroscope") if key in table]
     facts = {key: value for group in found["metadata"].values() for key, value in group.items()}
     position = re.search(r"_p=([^&]*)", facts.get("annotation", ""))
-    return Samples(
+    return DecodedSamples(
         _evened(table["datetime"], len(tables["low_frequency"]["datetime"])),
         np.hstack([table[key] for key in used]),
         float(facts["sample_rate_hz"]),

@@ -8,13 +8,13 @@ from fedsense.recordings.formats.actigraph import actigraph_samples
 from fedsense.recordings.formats.archives import open_bytes
 from fedsense.recordings.formats.axivity import HEADER_BYTES, axivity_samples
 from fedsense.recordings.formats.geneactiv import geneactiv_samples
-from fedsense.recordings.formats.samples import Samples, unreadable
+from fedsense.recordings.formats.samples import DecodedSamples, unreadable
 from fedsense.recordings.text import file_chunks
 
 CHUNK_BYTES = 2**20
 
 
-def read_samples(file: RecordingFile) -> Iterator[Samples]:
+def read_samples(file: RecordingFile) -> Iterator[DecodedSamples]:
     """Yield a file's samples in parts, some of which may have only damage."""
     with open_bytes(file) as source:
         head = next(file_chunks(source, file.name, HEADER_BYTES))

@@ -9,8 +9,8 @@ import numpy as np
 
 from common.arrays import Array
 from fedsense.recordings.formats.samples import (
+    DecodedSamples,
     Header,
-    Samples,
     offset_in,
     placement_in,
     twelve_bit_values,
@@ -50,7 +50,7 @@ def _page(text: bytes) -> tuple[int, float, bytes]:
     return since // timedelta(microseconds=1) * 1000, rate, samples
 
 
-def geneactiv_samples(chunks: Iterable[bytes], name: str) -> Iterator[Samples]:
+def geneactiv_samples(chunks: Iterable[bytes], name: str) -> Iterator[DecodedSamples]:
     """Yield the pages of each chunk. One that cannot be read is a gap."""
     chunks = iter(chunks)
     first = next(chunks)
@@ -88,14 +88,14 @@ def geneactiv_samples(chunks: Iterable[bytes], name: str) -> Iterator[Samples]:
             except ValueError:
                 damage.append(f"page {number} is damaged")
         count += len(texts)
-        found = _samples(pages, gains, offsets) if pages else Samples()
+        found = _samples(pages, gains, offsets) if pages else DecodedSamples()
         yield found._replace(header=header, others=OTHERS, damage=tuple(damage))
 
 
-def _samples(pages: list[tuple[int, float, bytes]], gains: Array, offsets: Array) -> Samples:
+def _samples(pages: list[tuple[int, float, bytes]], gains: Array, offsets: Array) -> DecodedSamples:
     starts, rates, contents = zip(*pages, strict=True)
     packed = np.frombuffer(b"".join(contents), np.uint8).reshape(-1, SAMPLE_BYTES)
     values = twelve_bit_values(packed)[:, :3] * (100 / gains).astype(np.float32)
     values -= (offsets / gains).astype(np.float32)
     times = np.c_[list(starts)] + (np.arange(PAGE_SAMPLES) * (1e9 / np.c_[list(rates)])).astype(np.int64)
-    return Samples(times.ravel()[: len(values)], values, float(np.median(rates)))
+    return DecodedSamples(times.ravel()[: len(values)], values, float(np.median(rates)))

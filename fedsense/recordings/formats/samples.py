@@ -28,7 +28,7 @@ class Header(NamedTuple):
     is_set_once: bool = False
 
 
-class Samples(NamedTuple):
+class DecodedSamples(NamedTuple):
     """`values` has acceleration in g, and then any rotation in degrees a second."""
 
     nanoseconds: Array = np.empty(0, np.int64)

@@ -10,9 +10,9 @@ from common.arrays import Array
 from common.names import fold
 from fedsense.recordings.index import LabelAccount, Remark
 from fedsense.recordings.label_book import LabelBook
-from fedsense.recordings.labels.labelling import RowLabels, Span
+from fedsense.recordings.labels.labelling import LabelledSpan, RowLabels
 from fedsense.recordings.labels.ranges import RangeTable
-from fedsense.recordings.labels.times import Setting, Times
+from fedsense.recordings.labels.times import RangeTimes, Setting
 from fedsense.recordings.layout.label_files import reach_of
 
 FLEETING = 2.5  # seconds; a range this short labels no usual window
@@ -40,7 +40,11 @@ class Coverage:
         self._warnings: list[Remark] = []
 
     def _add(
-        self, name: str, spans: Sequence[Span], places_a_second: float, hits: Sequence[tuple[Span, float]]
+        self,
+        name: str,
+        spans: Sequence[LabelledSpan],
+        places_a_second: float,
+        hits: Sequence[tuple[LabelledSpan, float]],
     ) -> None:
         for span in (span for span in spans if span.label and span.end > span.start):
             stated = self._stated.setdefault((span.table.file.name, span.label or ""), {})
@@ -56,7 +60,11 @@ class Coverage:
         )
 
     def add_times(
-        self, setting: Setting, spans: Sequence[Span], times: Times, hits: Sequence[tuple[Span, float]]
+        self,
+        setting: Setting,
+        spans: Sequence[LabelledSpan],
+        times: RangeTimes,
+        hits: Sequence[tuple[LabelledSpan, float]],
     ) -> None:
         facts = setting.facts
         table = spans[0].table

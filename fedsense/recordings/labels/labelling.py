@@ -21,7 +21,7 @@ NONE_OF_THESE, CLEARED = "none of these", "no label"
 
 
 @dataclass(frozen=True)
-class Span:
+class LabelledSpan:
     start: float
     end: float
     label: str | None
@@ -52,9 +52,9 @@ class Span:
             raise self.table.error(self.source, str(error)) from None
 
 
-def without_overlaps(spans: Sequence[Span], book: LabelBook) -> list[Span]:
+def without_overlaps(spans: Sequence[LabelledSpan], book: LabelBook) -> list[LabelledSpan]:
     """Return the spans that have a label, in order, with like ones joined where they overlap."""
-    merged: list[Span] = []
+    merged: list[LabelledSpan] = []
     for span in sorted(
         (each for each in spans if each.label and each.end > each.start), key=lambda s: s.start
     ):
@@ -67,7 +67,7 @@ def without_overlaps(spans: Sequence[Span], book: LabelBook) -> list[Span]:
     return merged
 
 
-def spans_of(table: RangeTable, starts: Array, ends: Array) -> list[Span]:
+def spans_of(table: RangeTable, starts: Array, ends: Array) -> list[LabelledSpan]:
     for at in np.flatnonzero(ends < starts)[:1]:
         raise table.error(table.ranges[at], "the range ends before it starts.")
     labels = [label_name(each.cells["label"]) for each in table.ranges]
@@ -87,7 +87,8 @@ def spans_of(table: RangeTable, starts: Array, ends: Array) -> list[Span]:
         ends = ends.copy()
         starts[1:][are_windows] = ends[:-1][are_windows] = middles[are_windows]
     return [
-        Span(*each) for each in zip(starts, ends, labels, [table] * len(labels), table.ranges, strict=True)
+        LabelledSpan(*each)
+        for each in zip(starts, ends, labels, [table] * len(labels), table.ranges, strict=True)
     ]
 
 

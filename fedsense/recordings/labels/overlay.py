@@ -14,9 +14,9 @@ from common.settings import Settings
 from fedsense.recordings.index import LABEL, TRUTH, SignalIndex
 from fedsense.recordings.label_book import LabelBook
 from fedsense.recordings.labels.coverage import Coverage
-from fedsense.recordings.labels.labelling import Span, refuse_rivals, spans_of, without_overlaps
+from fedsense.recordings.labels.labelling import LabelledSpan, refuse_rivals, spans_of, without_overlaps
 from fedsense.recordings.labels.matching import Share
-from fedsense.recordings.labels.times import Setting, Times, times_of
+from fedsense.recordings.labels.times import RangeTimes, Setting, times_of
 from fedsense.recordings.true_time import laps_of, zone_of
 
 RESTARTED = (
@@ -30,7 +30,7 @@ class Placed(NamedTuple):
 
     first: int
     end: int
-    span: Span
+    span: LabelledSpan
 
 
 def with_labels(
@@ -111,7 +111,7 @@ class Overlay:
             found = [Placed(int(span.start), int(span.end), span) for span in rows]
         return found
 
-    def _on_laps(self, spans: list[Span], own: Array, times: Times, name: str) -> list[Placed]:
+    def _on_laps(self, spans: list[LabelledSpan], own: Array, times: RangeTimes, name: str) -> list[Placed]:
         """Where a clock goes back, a table that does so too says by its order which lap each range is of."""
         starts = (self._moments if times.are_true else self._starts)[own]
         laps = laps_of(starts, self._lengths[own] * 1e6 / self._index.rate)
@@ -146,7 +146,7 @@ class Overlay:
         return found
 
     def _on_stated_laps(
-        self, spans: list[Span], own: Array, starts: Array, ends: Array, laps: Array
+        self, spans: list[LabelledSpan], own: Array, starts: Array, ends: Array, laps: Array
     ) -> list[Placed]:
         found = []
         for lap in range(laps[-1] + 1):
@@ -156,7 +156,7 @@ class Overlay:
                 found += self._rows(span, own[hit], starts[hit])
         return found
 
-    def _rows(self, span: Span, stretches: Array, starts: Array) -> list[Placed]:
+    def _rows(self, span: LabelledSpan, stretches: Array, starts: Array) -> list[Placed]:
         # Half a microsecond keeps a row whose own time was given.
         offsets = (np.c_[[span.start, span.end]] - 0.5 - starts) * (self._index.rate / 1e6)
         rows = self._index.first_rows[stretches] + np.ceil(offsets).clip(0, self._lengths[stretches]).astype(

@@ -36,7 +36,7 @@ class Setting:
     date_order: str | None
 
 
-class Times(NamedTuple):
+class RangeTimes(NamedTuple):
     """In microseconds: in UTC if they `are_true`, and else on the recording's own clock."""
 
     starts: Array
@@ -46,25 +46,25 @@ class Times(NamedTuple):
     have_dates: bool = False
 
 
-def times_of(table: RangeTable, setting: Setting) -> Times:
+def times_of(table: RangeTable, setting: Setting) -> RangeTimes:
     is_numbers = NUMBER.fullmatch(table.ranges[0].cells["start"])
     return _from_numbers(table, setting) if is_numbers else _from_dates(table, setting)
 
 
-def _from_numbers(table: RangeTable, setting: Setting) -> Times:
+def _from_numbers(table: RangeTable, setting: Setting) -> RangeTimes:
     facts = setting.facts
     clock = facts.clock
     starts = table.numbers("start")
     ends = table.numbers("end") if "end" in table.roles else starts + table.numbers("duration")
     if table.may_count_rows and facts.counts_rows and not np.append(starts % 1, ends % 1).any():
         step = 1e6 / (facts.rows_a_step * setting.rate)
-        return Times(
+        return RangeTimes(
             clock.position + step * starts, clock.position + step * (ends + 1), "rows, counted from 0"
         )
     if table.is_our_own and not isinstance(clock.origin, str):
         size = MICROSECONDS[clock.unit]
         origin = 1e6 * clock.start
-        return Times(
+        return RangeTimes(
             origin + size * starts,
             origin + size * ends,
             f"{clock.unit} on the recording's clock",
@@ -73,7 +73,9 @@ def _from_numbers(table: RangeTable, setting: Setting) -> Times:
     dated_unit = epoch_unit(starts[0]) if setting.first_date else None
     if dated_unit:
         size = MICROSECONDS[dated_unit]
-        return Times(size * starts, size * ends, f"dates in {dated_unit}", are_true=True, have_dates=True)
+        return RangeTimes(
+            size * starts, size * ends, f"dates in {dated_unit}", are_true=True, have_dates=True
+        )
     if clock.is_dated:
         unit = table.unit or "s"
         origin = clock.position
@@ -82,7 +84,7 @@ def _from_numbers(table: RangeTable, setting: Setting) -> Times:
             midnight = origin - (origin + 1e6 * offset_at(origin / 1e6, setting.zone)) % DAY
         # BORIS's live observations count from midnight.
         if table.is_elapsed and 1e6 * starts.min() > setting.extent and 1e6 * ends.max() > origin - midnight:
-            return Times(midnight + 1e6 * starts, midnight + 1e6 * ends, "s from midnight")
+            return RangeTimes(midnight + 1e6 * starts, midnight + 1e6 * ends, "s from midnight")
         is_own = False
     else:
         # Text stands for a time of day here, and counts seconds from midnight.
@@ -96,10 +98,10 @@ def _from_numbers(table: RangeTable, setting: Setting) -> Times:
             is_own = is_own and first + 1e6 >= clock.position > last - first
     origin = 0 if is_own else clock.position
     reading = f"{unit} on the recording's clock" if is_own else f"{unit} from the first row"
-    return Times(origin + starts * MICROSECONDS[unit], origin + ends * MICROSECONDS[unit], reading)
+    return RangeTimes(origin + starts * MICROSECONDS[unit], origin + ends * MICROSECONDS[unit], reading)
 
 
-def _from_dates(table: RangeTable, setting: Setting) -> Times:
+def _from_dates(table: RangeTable, setting: Setting) -> RangeTimes:
     clock = setting.facts.clock
     count = len(table.ranges)
     roles = [role for role in ("start", "end") if role in table.roles]
@@ -124,21 +126,23 @@ def _from_dates(table: RangeTable, setting: Setting) -> Times:
         )
     stated_zone = reader.zone(words[0])
     if table.is_our_own and not stated_zone:
-        return Times(starts, ends, "dates", have_dates=not reader.is_time_of_day and bool(setting.first_date))
+        return RangeTimes(
+            starts, ends, "dates", have_dates=not reader.is_time_of_day and bool(setting.first_date)
+        )
     days = _days_to_add(table, starts, ends, setting, is_undated=reader.is_time_of_day and has_day)
     starts = starts + DAY * days
     ends = ends + DAY * days
     if setting.first_date is None:
-        return Times(starts, ends, "times of day" if reader.is_time_of_day else "dates")
+        return RangeTimes(starts, ends, "times of day" if reader.is_time_of_day else "dates")
     reading = "dates, from times of day" if reader.is_time_of_day else "dates"
     lacks_zone = setting.zone.utcoffset(None) is not None and setting.facts.header.offset is None
     if stated_zone and lacks_zone and clock.own_offset is None:  # the recording has only the wall's time
         offset = 1e6 * offset_at(starts[0] / 1e6, stated_zone)
-        return Times(starts + offset, ends + offset, reading, have_dates=True)
+        return RangeTimes(starts + offset, ends + offset, reading, have_dates=True)
     if not stated_zone:
         starts, ends = (_true(each, setting.zone) for each in (starts, ends))
         reading += " in UTC" * (lacks_zone and not isinstance(clock.origin, str))
-    return Times(starts, ends, reading, are_true=True, have_dates=True)
+    return RangeTimes(starts, ends, reading, are_true=True, have_dates=True)
 
 
 def _true(walls: Array, zone: tzinfo) -> Array:

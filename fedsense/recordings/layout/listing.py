@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from common.errors import FedsenseError
+from common.limits import MAX_DEVICES, MAX_NAME_LENGTH
 from common.names import fold, grouped, id_key, listing, natural_key
 from common.settings import Settings
 from fedsense.recordings.files import (
@@ -109,6 +110,7 @@ def find_recordings(
         whose = f" of device {device}" if device else ""
         held = f"that fit file-pattern '{pattern}'" if tables else f"({READ})"
         raise FedsenseError(f"{folder} has no recordings{whose} {held}.{_holdings(tables or names)}")
+    _require_within_limits(found, folder)
     # Without a pattern, a table of labels beside several people's files is none of theirs.
     tables_of_people = [
         RecordingFile.below(folder, n, members[n], device=device or folder.name) for n in of_people
@@ -153,6 +155,17 @@ def find_recordings(
         why = "do not fit file-pattern" if settings.file_pattern else "lie in no device's folder"
         result.remarks.append(f"Not read, since they {why}: {listing(result.passed_over)}.")
     return result
+
+
+def _require_within_limits(files: list[RecordingFile], folder: Path) -> None:
+    devices = {file.device for file in files}
+    if len(devices) > MAX_DEVICES:
+        raise FedsenseError(f"{folder} has {len(devices):,} devices, over the limit of {MAX_DEVICES:,}.")
+    longest = max((name for file in files for name in (file.device, file.person.name)), key=len)
+    if len(longest) > MAX_NAME_LENGTH:
+        raise FedsenseError(
+            f"The name '{longest[:20]}...' is over the limit of {MAX_NAME_LENGTH} characters."
+        )
 
 
 def _absent(folder: Path, pattern: str, device: str | None, result: Listing) -> list[Person]:

@@ -11,7 +11,7 @@ from common.arrays import blocks
 from common.errors import FedsenseError, require_extra
 from fedsense.recordings.files import RecordingFile
 from fedsense.recordings.formats.binary import read_samples
-from fedsense.recordings.formats.samples import Samples, unreadable
+from fedsense.recordings.formats.samples import DecodedSamples, unreadable
 from fedsense.recordings.notes import EmptyTableError, Log
 from fedsense.recordings.table.base import HEAD_ROWS, Block, Table
 
@@ -81,14 +81,14 @@ class BinaryTable(Table):
         self.units = ["", *["g"] * 3, *["deg/s"] * 3]
         self.head = _head(self, _numbered(self._frames([first])))
 
-    def _sound(self, parts: Iterable[Samples]) -> Iterator[Samples]:
+    def _sound(self, parts: Iterable[DecodedSamples]) -> Iterator[DecodedSamples]:
         for part in parts:
             for text in part.damage:
                 self.log.remark("block", f"{text}. That block is left out.")
             if len(part.values):
                 yield part
 
-    def _frames(self, parts: Iterable[Samples]) -> Iterator[pd.DataFrame]:
+    def _frames(self, parts: Iterable[DecodedSamples]) -> Iterator[pd.DataFrame]:
         for part in parts:
             for block in blocks(len(part.values), 4 * BLOCK_ROWS):
                 frame = pd.DataFrame(part.values[block])

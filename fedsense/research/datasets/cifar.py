@@ -6,7 +6,7 @@ from common.agreement import Layout
 from common.errors import FedsenseError, require_extra
 from common.settings import Settings
 from common.store.cache import Cache
-from fedsense.data.benchmark import Benchmark, Part
+from fedsense.data.benchmark import Benchmark, Side
 from fedsense.recordings.layout.listing import existing
 
 
@@ -30,5 +30,5 @@ def load(settings: Settings, *, for_features: bool) -> Benchmark:
             f"Cannot load {settings.dataset} from {root}: {str(error).split('. ')[0]}. Unpack {reader.url}, "
             f"and set data-dir to its folder {reader.base_folder}."
         ) from None
-    train, test = (Part(side.data, np.array(side.targets, dtype=np.int64)) for side in sides)
+    train, test = (Side(side.data, np.array(side.targets, dtype=np.int64)) for side in sides)
     return Benchmark(Layout(shape=train.x.shape[1:], classes=sides[0].classes), train, test)

@@ -11,7 +11,7 @@ from common.device_data import Times
 from common.errors import FedsenseError
 from common.settings import Settings
 from common.store.cache import Cache, Entry
-from fedsense.data.benchmark import Benchmark, Part
+from fedsense.data.benchmark import Benchmark, Side
 from fedsense.data.holdout import hold_out_in_time
 from fedsense.recordings.layout.listing import existing
 from fedsense.recordings.windows import Stretches, Windows
@@ -58,7 +58,7 @@ def load(settings: Settings, *, for_features: bool) -> Benchmark:
         arrays = cache.fetch(
             "pamap2", key, lambda: _parse([root / FOLDER / name for name in files], settings)
         )[0]
-    whole = Part(
+    whole = Side(
         arrays["x"],
         arrays["y"],
         arrays["subject"],

@@ -9,7 +9,7 @@ from common.arrays import Array
 from common.errors import FedsenseError
 from common.settings import Settings
 from common.store.cache import Cache, Entry
-from fedsense.data.benchmark import Benchmark, Part
+from fedsense.data.benchmark import Benchmark, Side
 from fedsense.recordings.layout.listing import existing
 from fedsense.research.datasets import archive
 from fedsense.research.datasets.download import Download
@@ -35,7 +35,7 @@ def load(settings: Settings, *, for_features: bool) -> Benchmark:
         key = (cache.content_digest(archive.source_files(source, root, names)), as_vectors)
         arrays, document = cache.fetch("uci-har", key, lambda: _parse(root, as_vectors))
     train, test = (
-        Part(arrays[f"x_{side}"], arrays[f"y_{side}"], arrays[f"subject_{side}"]) for side in SIDES
+        Side(arrays[f"x_{side}"], arrays[f"y_{side}"], arrays[f"subject_{side}"]) for side in SIDES
     )
     layout = Layout(
         shape=train.x.shape[1:],

@@ -14,7 +14,7 @@ from common.agreement import Layout
 from common.device_data import Times
 from common.errors import FedsenseError, require_extra
 from common.settings import Settings
-from fedsense.data.benchmark import Benchmark, Part
+from fedsense.data.benchmark import Benchmark, Side
 from fedsense.recordings.windows import Stretches, Windows
 
 SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
@@ -38,7 +38,7 @@ def load(settings: Settings, *, for_features: bool) -> Benchmark:
         for number, signal in enumerate(data["X"])
     ]
     counts = [len(cut) for cut in windows]
-    whole = Part(
+    whole = Side(
         np.concatenate([cut[:] for cut in windows]),
         np.repeat(data["y"], counts).astype(np.int64),
         np.repeat(data["subject"], counts).astype(np.int64),

@@ -65,7 +65,7 @@ class Alignment(nn.Module):
         return shared.argmax(dim=1)
 
 
-class Block(nn.Module):
+class AttentionBlock(nn.Module):
     def __init__(self, options: FedAliOptions) -> None:
         super().__init__()
         self.norm, self.alignment = nn.LayerNorm(WIDTH), Alignment(WIDTH, options)
@@ -90,7 +90,10 @@ class Transformer(nn.Module):
         _, tokens, values = patches(torch.zeros(1, *shape)).shape
         self.banks, self.places = nn.Embedding(BLOCKS * PROTOTYPES, WIDTH), nn.Embedding(tokens, WIDTH)
         self.embed = nn.Linear(values, WIDTH)
-        self.blocks, self.norm = nn.ModuleList(Block(options) for _ in range(BLOCKS)), nn.LayerNorm(WIDTH)
+        self.blocks, self.norm = (
+            nn.ModuleList(AttentionBlock(options) for _ in range(BLOCKS)),
+            nn.LayerNorm(WIDTH),
+        )
 
     def forward(self, samples: Tensor) -> Tensor:
         tokens = self.embed(patches(samples)) + self.places.weight

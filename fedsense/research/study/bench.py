@@ -8,7 +8,7 @@ from common.store.atomic import write_atomically
 from fedsense.research.study.cells import CellStore
 from fedsense.research.study.figures import figures_of
 from fedsense.research.study.formats import as_csv, as_latex, as_markdown
-from fedsense.research.study.plan import Arm, Study
+from fedsense.research.study.plan import Arm, StudyPlan
 from fedsense.research.study.results import ArmResult, detail_tables, main_tables, settings_text
 from fedsense.research.study.setup import NARROWED, setup_tables
 from fedsense.research.study.study_page import study_page
@@ -17,7 +17,7 @@ from fedsense.research.study.tuning import Choice, choose_settings
 LONGEST_NAME = 200
 
 
-def run_study(study: Study, arms: list[Arm], store: CellStore) -> list[ArmResult]:
+def run_study(study: StudyPlan, arms: list[Arm], store: CellStore) -> list[ArmResult]:
     """Return every arm's outcomes."""
     choices: list[Choice | None] = (
         [*choose_settings(arms, study.tune, store)] if study.tune else [None] * len(arms)
@@ -40,7 +40,7 @@ def run_study(study: Study, arms: list[Arm], store: CellStore) -> list[ArmResult
     ]
 
 
-def write_results(study: Study, results: list[ArmResult], folder: Path, name: str) -> Path:
+def write_results(study: StudyPlan, results: list[ArmResult], folder: Path, name: str) -> Path:
     """Write `name`.csv, .md, .tex and .html, and return the last.
 
     A narrowed study has a name of its own, and takes the plain one too unless the whole study has that.

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable, Sequence
 
 from fedsense.report.methods_text import escaped
-from fedsense.report.pages import Table
+from fedsense.report.pages import PageTable
 from fedsense.research.study.figures import VOTE, recall_of
 from fedsense.research.study.results import ArmResult, settings_text
 from fedsense.spreadsheet import write_rows
@@ -75,7 +75,7 @@ def as_csv(results: Sequence[ArmResult]) -> str:
     return text.getvalue()
 
 
-def as_markdown(title: str, tables: Iterable[Table]) -> str:
+def as_markdown(title: str, tables: Iterable[PageTable]) -> str:
     """Return the tables as one Markdown page."""
     lines = [f"# {escaped(title)}"]
     for table in tables:
@@ -86,7 +86,7 @@ def as_markdown(title: str, tables: Iterable[Table]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_latex(title: str, tables: Iterable[Table]) -> str:
+def as_latex(title: str, tables: Iterable[PageTable]) -> str:
     """Return the tables as floats, for a document that loads booktabs."""
 
     def line(row: Sequence[object]) -> str:

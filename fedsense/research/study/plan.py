@@ -51,7 +51,7 @@ class Tuning(_Section):
     extra_space: dict[str, dict[str, Values]] = {}  # for one row only, by its name
 
 
-class Study(_Section):
+class StudyPlan(_Section):
     """The content of a study file. docs/research/studies.md describes each key."""
 
     title: str = "Study"
@@ -71,7 +71,7 @@ class Study(_Section):
         """The grid's axes that the command line has cut to one value, and any other seeds."""
         return self._narrowed
 
-    def narrowed_to(self, values: dict[str, str]) -> "Study":
+    def narrowed_to(self, values: dict[str, str]) -> "StudyPlan":
         """Return a part of the study. Its rows keep the split that they have in the whole."""
         shared = {
             k: v for k, v in arms(self)[-1].overrides.items() if k == "partition" and k not in self.grid
@@ -112,18 +112,18 @@ class Study(_Section):
         return self
 
 
-def read_study(path: Path, overrides: Overrides) -> Study:
+def read_study(path: Path, overrides: Overrides) -> StudyPlan:
     """Read a study file. `overrides` replace its settings, and narrow a grid axis to one value."""
     content = read_yaml(path)
     own = {key: overrides[key] for key in ("seeds", "first-seed") if key in overrides}
     settings = {key: value for key, value in overrides.items() if key not in own}
     try:
-        study = Study.model_validate({"title": path.stem, **content, **own})
+        study = StudyPlan.model_validate({"title": path.stem, **content, **own})
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
-            known = [field.alias or "" for field in (Study.model_fields | Tuning.model_fields).values()]
+            known = [field.alias or "" for field in (StudyPlan.model_fields | Tuning.model_fields).values()]
             raise FedsenseError(
                 f"{path}: '{place}' is not a key of a study.{did_you_mean(place, known)}"
             ) from None
@@ -141,7 +141,7 @@ def read_study(path: Path, overrides: Overrides) -> Study:
                 f"{path}: a study sets {taken[0]} itself. Use seeds, first-seed and --output-dir."
             )
     study = study.narrowed_to(narrowed) if narrowed else study
-    usual = {"seeds": Study.model_fields["seeds"].default, "first-seed": 0} | content
+    usual = {"seeds": StudyPlan.model_fields["seeds"].default, "first-seed": 0} | content
     study._narrowed = narrowed | {key: str(n) for key, n in own.items() if str(n) != str(usual[key])}
     return study
 
@@ -181,7 +181,7 @@ class Cell:
         return f"{self.settings.strategy}-seed{self.settings.seed}-{digest(chosen)[:12]}"
 
 
-def arms(study: Study) -> list[Arm]:
+def arms(study: StudyPlan) -> list[Arm]:
     """Return the grid's points, grouped by condition. A wrong setting is refused here, before any run."""
     row_key, *condition_keys = study.axes
     found = []

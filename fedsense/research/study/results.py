@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from common.options import Overrides
-from fedsense.report.pages import Table
+from fedsense.report.pages import PageTable
 from fedsense.research.study.cells import Outcome
 from fedsense.research.study.figures import VOTE, recall_of
-from fedsense.research.study.plan import Arm, Study
+from fedsense.research.study.plan import Arm, StudyPlan
 from fedsense.research.study.tuning import Choice
 
 MISSING = "-"
@@ -68,7 +68,7 @@ def _spread(values: Sequence[float]) -> str:
     return f"{_number(statistics.fmean(values))} ± {_number(statistics.stdev(values))}"
 
 
-def baseline_of(group: list[ArmResult], study: Study) -> ArmResult:
+def baseline_of(group: list[ArmResult], study: StudyPlan) -> ArmResult:
     """Return the result that the others are compared with."""
     return next((result for result in group if result.arm.row == study.baseline), group[0])
 
@@ -111,7 +111,7 @@ def _rounds_to(goal: float, result: ArmResult) -> str:
     return f"{median:g}" if firsts and math.isfinite(median := statistics.median(firsts)) else MISSING
 
 
-def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
+def _main_table(title: str, group: list[ArmResult], study: StudyPlan) -> PageTable:
     baseline, key = baseline_of(group, study), compared_key(group)
     by_names, has_clusters = key != VOTE, any(result.values(VOTE) for result in group)
     # Each column: its title, the figure's key, a factor and the digits.
@@ -167,7 +167,7 @@ def _main_table(title: str, group: list[ArmResult], study: Study) -> Table:
     header += [column[0] for column in shown]
     if study.goal:
         header.append(f"Rounds to {study.goal:g}%" + " (clusters by vote)" * has_clusters)
-    return Table(title, header, rows, _note(group, by_names, has_clusters))
+    return PageTable(title, header, rows, _note(group, by_names, has_clusters))
 
 
 def _note(group: list[ArmResult], by_names: bool, has_clusters: bool) -> str:
@@ -187,7 +187,7 @@ def _note(group: list[ArmResult], by_names: bool, has_clusters: bool) -> str:
     )
 
 
-def _recall_table(title: str, group: list[ArmResult], key: str) -> Table:
+def _recall_table(title: str, group: list[ArmResult], key: str) -> PageTable:
     scored = {r.arm.label: [own for o in r.outcomes.values() if (own := recall_of(o, key))] for r in group}
     classes = list(dict.fromkeys(name for runs in scored.values() for own in runs for name in own))
 
@@ -196,7 +196,7 @@ def _recall_table(title: str, group: list[ArmResult], key: str) -> Table:
         return _number(statistics.fmean(known) if known else None)
 
     rows = [[label, *(mean(runs, name) for name in classes)] for label, runs in scored.items() if runs]
-    return Table(title, ["", *classes], rows, "Of the last round's model; mean over seeds.")
+    return PageTable(title, ["", *classes], rows, "Of the last round's model; mean over seeds.")
 
 
 def settings_text(overrides: Overrides) -> str:
@@ -204,7 +204,7 @@ def settings_text(overrides: Overrides) -> str:
     return " ".join(f"{key}={value}" for key, value in overrides.items())
 
 
-def main_tables(results: Sequence[ArmResult], study: Study) -> list[Table]:
+def main_tables(results: Sequence[ArmResult], study: StudyPlan) -> list[PageTable]:
     """Return the comparison of the rows under each condition."""
     return [
         _main_table(condition or "Results", group, study)
@@ -212,7 +212,7 @@ def main_tables(results: Sequence[ArmResult], study: Study) -> list[Table]:
     ]
 
 
-def detail_tables(results: Sequence[ArmResult]) -> list[Table]:
+def detail_tables(results: Sequence[ArmResult]) -> list[PageTable]:
     """Return the recall of each class, the settings tried on validation data, and the failures."""
     tables = [
         _recall_table(f"{title} %, {condition}".rstrip(", "), group, key)
@@ -239,9 +239,11 @@ def detail_tables(results: Sequence[ArmResult]) -> list[Table]:
     ]
     note = "A clustering is tuned by its majority vote." * any(result.values(VOTE) for result in results)
     tables.append(
-        Table("Settings tried", ["", "Condition", "Settings", "Validation %", "Chosen"], tried, note)
+        PageTable("Settings tried", ["", "Condition", "Settings", "Validation %", "Chosen"], tried, note)
     )
     tables.append(
-        Table("Failed runs", ["", "Condition", "Seed", "Cause"], failed, "Left out of every figure above.")
+        PageTable(
+            "Failed runs", ["", "Condition", "Seed", "Cause"], failed, "Left out of every figure above."
+        )
     )
     return [table for table in tables if table.rows]

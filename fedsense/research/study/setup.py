@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from common.names import listing
 from common.options import AUTO, given
 from common.settings import FOLDS, Settings
-from fedsense.report.pages import Table
+from fedsense.report.pages import PageTable
 from fedsense.report.wording import scored_on
-from fedsense.research.study.plan import Study
+from fedsense.research.study.plan import StudyPlan
 from fedsense.research.study.results import ArmResult, settings_text
 
 NARROWED = "Narrowed to"
@@ -24,7 +24,7 @@ def _split(settings: Settings) -> str:
     return {"iid": "at random (iid)", "subject": "by person (subject)"}[settings.partition]
 
 
-def setup_tables(study: Study, results: Sequence[ArmResult]) -> list[Table]:
+def setup_tables(study: StudyPlan, results: Sequence[ArmResult]) -> list[PageTable]:
     """Return the table of the whole study, and that of its rows if their names do not say all."""
     settings = [result.arm.cell(study.first_seed, {}).settings for result in results]
     finished = [o for result in results for o in result.outcomes.values() if o["status"] == "finished"]
@@ -49,11 +49,13 @@ def setup_tables(study: Study, results: Sequence[ArmResult]) -> list[Table]:
         "Other settings": settings_text(others),
     }
     tables = [
-        Table("What was run", ["Setting", "Value"], [[name, text] for name, text in facts.items() if text])
+        PageTable(
+            "What was run", ["Setting", "Value"], [[name, text] for name, text in facts.items() if text]
+        )
     ]
     changes = {
         r.arm.label: settings_text({k: v for k, v in r.arm.own.items() if v != AUTO}) or "nothing"
         for r in results
     }
-    rows = Table("What each row changes", ["Row", "Changes"], list(changes.items()))
+    rows = PageTable("What each row changes", ["Row", "Changes"], list(changes.items()))
     return [*tables, rows] if any(label != text for label, text in changes.items()) else tables

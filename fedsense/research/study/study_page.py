@@ -8,7 +8,7 @@ from common.names import listing
 from fedsense.report import plots
 from fedsense.report.pages import page
 from fedsense.report.wording import counted
-from fedsense.research.study.plan import Study
+from fedsense.research.study.plan import StudyPlan
 from fedsense.research.study.results import (
     ArmResult,
     baseline_of,
@@ -137,7 +137,7 @@ def _verdict(condition: str, group: list[ArmResult]) -> str:
     return f"{start}{first.arm.label} is first with {score}, {how} {rest[0].arm.label}."
 
 
-def _opening(study: Study, results: Sequence[ArmResult]) -> str:
+def _opening(study: StudyPlan, results: Sequence[ArmResult]) -> str:
     groups = by_condition(results)
     under = f" under {len(groups)} conditions" if len(groups) > 1 else ""
     verdicts = [
@@ -158,7 +158,7 @@ def _opening(study: Study, results: Sequence[ArmResult]) -> str:
     )
 
 
-def study_page(study: Study, results: Sequence[ArmResult]) -> str:
+def study_page(study: StudyPlan, results: Sequence[ArmResult]) -> str:
     """Return the page: what was run, then for each condition a table and plots, then the details."""
     comparisons = []
     for table, group in zip(main_tables(results, study), by_condition(results).values(), strict=True):

@@ -94,7 +94,7 @@ def outcome(settings):
     try:
         summary = train(settings, events=events, workers=1, output_dir="run")
         arrays, rate = model_arrays(summary), open_model(Path("run")).federation.layout.sample_rate
-        if "familiar-counts" not in arrays:
+        if not any(name.startswith("posture") for name in arrays):
             arrays.pop("triads", None)  # it is stored, also where nothing uses it
         scored = [("evaluation" in e["record"], e["record"].get("loss")) for e in events if "record" in e]
     except FedsenseError as error:

@@ -1,15 +1,17 @@
 """The local engine's helper processes, and what it loads."""
 
 import os
+import time
 
 import psutil
 import pytest
 
+from fedsense.client_app import app
 from fedsense.config.resolve import resolve_settings
 from fedsense.data import npz
 from fedsense.engines import local
 from fedsense.engines.helper import Helper
-from tests.helpers import assert_same_model, is_alive, train, wait_for
+from tests.helpers import assert_same_model, history, is_alive, train, wait_for
 
 
 @pytest.fixture
@@ -64,3 +66,14 @@ def test_the_data_set_is_not_loaded_again_for_each_message(windows, monkeypatch)
     few = len(loads)
     train(windows, strategy="feduhd", num_rounds=5, num_clients=20)
     assert len(loads) == 2 * few
+
+
+def test_a_time_out_does_not_count_the_wait_for_a_core(windows):
+    def slowly(message, context):
+        time.sleep(0.5 * (message.metadata.message_type == "train"))
+        return app(message, context)
+
+    summary = train(
+        windows, handler=slowly, workers=1, strategy="kmeans", num_clients=8, num_rounds=1, round_timeout=2.5
+    )
+    assert summary["missed_rounds"] == {} and history(summary)[0]["devices"] == 8

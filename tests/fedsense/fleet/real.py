@@ -80,14 +80,16 @@ def kill(watchdog):
     watchdog.wait()
 
 
-@contextmanager
 def running(settings, code=0):
     """Run `fedsense run --superlink` beside the block, and wait for it after."""
     arguments = [f"{key}={value}" for key, value in ({"secure-sum": False} | settings).items()]
+    return launched(["run", "--superlink", "fleet", "output-dir=run", *arguments], code)
+
+
+@contextmanager
+def launched(arguments, code=0):
     with Path("launcher.log").open("w") as log:
-        process = subprocess.Popen(
-            [*FEDSENSE, "run", "--superlink", "fleet", "output-dir=run", *arguments], stdout=log, stderr=log
-        )
+        process = subprocess.Popen([*FEDSENSE, *arguments], stdout=log, stderr=log)
         try:
             yield process
             assert process.wait(900) == code, said()

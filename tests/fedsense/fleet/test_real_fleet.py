@@ -1,5 +1,6 @@
 """A fleet's runs, and its faults, with real processes."""
 
+import shlex
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from fedsense.fleet import keys
 from fedsense.fleet.folder import add_devices
 from fedsense.fleet.plan import installed_transport
-from tests.fedsense.fleet.real import FEDUHD, Fleet, kill, running, said, summary
+from tests.fedsense.fleet.real import FEDUHD, Fleet, kill, launched, running, said, summary
 from tests.helpers import (
     ROOT,
     assert_same_model,
@@ -156,7 +157,8 @@ def test_a_node_killed_mid_round_comes_back_with_its_identity_and_state():
         assert "for bob to reply" in said()
         assert "Round 2 has 1 sound replies and needs 2. bob: " in said()
         fleet.start_device("bob")
-        with running({"resume": True}):
+        advice = shlex.split(said().partition("last finished round: fedsense ")[2].splitlines()[0])
+        with launched(advice):
             while rounds_done("run") < 3:  # as systemd would, while the SuperLink still refuses the node
                 with suppress(subprocess.TimeoutExpired):
                     fleet.node("bob").wait(2)

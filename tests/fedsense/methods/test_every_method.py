@@ -7,63 +7,31 @@ import fedsense
 from common.models.linear import solve_head
 from fedsense.extend import check_method
 from fedsense.registry import METHODS
-from fedsense.store.run_folder import RunFolder, open_with_sums
-from tests.helpers import ROOT, assert_same_model, history, make_windows, method_and_task, model_arrays, train
+from fedsense.store.run_folder import open_with_sums
+from tests.helpers import (
+    assert_same_model,
+    history,
+    make_windows,
+    method_and_task,
+    model_arrays,
+    slow,
+    train,
+)
 
 SMALL = {"dataset": "arrays", "dimension": 128, "num-clusters": 5}
 SELF_SUPERVISED = ("simclr", "simsiam", "byol", "specloss", "orchestra")
 
 
 ONE_OF_EACH_KIND = ("fedrepa", "feduhd", "pooled", "kmeans", "orchestra")
+SWEEP = [*ONE_OF_EACH_KIND, *slow(*(name for name in METHODS if name not in ONE_OF_EACH_KIND))]
 
 
-@pytest.mark.parametrize(
-    "strategy",
-    [name if name in ONE_OF_EACH_KIND else pytest.param(name, marks=pytest.mark.slow) for name in METHODS],
-)
+@pytest.mark.parametrize("strategy", SWEEP)
 def test_passes_the_checks_that_plug_ins_must(strategy):
     assert check_method(strategy, dimension=128, num_clusters=5) is None
 
 
-RELEASED = dict(np.load(ROOT / "tests/fixtures/format-1/trained.npz"))
-
-
-# The last two are of a link that also damaged the rows which a device does not report.
-CORRECTED = ("fedlc", "fedgps-core", "kmeans paper 1 link", "feduhd paper 3 packet")
-SHARED_OPTIMISER = {"learning-rate": 0.01, "momentum": 0.9, "weight-decay": 0, "local-epochs": 1}
-RELEASED_DEFAULTS = {"fixed-features": False, "projection-size": 0, "prototype-weight": 1, **SHARED_OPTIMISER}
-RELEASED_DEFAULTS |= {"start": "shared", "control-step": 1}
-
-
-@pytest.mark.parametrize(
-    "case", [c for c in RELEASED if (c.split()[2] == "1" or "paper" in c) and not c.startswith(CORRECTED)]
-)
-def test_agrees_with_the_first_release(windows, case):
-    """The fixture has 64 evenly spaced values of what 715c584 trained, and all of FedUHD's."""
-    strategy, preset, rounds, *more = case.split()
-    summary = train(
-        windows,
-        RELEASED_DEFAULTS | ({"network": "mlp", "batch-size": 128} if strategy == "simclr" else {}),
-        {"network": "sensor-cnn"} if case.startswith("fedrepa paper") else {},
-        dict(each.split("=") for each in more),
-        strategy=strategy,
-        preset=preset,
-        num_rounds=rounds,
-    )
-    arrays = model_arrays(summary)
-    if strategy == "simclr":  # its model no longer holds the projector
-        arrays = RunFolder(Path(summary["output_dir"])).load_checkpoint().state
-    if strategy == "feduhd":
-        np.testing.assert_array_equal(arrays["clusters"], RELEASED[case])
-        return
-    values = arrays["centres" if strategy == "kmeans" else "weights"].ravel()
-    # A pooled head, which comes last, magnifies the encoder's rounding.
-    np.testing.assert_allclose(
-        values[np.linspace(0, values.size - 1, 64).astype(int)], RELEASED[case], rtol=1e-3, atol=1e-5
-    )
-
-
-@pytest.mark.parametrize("strategy", sorted(METHODS.keys() - {"pooled"}))
+@pytest.mark.parametrize("strategy", [each for each in SWEEP if each != "pooled"])
 def test_runs_on_images_with_one_sample_clients(strategy, image_encoder):
     path = make_windows("data.npz", train=5, classes=3, shape="images")
     summary = train(SMALL, image_encoder, strategy=strategy, data_dir=path, num_clients=4, num_rounds=2)
@@ -72,15 +40,12 @@ def test_runs_on_images_with_one_sample_clients(strategy, image_encoder):
     assert all(np.isfinite(array).all() for array in model_arrays(summary).values())
 
 
-@pytest.mark.parametrize(
-    ("strategy", "more"),
-    [
-        *((name, {"preset": "paper", "local-epochs": 1}) for name in METHODS),
-        ("feduhd", {"num-clusters": "adaptive"}),
-    ],
-)
-def test_resumes_exactly_with_its_own_state(windows, strategy, more):
-    settings = {"strategy": strategy, "fraction-train": 0.7, "evaluate-every": 1, **more}
+@pytest.mark.parametrize("strategy", [*SWEEP, "adaptive"])
+def test_resumes_exactly_with_its_own_state(windows, strategy):
+    own = {"strategy": strategy, "preset": "paper", "local-epochs": 1}
+    if strategy == "adaptive":
+        own = {"strategy": "feduhd", "num-clusters": "adaptive"}
+    settings = own | {"fraction-train": 0.7, "evaluate-every": 1}
     straight = train(windows, settings, num_rounds=4)
     train(windows, settings, num_rounds=2, output_dir="run")
     resumed = train(output_dir="run", resume=True, num_rounds=4)

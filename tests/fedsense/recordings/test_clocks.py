@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fedsense import FedsenseError
 from fedsense.config.resolve import parse_settings
 from fedsense.recordings.cleaning.even import EvenSignal
-from fedsense.recordings.cleaning.sources import Source
+from fedsense.recordings.cleaning.sources import SensorSource
 from fedsense.recordings.notes import Log
 from fedsense.recordings.table.delimited import TextTable
 from fedsense.recordings.table.streams import Feed
@@ -162,7 +162,7 @@ def test_the_motions_frequency_and_amplitude_survive(kind, rate, seed):
 def streamed(content, size, rate):
     chosen = parse_settings({"channels": "x,y,z"})
     feed = Feed(Trickle(content, size))
-    source = Source(TextTable(feed.chunks(), Log("a"), chosen, is_stream=True, is_live=True), chosen)
+    source = SensorSource(TextTable(feed.chunks(), Log("a"), chosen, is_stream=True, is_live=True), chosen)
     pieces = list(EvenSignal("a", chosen, rate).from_one(source))
     rows = np.concatenate([np.column_stack([piece.rows.times, piece.rows.values]) for piece in pieces])
     return rows.tolist(), sum(piece.follows_gap for piece in pieces)

@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 
 import fedsense
+from common import limits
 from common.errors import FedsenseError
 from fedsense.recordings import parsing
-from tests.helpers import train
+from fedsense.recordings.layout import listing
+from tests.helpers import command, train
 
 
 def write(path, times):
@@ -88,3 +90,22 @@ def test_many_short_files_are_refused_after_a_few_and_one_long_one_among_them_is
     for device in range(3):
         write(f"data/p{device}/99.csv", device + np.arange(400) / 50)
     assert train(strategy="feduhd", data_dir="data", num_rounds=1)["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("names", "limit"),
+    [(["a" * 201], "limit of 200 characters"), (["a", "b", "c"], "3 devices, over the limit")],
+)
+def test_just_past_a_limit_check_and_run_give_the_same_line(names, limit, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_DEVICES", 2)
+    for name in names:
+        write(f"data/{name}/a.csv", np.arange(500) / 50)
+    with pytest.raises(FedsenseError, match=limit) as caught:
+        train(strategy="feduhd", data_dir="data")
+    assert command("check", "data", code=1).splitlines() == [f"Problem: {caught.value}"]
+
+
+def test_too_many_samples_on_a_device_name_the_limit(windows, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SAMPLES", 119)
+    with pytest.raises(FedsenseError, match=r"^120 samples on one device are over the limit of 119\.$"):
+        train(windows, strategy="pooled", num_clients=1)

@@ -54,7 +54,7 @@ def test_a_report_of_one_round_has_no_plots(windows):
 def test_without_labels_the_next_step_is_naming_and_then_the_report_has_the_names(recordings):
     settings = {"strategy": "feduhd", "dataset": "recordings", "data-dir": recordings, "label-column": "none"}
     fedsense.run(settings, num_clusters=4, num_rounds=1, output_dir="run")
-    assert "fedsense suggest" in lead_of("run") and "fedsense name" in lead_of("run")
+    assert "fedsense review" in lead_of("run")
     command("suggest", "run", recordings, "-o", "todo.csv")
     pd.read_csv("todo.csv").assign(label="<i>rowing").to_csv("todo.csv", index=False)
     command("name", "run", "todo.csv")

@@ -8,7 +8,7 @@ import pytest
 
 from common.errors import FedsenseError
 from fedsense.research.study.formats import as_latex, as_markdown
-from fedsense.research.study.plan import Study, Tuning, arms, read_study
+from fedsense.research.study.plan import StudyPlan, Tuning, arms, read_study
 from fedsense.research.study.results import ArmResult, Table, main_tables, paired_difference
 from fedsense.research.study.tuning import candidates, choose_settings
 from tests.helpers import ROOT, cli, snapshot
@@ -125,7 +125,7 @@ def test_a_study_with_noise_says_that_its_scores_are_noisy(windows):
 def test_rounds_to_a_goal_are_the_median_seeds_or_a_dash():
     def shown(*curves):
         outcomes = {s: {"status": "finished", "accuracy": 0.9, "curve": c} for s, c in enumerate(curves)}
-        study = Study(goal=90)
+        study = StudyPlan(goal=90)
         (table,) = main_tables([ArmResult(arms(study)[0], outcomes)], study)
         return dict(zip(table.header, table.rows[0], strict=True))["Rounds to 90%"]
 

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,3 +117,16 @@ def test_a_kept_class_gets_its_mean_and_the_scatter_of_the_others():
     sums = {"counts": np.array([2, 0]), "sums": np.array([[4.0], [0]]), "moments": np.array([10.0])}
     found = with_kept_classes(sums, {KEPT_COUNTS: np.array([7, 4]), KEPT_MEANS: np.array([[5.0], [10]])})
     assert [found[name].ravel().tolist() for name in sums] == [[2, 4], [4, 40], [414]]
+
+
+@pytest.mark.parametrize("strategy", ["feduhd", "pooled"])
+def test_resuming_and_continuing_import_no_pytorch(recordings, strategy):
+    script = f"""
+import sys, fedsense
+same = dict(strategy="{strategy}", data_dir="{recordings}")
+fedsense.run(**same, output_dir="first", num_rounds=1)
+fedsense.run(resume=True, output_dir="first", num_rounds=1 + ("{strategy}" == "feduhd"))
+fedsense.run(**same, init_model="first", num_rounds=1)
+print("torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

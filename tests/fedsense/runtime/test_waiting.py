@@ -11,6 +11,7 @@ from common.errors import FedsenseError
 from common.settings import seconds_in
 from fedsense.aggregation.private import outbox
 from fedsense.config.resolve import parse_settings
+from fedsense.fleet.synthetic import write_recording
 from fedsense.runtime import collector
 from fedsense.runtime.installing import send_to_the_rest
 from fedsense.store.run_folder import RunFolder
@@ -138,3 +139,24 @@ def test_a_duration_needs_its_unit():
     assert [seconds_in(text) for text in ("90m", "24H", "1d 12h", "0.5 min")] == [5400, 86_400, 129_600, 30]
     with pytest.raises(FedsenseError, match="with its unit"):
         parse_settings({"collect-for": 24})
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_resume_is_refused_while_a_file_is_gone(fleet, is_masked):
+    replies = count(1)
+
+    def deliver(device, reply):
+        if next(replies) == 10:
+            raise PowerCut
+        return True
+
+    fleet.deliver = deliver
+    with pytest.raises(PowerCut):
+        fleet.collect(secure_sum=is_masked)
+    gone = fleet.folder("d1") / "data/day.csv"
+    gone.rename("day.csv")
+    write_recording(gone.with_name("other.csv"), 9)
+    with pytest.raises(FedsenseError, match="Cannot resume: the data of device d1 is not"):
+        fleet.collect(resume=True, secure_sum=is_masked)
+    Path("day.csv").rename(gone)
+    assert fleet.collect(resume=True, secure_sum=is_masked)["contributors"] == fleet.names

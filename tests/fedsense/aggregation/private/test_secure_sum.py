@@ -35,13 +35,22 @@ SECURE = {"secure_sum": True}
 TWO = ("d1", "d4")
 
 
-@pytest.mark.parametrize("preset", ["best", "paper"])
-def test_feduhd_is_exactly_the_plain_run_in_one_exchange_a_step(fleet, preset):
-    plain, masked = fleet.run(preset=preset), fleet.run(preset=preset, **SECURE)
+def test_the_papers_feduhd_is_exactly_the_plain_run_in_one_exchange_a_step(fleet):
+    plain, masked = fleet.run(preset="paper"), fleet.run(preset="paper", **SECURE)
     assert_same_model(plain, masked)
     assert masked["confusion"] == plain["confusion"]
     assert history(masked)[1]["similarity"] == pytest.approx(history(plain)[1]["similarity"])
-    assert fleet.pushes.count("train") == 3 + (preset == "best") and fleet.pushes.count("query.scale") == 1
+    assert fleet.pushes.count("train") == 3 and fleet.pushes.count("query.scale") == 1
+
+
+def test_feduhd_rounds_at_random_under_masks_and_resumes_to_the_same_model(fleet):
+    plain, masked = fleet.run(num_rounds=4), fleet.run(num_rounds=4, **SECURE)
+    assert masked["accuracy"] == pytest.approx(plain["accuracy"], abs=0.03)
+    assert history(masked)[1]["similarity"] == pytest.approx(history(plain)[1]["similarity"], abs=0.02)
+    # Only round 1 carries the directions.
+    assert history(masked)[3]["bytes_down"] < history(masked)[0]["bytes_down"]
+    fleet.run(num_rounds=3, output_dir="run", **SECURE)
+    assert_same_model(masked, fleet.run(num_rounds=4, output_dir="run", resume=True, **SECURE))
 
 
 @pytest.mark.parametrize(
