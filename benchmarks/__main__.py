@@ -13,6 +13,7 @@ from benchmarks import (
     device,
     diaries,
     feduhd,
+    free_living,
     labelling,
     privacy,
     ray_scaling,
@@ -44,6 +45,7 @@ BENCHMARKS = {
     "device-cpu": device.cpu,
     "device-wall": device.wall,
     "device-rest": device.rest,
+    "fleet-round": device.demo_round,
     "server-memory": server_memory.many_devices,
     "ray": ray_scaling.many_clients,
     "suspects": suspects.planted_faults,
@@ -51,6 +53,7 @@ BENCHMARKS = {
     **wearable.BENCHMARKS,
     **wearers.BENCHMARKS,
     **diaries.BENCHMARKS,
+    **free_living.BENCHMARKS,
     **labelling.BENCHMARKS,
     **privacy.BENCHMARKS,
 }

@@ -3,6 +3,7 @@
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from benchmarks.recordings import write_rows_of_signal
 from fedsense.engines.superlink import run_through
 from fedsense.fleet.loopback import LoopbackFleet
 from fedsense.fleet.synthetic import write_recording
+from fedsense.store.run_folder import RunFolder
 
 WARM_UP, ROUNDS = 2, 5
 AN_HOUR_AT_50_HZ = 180_000
@@ -163,3 +165,12 @@ def rest() -> Iterator[str]:
     torch = "with" if find_spec("torch") else "without"
     yield f"over {fleet.plan.transport}, {torch} PyTorch, a device at rest takes {share:.2%} of a core"
     yield f"{sizes[0]:.1f} MB of summed PSS; after 200 more messages, {sizes[1]:.1f}"
+
+
+def demo_round() -> Iterator[str]:
+    """The median round of `fleet demo`, with every default."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["fleet", "demo", "num-rounds=10", f"output-dir={scratch}/run"]
+        subprocess.run([sys.executable, "-m", "fedsense", *command], capture_output=True, check=True)
+        records = RunFolder(Path(scratch, "run")).read_metrics()[WARM_UP:]
+    yield f"{statistics.median(each['seconds'] for each in records if 'evaluation' not in each):.2f} s"

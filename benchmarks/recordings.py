@@ -47,7 +47,7 @@ def write_rows_of_signal(path: Path, rows: int, seed: int = 0, rate: int = 50, b
         )
 
 
-def _start(*arguments: object, is_capped: bool = False) -> subprocess.Popen[bytes]:
+def started(*arguments: object, is_capped: bool = False) -> subprocess.Popen[bytes]:
     """Start the command."""
     return subprocess.Popen(
         [sys.executable, "-c", COMMAND, *map(str, arguments)],
@@ -61,7 +61,7 @@ def _start(*arguments: object, is_capped: bool = False) -> subprocess.Popen[byte
     )
 
 
-def _cost(process: subprocess.Popen[bytes], code: int = 0) -> tuple[float, float]:
+def cost_of(process: subprocess.Popen[bytes], code: int = 0) -> tuple[float, float]:
     """Return a command's CPU seconds and peak megabytes, once it has ended with that code."""
     assert process.stdin is not None and process.stderr is not None
     process.stdin.close()
@@ -74,7 +74,7 @@ def _cost(process: subprocess.Popen[bytes], code: int = 0) -> tuple[float, float
 
 def _check(folder: Path, *, exit_code: int = 0, is_capped: bool = False) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as cache:
-        return _cost(_start("check", folder, f"cache-dir={cache}", is_capped=is_capped), exit_code)
+        return cost_of(started("check", folder, f"cache-dir={cache}", is_capped=is_capped), exit_code)
 
 
 def reading() -> Iterator[str]:
@@ -95,10 +95,10 @@ def day() -> Iterator[str]:
                 scratch / f"study/{device}/a.csv", 2 * BLOCK_ROWS, device, 100, BLOCK_ROWS // 4
             )
         places = (f"data-dir={scratch}/study", f"output-dir={scratch}/run", f"cache-dir={scratch}/cache")
-        _cost(_start("run", "strategy=pooled", *places))
+        cost_of(started("run", "strategy=pooled", *places))
         write_rows_of_signal(scratch / "day/ann/a.csv", 100 * 86_400, rate=100)
-        seconds, megabytes = _cost(
-            _start("diary", scratch / "run", scratch / "day", "-o", scratch / "out", places[2])
+        seconds, megabytes = cost_of(
+            started("diary", scratch / "run", scratch / "day", "-o", scratch / "out", places[2])
         )
         yield f"a day takes {seconds:.0f} CPU s and {megabytes:.0f} MB"
         stored = open_model(scratch / "run")
@@ -130,13 +130,13 @@ def live() -> Iterator[str]:
         lines = path.read_bytes().splitlines(keepends=True)[: 1 + LIVE_SECONDS * SAMPLE_RATE]
 
         def cpu_seconds(parts: list[bytes]) -> float:
-            process, started = _start("predict", run, "-"), time.monotonic()
+            process, began = started("predict", run, "-"), time.monotonic()
             assert process.stdin is not None
             for number, part in enumerate(parts):
-                time.sleep(max(started + number / SAMPLE_RATE - time.monotonic(), 0))
+                time.sleep(max(began + number / SAMPLE_RATE - time.monotonic(), 0))
                 process.stdin.write(part)
                 process.stdin.flush()
-            return _cost(process)[0]
+            return cost_of(process)[0]
 
         pairs = [(cpu_seconds(lines), cpu_seconds([b"".join(lines)])) for _ in range(3)]
     by_line, at_once = map(statistics.median, zip(*pairs, strict=True))

@@ -8,6 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.transform import Rotation
 
 import fedsense
@@ -183,6 +184,38 @@ def naming(people: People) -> Figures:
         }
 
 
+def sites(people: People) -> Figures:
+    """On the first fold: a device for each person, and three sites with secure sums."""
+    held = people.folds()[0]
+    steps = people.x.shape[2]
+    rows = pd.DataFrame(
+        people.x[~held].transpose(0, 2, 1).reshape(-1, len(people.layout.channels)),
+        columns=people.layout.channels,
+    )
+    # A gap after each window keeps them apart.
+    rows["time"] = (np.arange(len(rows)) + np.arange(len(rows)) // steps * 500) / people.layout.sample_rate
+    rows["label"] = people.names[~held].repeat(steps)
+    person = np.unique(people.person[~held], return_inverse=True)[1].repeat(steps)
+    layouts = {
+        "people": rows.assign(device=person),
+        "sites": rows.assign(device=person % 3, participant=person),
+    }
+    for strategy, rounds in (("pooled", "auto"), ("feduhd", "auto"), ("fedrepa", 6)):
+        for name, data in layouts.items():
+            with tempfile.TemporaryDirectory() as folder:
+                own = {
+                    "window": steps,
+                    "holdout_fraction": 0,
+                    "output_dir": f"{folder}/run",
+                    "cache_dir": folder,
+                }
+                fedsense.run(
+                    data=data, strategy=strategy, num_rounds=rounds, secure_sum=name == "sites", **own
+                )
+                answers = fedsense.load_model(f"{folder}/run").predict(people.x[held])
+            yield {f"{strategy}, {name}": percent(answers == people.names[held])}
+
+
 def continuing(people: People) -> Figures:
     """FedREPA on the first fold, from a model that lacks half of its people and one activity."""
     held = people.folds()[0]
@@ -201,5 +234,15 @@ def continuing(people: People) -> Figures:
 
 BENCHMARKS = {
     f"wearers-{measure.__name__.replace('_', '-')}": partial(table, measure)
-    for measure in (peers, classifiers, adapting, few_labels, orientation, clusters, naming, continuing)
+    for measure in (
+        peers,
+        classifiers,
+        adapting,
+        few_labels,
+        orientation,
+        clusters,
+        naming,
+        sites,
+        continuing,
+    )
 }

@@ -34,7 +34,7 @@ def run(*words):
 
 
 def end(process):
-    for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+    for each in [process, *psutil.Process(process.pid).children(recursive=True)]:
         with suppress(psutil.Error):
             each.kill()
     process.wait()
@@ -91,7 +91,10 @@ def test_the_image_runs_a_fleet_with_the_manuals_and_the_compose_files_commands(
         for name, service in SERVICES.items():
             log = stack.enter_context(Path(f"{name}.log").open("w"))
             words = [word.replace("$$", "$") for word in service["command"]]
-            started = subprocess.Popen(inside(name, words), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            # A device stops while its key is not yet registered.
+            assert service["restart"] == "unless-stopped"
+            again = ["sh", "-c", 'while :; do "$@"; done', "sh", *inside(name, words)]
+            started = subprocess.Popen(again, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             stack.callback(end, started)
         for line in re.findall(r"^docker compose exec superlink (.*)", manual, re.MULTILINE):
             said = run(*inside("superlink", shlex.split(line)))
