@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -121,7 +122,7 @@ def nights() -> Iterator[str]:
         runs = np.load(path)
         values = np.stack([(runs[axis].astype("f") - 128) / 32 for axis in "xyz"], axis=1)
         stages = runs["gt"].repeat(runs["d"])[::100]
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
             _store(Path(scratch, "night/ann"), values.repeat(runs["d"], axis=0), 100, "2026-03-02 22:00")
             signal = _signal(Path(scratch, "night"), Path(scratch))
             epochs = measured(signal).epochs

@@ -81,6 +81,7 @@ def participants() -> Iterator[str]:
         with tempfile.TemporaryDirectory() as folder:
             own = {"dp_unit": "participant", "dp_epsilon": 4, "num_rounds": 10, "holdout_fraction": 0}
             own |= {"output_dir": f"{folder}/run", "cache_dir": folder, "units": "g", **SECURE}
+            own["classes"] = people.layout.classes
             fedsense.run(data=rows, strategy="pooled", **own)
             answers = fedsense.load_model(f"{folder}/run").predict(people.x[held])
         yield f"{count} participants: {percent(answers == people.names[held]):.1f} at epsilon 4"

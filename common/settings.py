@@ -86,24 +86,23 @@ class RunOptions(Options):
 
     strategy: str = option(
         "fedrepa",
-        "`fedrepa`, `feduhd`, `pooled`, a [rival](research/methods.md#rivals) such as `fedavg`, or a "
-        "[plug-in](research/plugins.md)",
+        "The [method](models.md#choose-a-method): `pooled`, `fedrepa` or `feduhd`",
     )
     preset: Literal["best", "paper"] = option(
         "best",
-        "`paper` is the method as described; `best` is [what measures best](research/methods.md#presets)",
+        "A set of defaults. `best` measures best, and `paper` is each method as published",
     )
     seed: int = option(0, "Decides the split, the start, sampling and batches", ge=0, lt=2**63)
     num_rounds: int = option(20, "Rounds of training", ge=1, le=100_000)
     fraction_train: float = option(1.0, "The share of devices that train in a round", gt=0, le=1)
     min_clients: Count | None = option(
         None,
-        "The sound replies that a round needs. With fewer, the run stops and can be resumed",
-        shown="half of those",
+        "The devices that a round needs. With fewer, the run stops and can be resumed",
+        shown="half",
     )
     round_timeout: float = option(
         600.0,
-        "Seconds to wait for a reply. The first roll call and the scaling wait at least 300",
+        "Seconds to wait for a reply, for each of a device's participants",
         gt=0,
         le=86_400,
     )
@@ -112,13 +111,11 @@ class RunOptions(Options):
     )
     collect_for: Duration = option(
         None,
-        "How long a fleet waits, at each visit, for [devices that are on at different "
+        "How long a fleet waits for [devices that are on at different "
         "hours](fleet.md#devices-that-are-on-at-different-hours), such as `24h`",
         shown="`off`",
     )
-    evaluate_every: Count = option(
-        5, "Rounds between evaluations. The rounds that the protocol scores are always evaluated"
-    )
+    evaluate_every: Count = option(5, "Rounds between evaluations")
     evaluate_on: Literal["test", "validation"] = option(
         "test",
         "`validation` drops the test side, and holds out a quarter of the training side: whole people if "
@@ -138,25 +135,22 @@ class RunOptions(Options):
     cache_dir: Location | None = option(
         None, "Downloads, parsed files and encodings", shown="the user's cache folder"
     )
-    threads: int = option(1, "Threads for each client. Another count may round differently", ge=1, le=256)
+    threads: int = option(1, "Threads for each device. Another count may round differently", ge=1, le=256)
     workers: int | None = option(
         None,
-        "Simulated clients that work at once. It does not change the result. With a network on the CPU, "
-        "each is a process with its own copy of the data",
+        "Simulated devices that work at once. It does not change the result",
         shown="cores / `threads`",
         ge=1,
         le=1024,
     )
     accelerator: Literal["cpu", "cuda"] | None = option(None, "`cpu` or `cuda`", shown="CUDA if present")
     link_noise: Weight = option(
-        0.0, "Simulated Gaussian noise on an upload's model arrays, as a multiple of each array's RMS"
+        0.0, "Gaussian noise on an upload, as a multiple of each array's root mean square"
     )
-    bit_flips: float = option(
-        0.0, "The simulated chance that each of their bits arrives flipped", ge=0, le=0.5
-    )
+    bit_flips: float = option(0.0, "The chance that a bit of an upload is flipped", ge=0, le=0.5)
     packet_loss: float = option(
         0.0,
-        "The simulated chance that each 256 of their values, 1,024 bytes of float32, arrive as zeros",
+        "The chance that 256 values of an upload arrive as zeros",
         ge=0,
         le=1,
     )
@@ -167,21 +161,20 @@ class PrivacyOptions(Options):
 
     secure_sum: bool = option(
         False,
-        "The server [sees only sums](privacy.md#secure-sums) of at least three participants",
+        "The server [sees only totals](privacy.md#secure-sums) of at least three participants",
         shown="`true` on a real fleet; `false` in a simulation",
     )
     dp_epsilon: Epsilon = option(
         None,
-        "Add [noise](privacy.md#differential-privacy), so that the whole run spends at most this",
+        "Adds [noise](privacy.md#differential-privacy). A smaller value hides more",
         shown="`off`",
     )
     classes: Names = option(
         (),
-        "The classes. Any other label counts as none. Recordings [under "
-        "noise](privacy.md#differential-privacy) need them",
+        "The activities to learn. Any other label counts as none",
         shown="all labels",
     )
-    dp_delta: float = option(1e-5, "The delta that goes with it", ge=1e-30, le=0.01)
+    dp_delta: float = option(1e-5, "The chance that the noise's guarantee fails", ge=1e-30, le=0.01)
     dp_unit: Literal["window", "participant", "device"] | None = option(
         None,
         "What the noise hides: any one `window`, or all data of a `participant` or of a whole `device`",
@@ -193,28 +186,28 @@ class DataOptions(Options):
 
     dataset: str = option(
         "watch",
-        "One of the [data sets](#data-sets), or a [plug-in](research/plugins.md)",
+        "One of the [data sets](#data-sets), or a [plug-in](plugins.md)",
         shown="what `data-dir` holds; else `watch`, or `recordings` on a real fleet",
     )
     data_dir: Location | None = option(
-        None, "Where the data is. A real device uses its own", shown="the download"
+        None, "The folder of recordings. A real device uses its own", shown="the download"
     )
     partition: Literal["dirichlet", "balanced-dirichlet", "iid", "subject"] = option(
         "dirichlet",
-        "Also `iid` and `subject`. `recordings` ignores it",
+        "How samples are dealt to clients: by class (`dirichlet`), at random (`iid`) or by person "
+        "(`subject`). `recordings` ignores it",
         shown="`dirichlet`; `balanced-dirichlet` for clustering",
     )
     alpha: float = option(
         0.3,
-        "The Dirichlet's concentration; smaller is more skewed. A client that draws nothing gets one sample",
+        "The smaller it is, the fewer classes each client gets",
         ge=1e-3,
         le=1e6,
     )
     num_clients: int | None = option(
         None,
-        "Or the number of subjects, of devices in the folder, or of Flower's nodes. With `recordings`, 1 "
-        "pools all devices",
-        shown="10",
+        "Simulated devices. With `recordings`, 1 puts all data on one",
+        shown="10, or the number of people",
         ge=1,
         le=limits.MAX_DEVICES,
     )
@@ -242,8 +235,7 @@ class DataOptions(Options):
     stride: Count | None = option(None, "Samples from one window's start to the next", shown="half a window")
     sample_rate: float | None = option(
         None,
-        "Hz to resample `recordings` to, and the rate of `arrays` and of files that give neither times nor "
-        "a rate",
+        "The rate in Hz to which recordings are brought, or that of files without times",
         shown="the devices' median",
         ge=0.001,
         le=100_000,
@@ -278,8 +270,8 @@ class RecordingOptions(Options):
 
     file_pattern: str | None = option(
         None,
-        "Takes `{device}`, `{participant}`, `{label}`, `{sensor}` and `{recording}` from a path. Other "
-        "`{names}`, `*`, `?` and `**` are wildcards",
+        "[Says whose a file is](recordings.md#lay-out-the-files), with `{device}`, `{participant}`, "
+        "`{label}`, `{sensor}` and `{recording}`. Other `{names}`, `*`, `?` and `**` match anything",
         shown="`{device}/**`",
     )
     logger: str | None = option(
@@ -301,14 +293,14 @@ class RecordingOptions(Options):
     )
     label_file: Annotated[str, BeforeValidator(str)] | None = option(
         None,
-        "A table of [ranges](recordings.md#labels-in-another-file), a pattern for several, or `none`. It is "
-        "looked for in `data-dir`, then from here; on a real device, only in its own folder",
+        "A further [table of labels](recordings.md#labels-in-another-file), a pattern for several, or "
+        "`none`. A real device looks only in its own folder",
         shown="found by content",
     )
     label_columns: Names = option(
         (),
-        "The columns, in order, of such a table with no header. Also `duration`, `first-row`, `last-row`, "
-        "`device` and `recording`; any other name skips a column",
+        "The columns of a table of labels that has no header. Also `duration`, `first-row`, `last-row`, "
+        "`device` and `recording`",
         shown="`start,end,label`",
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = option(
@@ -327,10 +319,10 @@ class RecordingOptions(Options):
         "[Where the sensor is worn](diary.md#where-the-sensor-is-worn): `wrist`, `hip`, `thigh` or `other`",
         shown="what the files state",
     )
-    encoding: str = option("utf-8-sig", "Such as `cp1252` or `utf-16`", shown="UTF-8")
-    max_gap: Positive = option(
-        0.5, "Seconds. Holes up to this, or to 2.5 steps, are filled; longer ones are gaps"
+    encoding: str = option(
+        "utf-8-sig", "The files' text encoding, such as `cp1252` or `utf-16`", shown="UTF-8"
     )
+    max_gap: Positive = option(0.5, "Seconds. A hole up to this long is filled in, and a longer one is a gap")
     label_map: LabelMap = option(
         (), "[Renames, merges or drops classes](recordings.md#rename-merge-and-drop-classes): `a:b,c:`"
     )
@@ -342,12 +334,14 @@ class RecordingOptions(Options):
     )
     cross_validate: bool = option(
         False,
-        "Learn from all the data, and [score each device](models.md#how-a-run-is-scored) with a model "
-        "of the others",
+        "Learn from all the data, and [score each person](models.md#how-a-run-is-scored) with a model of the "
+        "others",
         shown="`true` for `pooled`, unless you hold out data yourself",
     )
-    holdout_fraction: Share = option(0.2, "The end of each device's time with each label that is held out")
-    holdout_devices: Names = option((), "Hold out these whole devices instead")
+    holdout_fraction: Share = option(
+        0.2, "The share of each person's time in each activity that is kept for scoring"
+    )
+    holdout_devices: Names = option((), "Devices or participants that are scored, and not learnt from")
 
 
 class Settings(RecordingOptions, DataOptions, PrivacyOptions, RunOptions):

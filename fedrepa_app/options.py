@@ -9,28 +9,31 @@ from common.options import Positive, Share, Weight, option
 class FedRepaOptions(PrototypeOptions):
     """FedREPA"""
 
-    relation_loss: bool = option(True, "Step 3")
-    contrast_loss: bool = option(True, "Step 4")
+    relation_loss: bool = option(True, "Keep the classes as alike as the shared prototypes are")
+    contrast_loss: bool = option(True, "Pull each sample towards its class's prototype")
     trust: bool = option(True, "Without it, every reported class has trust 1")
     trust_aggregation: bool = option(True, "Without it, weights are averaged as in FedAvg")
-    sam: Literal["off", "head", "encoder"] = option("head", "The scope of step 8: `off`, `head` or `encoder`")
-    sam_rho: Weight = option(0.05, "The length of its shift")
+    sam: Literal["off", "head", "encoder"] = option(
+        "head", "The weights that take the sharpness-aware step: `off`, `head` or `encoder`"
+    )
+    sam_rho: Weight = option(0.05, "The length of that step's shift")
     lambda_rel: Weight = option(
         1.0,
-        "The relation loss's weight. Without the pooled head, [try "
-        "1,000](research/results.md#what-its-steps-add)",
+        "The relation loss's weight. Without the pooled head, [try 1,000](results.md#what-its-steps-add)",
     )
     lambda_proto: Weight = option(1.0, "The contrast's weight")
-    relation_temperature: Positive = option(0.5, "tau_r")
-    contrast_temperature: Positive = option(0.2, "tau")
-    cache_momentum: Share = option(0.9, "mu")
-    trust_floor: float = option(0.2, "The floor in step 4", gt=0, le=1)
-    trust_support: Weight = option(10.0, "The constant in n / (n + 10)")
+    relation_temperature: Positive = option(
+        0.5, "The lower, the more the nearest classes count in the relations"
+    )
+    contrast_temperature: Positive = option(0.2, "The lower, the sharper the contrast")
+    cache_momentum: Share = option(0.9, "The share of a local prototype that it keeps at each batch")
+    trust_floor: float = option(0.2, "The least trust that a class has in the contrast", gt=0, le=1)
+    trust_support: Weight = option(10.0, "The samples at which a device's class earns half trust")
     trust_coverage: Weight = option(
         0.0, "Trust is multiplied by this power of the effective share of the classes that a device holds"
     )
-    beta: Weight = option(1.0, "a_k is proportional to n_k exp(beta (t_k - scale dev_k))")
-    deviation_scale: Weight = option(1.0, "That scale")
+    beta: Weight = option(1.0, "How strongly trust and deviation weigh a device; 0 is FedAvg")
+    deviation_scale: Weight = option(1.0, "The weight of deviation against trust")
 
     @property
     def strength(self) -> float:

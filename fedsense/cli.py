@@ -11,6 +11,7 @@ import typer
 
 from common.errors import FedsenseError, out_of_memory
 from fedsense.commands import diary, fleet, models, recordings, review, studies, training
+from fedsense.commands.options import keys_help
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -20,9 +21,16 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Sites and devices": (recordings.withdraw,),
     "Research": (studies.bench,),
 }
+EPILOGS = {
+    "check": keys_help("Files", "Labels"),
+    "review": keys_help("Files"),
+    "run": keys_help("Training", "Files", "Labels", "Fleets"),
+    "diary": keys_help("Diaries", "Files"),
+    "table": keys_help("Diaries", "Files"),
+}
 for panel, commands in PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(rich_help_panel=panel, epilog=EPILOGS.get(command.__name__))(command)
 app.add_typer(fleet.app, name="fleet", rich_help_panel="Sites and devices")
 
 

@@ -18,14 +18,15 @@ def _wire_bits(bits: int) -> int:
 class FedUhdOptions(ClusterOptions):
     """FedUHD"""
 
-    dimension: int = option(1000, "D", shown="1,000; 10,000 for CIFAR", ge=8, le=limits.MAX_DIMENSION)
+    dimension: int = option(
+        1000, "Values in a hypervector", shown="1,000; 10,000 for CIFAR", ge=8, le=limits.MAX_DIMENSION
+    )
     projection_seed: int | None = option(
         None, "Decides the random projection", shown="`seed`, or that of `init-model`", ge=0, lt=2**63
     )
     directions: int = option(
         0,
-        "Encode only this many [directions](research/methods.md#presets) of our window features; 0 encodes "
-        "them all",
+        "Encode only this many [directions](methods.md#presets) of the features; 0 encodes all",
         shown="0; 24 in `best`",
         ge=0,
         le=256,
@@ -37,17 +38,17 @@ class FedUhdOptions(ClusterOptions):
     )
     device_prior: Weight = option(
         0.0,
-        "How far a device leans towards its own large clusters. Set it to 4 only if each device sees [a few "
-        "of the classes](research/results.md#the-device-prior)",
+        "How far a device leans towards its own large clusters. Set 4 only if each sees [a few of the "
+        "classes](results.md#the-device-prior)",
     )
-    local_steps: Count = option(10, "E", shown="10; 1 in `best`")
+    local_steps: Count = option(10, "Steps of k-means on a device in a round", shown="10; 1 in `best`")
     removal: Literal["off", "last-assignment", "nearest-global"] = option(
         "last-assignment",
-        "Also `nearest-global`, which needs no state",
+        "How a device drops clusters that it lacks. Also `nearest-global`",
         shown="`last-assignment`; `off` in `best`",
     )
-    neighbours: Count = option(16, "k")
-    neighbours_growth: Weight = option(0.0, "How much k grows each round")
+    neighbours: Count = option(16, "The samples nearest a cluster that decide its removal")
+    neighbours_growth: Weight = option(0.0, "How many more of them each round takes")
     min_neighbours: Count = option(1, "A cluster with fewer of its own among them is dropped")
     start: Literal["shared", "local"] = option(
         "shared",
@@ -56,7 +57,7 @@ class FedUhdOptions(ClusterOptions):
     )
     start_factor: int = option(
         4,
-        "Start with this many times J, and merge down after round 2",
+        "Start with this many times the clusters, and merge down after round 2",
         shown="4; 1 in `paper`",
         ge=1,
         le=16,

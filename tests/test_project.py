@@ -1,6 +1,7 @@
 """The project's declarations agree with its code."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -26,7 +27,8 @@ def test_the_key_lists_are_current():
     for path, text in current_texts().items():
         assert path.read_text() == text, "run `make keys`"
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    assert all(f"| `{key}` |" in (ROOT / "docs/settings.md").read_text() for key in config)
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("settings.md", "research/keys.md"))
+    assert all(f"| `{key}` |" in pages for key in config)
 
 
 def test_every_released_key_is_still_a_key():
@@ -79,13 +81,16 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_tutorial_and_the_python_page_run_as_written():
+def test_the_manuals_examples_print_what_it_says():
     run(sys.executable, ROOT / "examples/tutorial_data.py")
-    tutorial = (ROOT / "docs/tutorial.md").read_text()
-    for line in re.findall(r"^\$ fedsense (.*)", tutorial, re.MULTILINE):
-        said = command(*line.split())
-        assert not said.startswith(("Accuracy", "start", "label")) or said.split()[0] in tutorial
-    assert float(re.search(r"Accuracy +([\d.]+)%", said)[1]) > 80 and "all new to the model" in said
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("tutorial.md", "sites.md"))
+    examples = re.findall(r"^\$ (.*)\n((?:[^$`].*\n)*)", pages, re.MULTILINE)
+    assert len(examples) == 10
+    for line, shown in examples:
+        program, *words = shlex.split(line)
+        said = Path(words[0]).read_text() if program == "cat" else command(*words)
+        for expected in shown.splitlines():
+            assert " ".join(expected.removesuffix("...").split()) in " ".join(said.split()), said
     page = (ROOT / "docs/python.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
 

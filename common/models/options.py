@@ -13,9 +13,8 @@ class ClusterOptions(Options):
 
     num_clusters: Annotated[int, Field(ge=1, le=limits.MAX_CLUSTERS)] | Literal["adaptive"] = option(
         12,
-        "J, or `adaptive`",
-        shown="24; 12 in `paper`, except on `recordings`. The paper's own are 12 for `uci-har`, 64 for "
-        "`cifar10` and 128 for `cifar100`",
+        "The number of clusters, or `adaptive`",
+        shown="24; 12 for `uci-har` and in `paper`, 64 for `cifar10`, 128 for `cifar100`",
     )
 
     @property
@@ -25,11 +24,11 @@ class ClusterOptions(Options):
 
 
 class PooledOptions(Options):
-    """A head on fixed features"""
+    """Every method with a pooled head"""
 
     self_labelling: int = option(
         2,
-        "Passes in which devices [label their own windows](models.md#few-labels), if labels are scarce",
+        "Passes of [pseudo-labelling](../models.md#few-labels), which also teach `unknown`",
         ge=0,
         le=10,
     )

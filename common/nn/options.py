@@ -22,19 +22,17 @@ class NetworkOptions(Options):
 
     network: NetworkName | None = option(
         None,
-        "`sensor-cnn`, `sensor-views`, `mlp`, `simple-cnn`, or `resnet18` (the default for `cifar100`). "
-        "`unit-sensor-cnn`, `unit-mlp` and `unit-simple-cnn` give features of one length, "
-        "as FedREPA's `paper` does",
+        "`sensor-cnn`, `sensor-views`, `mlp`, `simple-cnn` or `resnet18`. `unit-sensor-cnn`, `unit-mlp` and "
+        "`unit-simple-cnn` give features of one length",
         shown="by the data and the preset",
     )
     local_epochs: Count = option(1, "Passes over a device's samples in a round")
     batch_size: Count = option(32, "Samples in a step")
     optimiser: Literal["sgd", "adam"] = option(
         "sgd",
-        "Or `adam`. Here and in the keys around it, each rival has [its own "
-        "default](research/methods.md#rivals)",
+        "Or `adam`. Each rival has [its own defaults](methods.md#rivals) for it",
     )
-    learning_rate: Positive = option(0.01, "Of the optimiser")
+    learning_rate: Positive = option(0.01, "The optimiser's step size")
     momentum: Share = option(0.9, "Of SGD, or Adam's first beta. It starts afresh each round")
     weight_decay: Weight = option(0.0, "Added to the gradient")
     clip_norm: Weight = option(10.0, "The longest gradient; 0 is no limit")
@@ -58,7 +56,7 @@ class SupervisedOptions(NetworkOptions, PooledOptions):
     head_shrinkage: float = option(
         0.05, "Of the head's covariance, without `fixed-features`", shown="0.05; 0.003 in `best`", gt=0, le=1
     )
-    logit_adjustment: bool = option(False, "Add log(n_c + 0.1) to the logits in local training")
+    logit_adjustment: bool = option(False, "Add the logarithm of each class's count to its logit in training")
 
 
 class PrototypeOptions(SupervisedOptions):
@@ -82,6 +80,6 @@ class SelfSupervisedOptions(ClusterOptions, NetworkOptions):
 
 
 class TargetOptions(SelfSupervisedOptions):
-    """Those with a target network: `byol`, `orchestra`"""
+    """`byol`, `orchestra`"""
 
     target_decay: Share = option(0.996, "The share of its weights that the target keeps at a step")

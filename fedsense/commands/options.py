@@ -11,6 +11,23 @@ import typer
 
 from common.errors import FedsenseError
 
+# The keys that a study needs, each with an example. docs/settings.md begins with them.
+STUDY_KEYS = {
+    "Files": "file-pattern='{participant}.cwa' timezone=Europe/London date-order=day-first "
+    "encoding=cp1252 channels=x,y,z sample-rate=50",
+    "Labels": "label-file=diary.xlsx label-map=jogging:running",
+    "Diaries": "placement=wrist valid-hours=16 valid-days=3",
+    "Training": "data-dir=study strategy=pooled output-dir=runs/first init-model=runs/earlier resume=true "
+    "exclude-devices=p3",
+    "Fleets": "collect-for=24h secure-sum=true dp-epsilon=4 dp-unit=participant",
+}
+
+
+def keys_help(*groups: str) -> str:
+    lines = (f"{group}: {STUDY_KEYS[group]}" for group in groups)
+    return "\n\n".join(["The usual settings, with examples. docs/settings.md has them all.", *lines])
+
+
 Assignments = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings; docs/settings.md lists them.")
 ]

@@ -43,7 +43,10 @@ def serving(*words):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+        path = shutil.which("chromium") or driver.chromium.executable_path
+        if not Path(path).exists():
+            pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
+        yield driver.chromium.launch(executable_path=path)
 
 
 def opened(browser, address):

@@ -20,8 +20,10 @@ UNLIKE = "unlike the training data"
 class DiaryOptions(Options):
     """The diary"""
 
-    valid_hours: float = option(16.0, "Hours of wear that make a day valid", ge=0, le=25)
-    valid_days: int = option(1, "Valid days that a participant needs for a row of means", ge=1, le=1000)
+    valid_hours: float = option(
+        16.0, "For diaries and tables: the hours of wear that make a day valid", ge=0, le=25
+    )
+    valid_days: int = option(1, "The valid days that a participant needs", ge=1, le=1000)
 
 
 def column_of(label: str) -> str:

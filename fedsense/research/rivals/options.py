@@ -17,7 +17,7 @@ class FedProxOptions(SupervisedOptions):
 class FedAdamOptions(SupervisedOptions):
     """`fedadam`"""
 
-    server_learning_rate: Positive = option(0.01, "Of Adam on the server")
+    server_learning_rate: Positive = option(0.01, "Adam's step size on the server")
 
 
 class ScaffoldOptions(SupervisedOptions):
@@ -42,7 +42,7 @@ class MoonOptions(SupervisedOptions):
     """`moon`"""
 
     moon_mu: Weight = option(1.0, "The model contrast's weight")
-    projection_size: int = option(0, "Of the projection head; 0 is none", shown="256", ge=0, le=4096)
+    projection_size: int = option(0, "Outputs of the projection head; 0 is none", shown="256", ge=0, le=4096)
 
 
 class FedProtoOptions(PrototypeOptions):
@@ -98,10 +98,10 @@ class KMeansOptions(ClusterOptions):
 class SimClrOptions(SelfSupervisedOptions):
     """`simclr`"""
 
-    contrast_temperature: Positive = option(0.2, "Of the loss")
+    contrast_temperature: Positive = option(0.2, "The lower, the sharper the contrast")
 
 
 class OrchestraOptions(TargetOptions):
     """`orchestra`"""
 
-    cluster_temperature: Positive = option(0.1, "Of the soft assignments")
+    cluster_temperature: Positive = option(0.1, "The lower, the harder the assignments to clusters")
