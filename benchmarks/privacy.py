@@ -31,12 +31,14 @@ def _accuracy(people: People, held: Array, seed: int, **settings: object) -> flo
 
 
 def secure(people: People) -> Figures:
-    """On the first fold."""
-    for strategy, own in (("pooled", {}), ("feduhd", {}), ("fedrepa", {"num_rounds": 6})):
-        plain, masked = (
-            _accuracy(people, people.folds()[0], 0, strategy=strategy, **own, **m) for m in ({}, SECURE)
-        )
-        yield {f"{strategy}, plain": plain, f"{strategy}, hundredths of a point lost": 100 * (plain - masked)}
+    """FedUHD, which rounds at random, on six seeds. The others on the first fold."""
+    for strategy, seeds, own in (("pooled", 1, {}), ("feduhd", 6, {}), ("fedrepa", 1, {"num_rounds": 6})):
+        for seed in range(seeds):
+            held = people.folds()[seed % 3]
+            plain, masked = (
+                _accuracy(people, held, seed, strategy=strategy, **own, **m) for m in ({}, SECURE)
+            )
+            yield {f"{strategy}, plain": plain, f"{strategy}, secure": masked}
 
 
 def window(people: People) -> Figures:
@@ -153,9 +155,9 @@ def thousand() -> Iterator[str]:
 def five() -> Iterator[str]:
     """Five devices with half of the activities each. Each is off for a while in a tenth of the rounds."""
     (people,) = real_sets("watch")
-    for strategy, key in (("feduhd", "named_accuracy"), ("fedrepa", "final_accuracy")):
+    for strategy, key, seeds in (("feduhd", "named_accuracy", 20), ("fedrepa", "final_accuracy", 3)):
         found = []
-        for seed, secure_sum in itertools.product(range(3), (False, True)):
+        for seed, secure_sum in itertools.product(range(seeds), (False, True)):
             rng = np.random.default_rng(seed)
             has_class = np.stack([rng.permutation(7) < 4 for _ in range(10)])
             misses = set(map(tuple, np.argwhere(rng.random((5, 50)) < 0.1).tolist()))

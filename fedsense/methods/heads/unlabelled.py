@@ -31,6 +31,8 @@ LABELLED_WEIGHT = 0.25  # of the self-labelled windows', at least
 TEACHER_STRENGTH, CLAIM_STRENGTH = 1.0, 10.0
 CLAIMED_FROM, CLAIM_SHARPNESS, MOST_EVIDENCE = 0.8, 8, 2
 CLAIM, LEAD = "claim-", "lead-"  # the second is that of "none of these" over each class
+# A new wearer's way of doing a taught activity leans towards "none of these" too, so that must lead clearly.
+LEAST_LEAD = 3
 
 
 def _is_scarce(state: State) -> bool:
@@ -210,7 +212,9 @@ def _evidence(arrays: Arrays, features: Array) -> Array:
         features @ arrays[f"{name}weights"].T + arrays[f"{name}biases"] for name in (CLAIM, LEAD)
     )
     unclaimed = CLAIM_SHARPNESS * (CLAIMED_FROM - claims.max(axis=1))
-    return np.asarray(np.maximum(unclaimed, leads.min(axis=1)).clip(-MOST_EVIDENCE, MOST_EVIDENCE))
+    return np.asarray(
+        np.maximum(unclaimed, leads.min(axis=1) - LEAST_LEAD).clip(-MOST_EVIDENCE, MOST_EVIDENCE)
+    )
 
 
 def _unclaimed(evidence: Array, is_open: Array, task: Task) -> Array:
