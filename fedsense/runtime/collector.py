@@ -17,6 +17,7 @@ from fedsense.runtime.wire import REFUSAL_CODE, Refusal
 SHORTEST_REST, LONGEST_REST, REST_SHARE = 0.02, 3.0, 0.05
 LONGEST_REST_ONLINE = 0.5
 PULL_BYTES = 2**26
+LOOK_AGAIN_AFTER = 1  # seconds, at who is online
 SLOW_AFTER = 5  # seconds
 MAX_REFUSALS = 3  # a device that is shutting down may refuse what it would answer later
 OFFLINE, REMOVED, MISSED = "it is not connected", "it was removed from the fleet", "it was not online in time"
@@ -210,7 +211,7 @@ class Collector:
         flying = {flight.debt for flight in self._flights.values()}
         occupied = {debt.errand.address(debt.device) for debt in flying}
         is_any_unasked = any(debt.errand.address(debt.device) not in occupied for debt in debts)
-        if is_any_unasked or time.monotonic() > self._looked_at + 1:
+        if is_any_unasked or time.monotonic() > self._looked_at + LOOK_AGAIN_AFTER:
             self.online()
         busy = {flight.connection for flight in self._flights.values()}
         dropped = self.dropped()

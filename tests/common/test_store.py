@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 import fedsense
+from common.device_data import OTHER
 from common.errors import FedsenseError
 from common.store import tensor_file
 from common.store.atomic import replacing
 from common.store.cache import Cache
+from fedsense.model.reading import plain_study
 from fedsense.store.device_state import DeviceState
+from tests.days import RATE, TAUGHT, day, write
 from tests.helpers import ROOT, train
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
@@ -99,8 +102,9 @@ def test_a_rivals_model_of_format_3_answers_as_it_did(name):
     np.testing.assert_allclose(found, np.load(folder / "expected.npz")[name], atol=1e-3)
 
 
-def test_a_model_of_format_3_answers_as_it_did_and_adapts():
-    folder = FIXTURES.with_name("format-3")
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_model_of_a_later_format_answers_as_it_did_and_adapts(version):
+    folder = FIXTURES.with_name(f"format-{version}")
     model, expected = fedsense.load_model(folder / "pooled.safetensors"), np.load(folder / "expected.npz")
     found = model.judge(expected["windows"])._asdict()
     for name in ("outputs", "confidence", "doubt"):
@@ -120,3 +124,14 @@ def test_a_run_of_format_3_answers_and_resumes_as_it_did(name):
     found = fedsense.load_model("run").predict_recording(data / "ann")
     is_close = np.isclose([each.confidence for each in found], expected[f"{name}-resumed"], atol=0.01)
     assert is_close.sum() >= 13  # of 14: a model that is finished today has today's out-of-distribution score
+
+
+def test_reviewed_labels_and_withdrawals_of_format_4_still_count():
+    shutil.copytree(FIXTURES.with_name("format-4") / "study", "study")
+    write("study/ann/day.csv", day(TAUGHT, 0, "2026-05-04 10:00").drop(columns="label"))
+    write("study/bob/day.csv", day(TAUGHT, 1))
+    ((person, signal),) = plain_study(Path("study"), {}).signals(needs_labels=True)
+    index = signal.index
+    seconds = {name: index.lengths[index.labels == at].sum() / RATE for at, name in enumerate(index.classes)}
+    assert person.name == "ann" and seconds == {"sit": 60, "walk": 60}
+    assert index.lengths[index.truths == OTHER].sum() == 20 * RATE

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from fedsense.tables.asking import table_overrides
 from tests.days import day, write
 from tests.fedsense.aggregation.private.devices import Devices, silencing
 from tests.fedsense.fleet.real import Fleet
-from tests.helpers import cli, command
+from tests.helpers import ROOT, cli, command
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SITES = ("north", "south", "west")
@@ -198,6 +199,16 @@ def test_a_table_that_differs_by_one_or_two_people_is_refused(fleet):
             ask(fleet, "score ~ arm")
     write_site(fleet.folder("d0") / "data", north[:-3])
     assert_ols(ask(fleet, "score ~ arm"), "score ~ arm", people().drop([9, 10, 11]))
+
+
+def test_sites_of_format_4_remember_their_table(fleet):
+    shutil.copytree(ROOT / "tests/fixtures/format-4/table", ".", dirs_exist_ok=True)
+    north = people().query("device == 'north'")
+    write_site(fleet.folder("d0") / "data", north[:-1])
+    with pytest.raises(FedsenseError, match="in only one of the two"):
+        ask(fleet, "score ~ arm")
+    write_site(fleet.folder("d0") / "data", north)
+    assert_ols(ask(fleet, "score ~ arm"), "score ~ arm", people())
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ CHANGES = {
     "logger": "sensorlog", "skip-rows": 3, "channels": "acc_x,acc_y", "columns": "a,b,c,d,e",
     "time-column": "none", "label-column": "none", "sensor-column": "label", "label-file": "ranges.csv",
     "label-columns": "label,start,end", "time-unit": "ms", "date-order": "month-first", "encoding": "utf-16",
-    "label-map": "walking:running", "units": "mg",
+    "label-map": "walking:running", "units": "mg", "timezone": "Europe/Paris", "placement": "hip",
     "cross-validate": [False, True],
     "max-gap": 2, "holdout-fraction": 0.4, "holdout-devices": "ann", "self-labelling": 0,
     "network": ["sensor-cnn", "sensor-views"], "local-epochs": 2, "batch-size": 5,
@@ -59,8 +59,8 @@ CHANGES = {
     "contrast-rate": 1, "alignment-weight": 0.7, "bank-decay": 0.5, "num-malicious": 3,
     "view-strength": 0.2, "corruption": 0.1, "target-decay": 0.5, "cluster-temperature": 1,
 }  # fmt: skip
-# These act only on what this data lacks, so they are tried on their own below.
-NEED_OTHER_FILES = {"columns", "label-columns", "date-order"}
+# These act only on what this data lacks, or on diaries. Each has tests of its own.
+NEED_OTHER_FILES = {"columns", "label-columns", "date-order", "timezone", "placement"}
 # These act before any method does, so three methods stand for all.
 ALIKE_FOR_ALL = {
     "seed",

@@ -17,6 +17,7 @@ from tests.helpers import assert_same_model, command
 @pytest.fixture(autouse=True)
 def no_superlink(monkeypatch):
     monkeypatch.setattr(collector, "LONGEST_REST", 0.001)
+    monkeypatch.setattr(collector, "LOOK_AGAIN_AFTER", 0.001)
     monkeypatch.setattr(withdrawal, "register_keys", lambda *_, **__: {})
 
 

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from common.errors import FedsenseError
+from fedsense.report.pages import PageTable
 from fedsense.research.study.formats import as_latex, as_markdown
 from fedsense.research.study.plan import StudyPlan, Tuning, arms, read_study
-from fedsense.research.study.results import ArmResult, Table, main_tables, paired_difference
+from fedsense.research.study.results import ArmResult, main_tables, paired_difference
 from fedsense.research.study.tuning import candidates, choose_settings
 from tests.helpers import ROOT, cli, snapshot
 
@@ -51,7 +52,7 @@ def test_the_tries_are_laid_over_the_best_start():
 
 
 def test_names_stay_text_in_markdown_and_latex():
-    table = Table("t", ["a"], [[r"<b>|50%_\input{x}"]])
+    table = PageTable("t", ["a"], [[r"<b>|50%_\input{x}"]])
     assert r"\<b\>\|50%\_\\input{x}" in as_markdown("t", [table])
     assert r"50\%\_\textbackslash{}input\{x\}" in as_latex("t", [table])
 

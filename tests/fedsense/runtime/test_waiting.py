@@ -18,12 +18,18 @@ from fedsense.store.run_folder import RunFolder
 from tests.fedsense.runtime.shifts import PowerCut, Shifts
 from tests.helpers import ROOT, assert_same_model, edit, model_arrays
 
+FIXTURES = ROOT / "tests/fixtures"
 FEDUHD = {"strategy": "feduhd", "num_rounds": 2}
 
 
-@pytest.fixture
-def fleet(monkeypatch):
+@pytest.fixture(autouse=True)
+def _hurry(monkeypatch):
     monkeypatch.setattr(collector, "LONGEST_REST", 0.001)
+    monkeypatch.setattr(collector, "LOOK_AGAIN_AFTER", 0.001)
+
+
+@pytest.fixture
+def fleet():
     return Shifts(4)
 
 
@@ -84,17 +90,31 @@ def test_power_cuts_on_both_sides_lose_nothing_and_never_reuse_a_mask(fleet):
     assert_same_model(summary, together(fleet))
 
 
-@pytest.mark.parametrize("is_masked", [False, True])
-def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(monkeypatch, is_masked):
-    monkeypatch.setattr(collector, "LONGEST_REST", 0.001)
-    fleet, fixtures = Shifts(3), ROOT / "tests/fixtures"
+def fleet_of_the_fixtures():
+    fleet = Shifts(3)
     for name, wearer in zip(fleet.names, ("ann", "bob", "ann"), strict=True):
         shutil.rmtree(fleet.folder(name) / "data")
-        shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")
+        shutil.copytree(FIXTURES / "format-1/recordings" / wearer, fleet.folder(name) / "data")
+    return fleet
+
+
+def test_a_waiting_run_of_format_4_goes_on_with_its_masks():
+    fleet, asked = fleet_of_the_fixtures(), []
+    shutil.copytree(FIXTURES / "format-4/masked-waiting", ".", dirs_exist_ok=True)
+    (begun,) = Path("run/open").glob("1.*.sum")
+    fleet.deliver = lambda _, reply: asked.append((reply.metadata.message_type, begun.exists())) or True
+    clusters = model_arrays(fleet.collect(resume=True, strategy="feduhd"))["clusters"]
+    np.testing.assert_array_equal(clusters, np.load(FIXTURES / "format-4/expected.npz")["clusters"])
+    assert asked.count(("train", True)) == 2
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(is_masked):
+    fleet = fleet_of_the_fixtures()
     if is_masked:
-        shutil.copytree(fixtures / "format-3/masked-waiting", ".", dirs_exist_ok=True)
+        shutil.copytree(FIXTURES / "format-3/masked-waiting", ".", dirs_exist_ok=True)
     else:
-        shutil.copytree(fixtures / "format-3/waiting", "run")
+        shutil.copytree(FIXTURES / "format-3/waiting", "run")
     (begun,) = Path("run/open").glob("1.*.sum")
     seen, asked = set(), []
 
@@ -108,7 +128,7 @@ def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(monkeypatc
     assert summary["rounds"] == 2 and summary["contributors"] == fleet.names
     assert seen == {begun} and len(asked) == 3  # only a masked sum is begun again
     if is_masked:
-        expected = np.load(fixtures / "format-3/runs-expected.npz")["masked-clusters"]
+        expected = np.load(FIXTURES / "format-3/runs-expected.npz")["masked-clusters"]
         np.testing.assert_array_equal(model_arrays(summary)["clusters"], expected)
 
 

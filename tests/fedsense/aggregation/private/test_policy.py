@@ -99,10 +99,10 @@ def test_a_stored_private_run_resumes_with_its_enrolment_and_its_ledgers(version
         shutil.copytree(fixtures / "format-1/recordings" / wearer, fleet.folder(name) / "data")
     summary = fleet.run(output_dir="run", resume=True)
     assert summary["rounds"] == 3 and 7.7 < summary["privacy"]["epsilon"] <= 8
-    (spent,) = json.loads((fleet.node("d0").home.folder / "ledger-window.json").read_text()).values()
+    entries = json.loads((fleet.node("d0").home.folder / "ledger-window.json").read_text()).values()
     # In format 3, the server also counts the round that was cut off before the devices sent it.
     wanted = summary["privacy"]["epsilon"] if version == 2 else 6.644
-    assert epsilon_of(spent["training"], 1e-5) == pytest.approx(wanted, abs=1e-3)
+    assert epsilon_of(sum(each["training"] for each in entries), 1e-5) == pytest.approx(wanted, abs=1e-3)
     with pytest.raises(FedsenseError, match=r"total epsilon of 9\. Other runs have spent [67]\."):
         fleet.run(**NOISE | {"secure_sum": True, "dp_epsilon": 6, "window": 32, "stride": 32})
 

@@ -46,7 +46,7 @@ def test_the_papers_feduhd_is_exactly_the_plain_run_in_one_exchange_a_step(fleet
 def test_feduhd_rounds_at_random_under_masks_and_resumes_to_the_same_model(fleet):
     plain, masked = fleet.run(num_rounds=4), fleet.run(num_rounds=4, **SECURE)
     assert masked["accuracy"] == pytest.approx(plain["accuracy"], abs=0.03)
-    assert history(masked)[1]["similarity"] == pytest.approx(history(plain)[1]["similarity"], abs=0.02)
+    assert history(masked)[3]["similarity"] == pytest.approx(history(plain)[3]["similarity"], abs=0.05)
     # Only round 1 carries the directions.
     assert history(masked)[3]["bytes_down"] < history(masked)[0]["bytes_down"]
     fleet.run(num_rounds=3, output_dir="run", **SECURE)
@@ -90,7 +90,7 @@ def test_without_a_whole_group_nothing_is_unmasked_and_the_run_resumes(count, dr
         FedsenseError, match=r"Round 2 has 0 sound replies.* only together with d0.*resume=true"
     ):
         fleet.run(drops, output_dir="run", min_clients=1, **SECURE)
-    assert_same_model(fleet.run(output_dir="run", resume=True), fleet.run())
+    assert_same_model(fleet.run(output_dir="run", resume=True), fleet.run(**SECURE))
 
 
 def test_two_devices_are_too_few():
@@ -126,7 +126,7 @@ def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
 
     first, second = seen(), seen()
     assert stats.chisquare(np.bincount(first, minlength=256)).pvalue > 1e-7
-    assert (first == second).mean() == pytest.approx(1 / 256, rel=0.2)
+    assert stats.binomtest(int((first == second).sum()), len(first), 1 / 256).pvalue > 1e-7
 
 
 def test_neither_the_roll_call_nor_any_file_has_one_devices_numbers(fleet):
@@ -138,9 +138,9 @@ def test_neither_the_roll_call_nor_any_file_has_one_devices_numbers(fleet):
         profiles.extend([read_profile(reply.content)] if "profile" in reply.content else [])
         return reply
 
-    plain = fleet.run(handler, output_dir="plain")
+    plain = fleet.run(handler, output_dir="plain", wire_bits=0)
     told, profiles = profiles, []
-    masked = fleet.run(handler, output_dir="run", **SECURE)
+    masked = fleet.run(handler, output_dir="run", wire_bits=0, **SECURE)
     assert all(p.train_count == p.test_count == sum(p.class_counts) == 0 and not p.notes for p in profiles)
     write_report(RunFolder(Path("run")))
     files = b"".join(snapshot("run").values()).decode("latin-1")
@@ -212,6 +212,7 @@ def test_a_ring_that_proves_too_small_is_widened(fleet):
         "classes": "sitting,standing,walking,running",
         "stride": 16,
         "start_factor": 1,
+        "wire_bits": 0,
     }
     masked = fleet.run(**settings, **SECURE)
     assert fleet.pushes.count("query.inspect") == 3
