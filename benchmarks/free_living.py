@@ -157,7 +157,7 @@ def week() -> Iterator[str]:
         (scratch / "study/week").mkdir()
         for number in range(DAYS_IN_A_WEEK):
             # Another year and another offset make it no copy.
-            shifted = re.sub(rb"(?<=Page Time:)\d{4}", b"%d" % (2001 + number), text)
+            shifted = re.sub(rb"(?<=Page Time:)\d{4}", b"%d" % (2011 + number), text)
             shifted = re.sub(rb"(?<=x offset:)-?\d+", b"%d" % (100 * number), shifted)
             (scratch / f"study/week/{number}.bin").write_bytes(shifted)
         seconds, megabytes = cost_of(started("run", *own, f"output-dir={scratch}/with"))
@@ -167,11 +167,11 @@ def week() -> Iterator[str]:
         person = desk.study()["people"].index("week")
         while desk.person(person)["progress"] is not None:
             time.sleep(0.1)
-        files = desk.person(person)["files"]
+        start, end = desk.person(person)["extent"]
         waits = []
-        for length in (1, 60, 2000, 3600, 86_400, files[-1][1] - files[0][0]):
+        for length in (1, 60, 2000, 3600, 86_400, end - start):
             began = time.perf_counter()
-            json.dumps(desk.view(person, files[0][0], files[0][0] + length, 1400))
+            json.dumps(desk.view(person, start, start + length, 1400))
             waits.append(1000 * (time.perf_counter() - began))
         yield f"the slowest view of it, from a second to all, takes {max(waits):.0f} ms"
 

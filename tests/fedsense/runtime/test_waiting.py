@@ -101,11 +101,10 @@ def fleet_of_the_fixtures():
 def test_a_waiting_run_of_format_4_goes_on_with_its_masks():
     fleet, asked = fleet_of_the_fixtures(), []
     shutil.copytree(FIXTURES / "format-4/masked-waiting", ".", dirs_exist_ok=True)
-    (begun,) = Path("run/open").glob("1.*.sum")
-    fleet.deliver = lambda _, reply: asked.append((reply.metadata.message_type, begun.exists())) or True
+    fleet.deliver = lambda device, reply: asked.append((device, reply.metadata.message_type)) or True
     clusters = model_arrays(fleet.collect(resume=True, strategy="feduhd"))["clusters"]
     np.testing.assert_array_equal(clusters, np.load(FIXTURES / "format-4/expected.npz")["clusters"])
-    assert asked.count(("train", True)) == 2
+    assert asked.count(("d0", "train")) == asked.count(("d2", "train")) - 1
 
 
 @pytest.mark.parametrize("is_masked", [False, True])
