@@ -18,6 +18,9 @@ demo: $(VENV)/.installed
 		&& fedsense run data-dir=study strategy=pooled output-dir=run \
 		&& fedsense diary run new -o "$$PWD/diary"
 
+# Two workers fill two cores, where further threads would only wait for each other.
+test test-slow: export OMP_NUM_THREADS = 1
+
 test: $(VENV)/.installed $(GRPC_VENV)/.installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 

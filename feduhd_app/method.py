@@ -92,8 +92,6 @@ class FedUhdMethod(Method):
             yield "dp-epsilon", ("wire-bits", "revive", "unknown-quantile")
         if settings.init_model:
             yield "init-model", ("start",)
-        if settings.orientation == "fixed":
-            yield "orientation=fixed", ("triads",)
 
     @classmethod
     def inherited(cls, previous: StoredModel) -> Overrides:

@@ -115,6 +115,7 @@ def test_a_pipeline_routes_groups_and_weights_to_the_classifier(data):
     assert len(steps[-1].summary_["devices"]) == 4 and steps[-1].n_features_in_ == 3
 
 
+@pytest.mark.slow
 def test_scikit_learns_own_checks_pass_but_for_those_that_demand_its_wording():
     worded = "complex_data estimators_empty_data_messages estimators_nan_inf fit2d_1feature fit2d_1sample "
     worded += "fit2d_predict1d n_features_in_after_fitting requires_y_none supervised_y_2d"

@@ -17,6 +17,7 @@ FLAT_SHARE, FLAT_ALONE, FLAT_ON_OTHERS = 0.25, 0.9, 0.05
 GRAVITY_RATIO, OTHER_RATIO, LOOSE_RATIO = 3, 5, 20
 TURN_GAIN = 0.5
 REJECTED_SHARE, FLAGRANT_SHARE, REJECTED_RATIO = 0.25, 0.15, 3
+NOTABLE_SHARE = 0.05
 NEARLY_ALL, SWAPPED_SHARE = 0.8, 0.67
 # With fewer, one wearer's habits pass for the norm, so a device must differ by more.
 ENOUGH_PEERS, ENOUGH_CLASSES = 7, 4
@@ -55,6 +56,8 @@ def own_verdict(
     strength, cause = _axes_or_labels(of_labels, typical)
     norm = f"where {typical.wrong:.0%} is usual"
     detail = f"a model of the others disagrees with {of_labels.wrong:.0%} of its labels, {norm}"
+    if of_labels.wrong < typical.wrong + NOTABLE_SHARE:
+        detail = "a model of the others plainly takes some of its labelled time for another activity"
     return Finding(cause, strength >= PLAIN, detail) if strength >= 1 else Finding()
 
 

@@ -5,7 +5,7 @@ const COLOURS = ["#56b4e9", "#e69f00", "#5cc8a0", "#cc79a7", "#f0e442", "#f08a5d
 const PLAIN = {"unknown": "#d1d5db", "none of these": "#d1d5db", "not-worn": "#9ca3af", "frozen": "#9ca3af", "no label": "#fff"};
 const LINES = ["#0072b2", "#d55e00", "#009e73", "#882255", "#999933", "#332288"];
 const KEYS = "123456789bcdefghijklmopqrstvwxyz";
-const GUTTER = 76, MARGIN = 24, LANE = 22;  // pixels
+const GUTTER = 76, MARGIN = 36, LANE = 22;  // pixels
 const byId = id => document.getElementById(id);
 
 const state = {person: 0, about: null, view: null, selection: null, offer: null, marks: [], activities: []};

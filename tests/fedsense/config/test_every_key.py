@@ -135,10 +135,7 @@ def test_every_key_has_another_value_to_try():
 
 @pytest.mark.parametrize(
     "strategy",
-    [
-        name if name in ("feduhd", "pooled") else pytest.param(name, marks=pytest.mark.slow)
-        for name in METHODS
-    ],
+    [name if name == "feduhd" else pytest.param(name, marks=pytest.mark.slow) for name in METHODS],
 )
 def test_each_key_acts_or_is_named(skewed, strategy):
     own = METHODS[strategy].options.own_keys()
@@ -169,6 +166,7 @@ def test_each_key_of_feduhds_paper_acts(skewed):
     assert faults(settings, ["neighbours", "neighbours-growth", "min-neighbours"]) == ""
 
 
+@pytest.mark.slow
 def test_each_key_of_recordings_acts_or_is_named(tmp_path):
     folder = write_recordings(tmp_path / "data")
     frame = pd.read_csv(folder / "ann/day-1.csv")

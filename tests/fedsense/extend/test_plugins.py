@@ -76,6 +76,7 @@ def test_its_model_predicts_where_it_is_not_installed(recordings, monkeypatch):
     assert ",standing," in cli("predict", "run", recordings / "ann/day-1.csv").stdout
 
 
+@pytest.mark.slow
 def test_a_study_mixes_it_with_ours_without_warnings():
     Path("study.yaml").write_text("seeds: 2\ngrid: {strategy: [example, feduhd]}")
     done = cli("bench", "study.yaml", *ARGUMENTS[1:])

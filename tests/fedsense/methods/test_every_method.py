@@ -94,7 +94,7 @@ def test_edge_cases_give_no_nan(strategy, preset, case):
     assert all(np.isfinite(record.get("loss", 0)) and record["devices"] == 3 for record in history(summary))
 
 
-@pytest.mark.parametrize(("strategy", "floor"), [("fedrepa", 0.65), ("feduhd", 0.55)])
+@pytest.mark.parametrize(("strategy", "floor"), [("fedrepa", 0.85), ("feduhd", 0.64)])
 def test_learns_on_real_recordings(strategy, floor):
     assert train(strategy=strategy, num_rounds=5)["final_accuracy"] > floor  # chance is 1 in 7
 

@@ -156,13 +156,13 @@ def test_another_unit_is_converted_or_warned_of_once(models, recordings, strateg
                 "columns": "user,activity,timestamp,x,y,z",
             },
             (15, 18, 6, 20),
-            0.5,
+            0.92,
         ),
         (
             "motionsense",
             {"file_pattern": "{label}_{trial}/sub_{device}.csv", "sample_rate": 50},
             (12, 6, 12, 50),
-            0.8,
+            0.97,
         ),
     ],
 )

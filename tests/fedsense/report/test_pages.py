@@ -186,6 +186,7 @@ def test_the_worst_activity_is_put_in_words_and_a_device_with_three_samples_is_n
     )
 
 
+@pytest.mark.slow
 def test_a_study_of_several_conditions_agrees_with_its_csv_also_when_stored_by_format_2():
     Path("s.yaml").write_text(
         "settings: {num-rounds: 2, num-clients: 3, window: 512}\nseeds: 2\n"

@@ -116,6 +116,7 @@ def test_a_study_tunes_survives_a_failure_and_resumes(windows):
     assert snapshot("results/cells") == before and second.stdout == first.stdout
 
 
+@pytest.mark.slow
 def test_a_study_with_noise_says_that_its_scores_are_noisy(windows):
     Path("s.yaml").write_text("settings: {dataset: arrays, strategy: pooled, num-clients: 3}\nseeds: 1")
     study = ("bench", "s.yaml", f"data-dir={windows['data-dir']}")

@@ -13,7 +13,7 @@ import fedsense
 from common.errors import FedsenseError
 from fedsense.fleet.synthetic import write_recording
 from fedsense.methods.heads.earlier import KEPT_COUNTS, KEPT_MEANS, with_kept_classes
-from tests.helpers import ROOT, assert_same_model, command, edit, model_arrays, train, write_recordings
+from tests.helpers import ROOT, assert_same_model, command, edit, model_arrays, slow, train, write_recordings
 
 DEVICES = ("ann", "bob", "cy", "dee")
 
@@ -37,7 +37,7 @@ def first():
     return pooled()
 
 
-@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("secure", [True, *slow(False)])
 def test_the_same_folder_with_more_days_gives_the_model_of_a_fresh_run(first, secure):
     add_day(2)
     second, fresh = pooled(init_model=first["output_dir"], secure_sum=secure), pooled(secure_sum=secure)
@@ -119,7 +119,7 @@ def test_a_kept_class_gets_its_mean_and_the_scatter_of_the_others():
     assert [found[name].ravel().tolist() for name in sums] == [[2, 4], [4, 40], [414]]
 
 
-@pytest.mark.parametrize("strategy", ["feduhd", "pooled"])
+@pytest.mark.parametrize("strategy", ["feduhd", *slow("pooled")])
 def test_resuming_and_continuing_import_no_pytorch(recordings, strategy):
     script = f"""
 import sys, fedsense

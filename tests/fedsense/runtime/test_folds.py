@@ -54,6 +54,7 @@ def test_the_late_time_is_not_in_the_model_that_scores_it():
     assert train(settings)["final_accuracy"] < 0.15
 
 
+@pytest.mark.slow
 def test_a_stored_configuration_keeps_its_way_of_scoring():
     settings = write_study("study")
     for own, folds in (({}, 3), ({"holdout-fraction": 0.2}, None)):

@@ -55,6 +55,7 @@ def test_accuracy_is_the_mean_of_the_last_five_rounds_and_bytes_are_array_bytes(
     )
 
 
+@pytest.mark.slow
 def test_the_seed_matters_and_how_often_we_evaluate_does_not(windows):
     first = train(windows, num_rounds=7)
     assert_same_model(first, train(windows, num_rounds=7, evaluate_every=1))

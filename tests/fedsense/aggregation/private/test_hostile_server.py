@@ -168,6 +168,7 @@ def test_3_the_model_file_holds_no_sums_and_no_class_of_few_windows():
     assert fedsense.evaluate("run", folder)["accuracy"] > 0.95 and Path("run/sums.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_3_saving_an_older_model_drops_its_sums_and_it_still_adapts_and_continues():
     folder = write_recordings(Path("data"))
     train(strategy="pooled", data_dir=folder, output_dir="run")

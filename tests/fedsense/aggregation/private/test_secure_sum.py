@@ -32,6 +32,7 @@ from tests.helpers import (
 )
 
 SECURE = {"secure_sum": True}
+EXACT = {"wire_bits": 0, "directions": 0}  # FedUHD then rounds nothing under masks
 TWO = ("d1", "d4")
 
 
@@ -68,7 +69,7 @@ def test_other_methods_agree_with_the_plain_run_to_rounding(windows, strategy):
     np.testing.assert_allclose(model_arrays(masked)[name], model_arrays(plain)[name], atol=2e-3)
 
 
-@pytest.mark.parametrize("neighbours", [8, 1])
+@pytest.mark.parametrize("neighbours", [1, *slow(8)])
 def test_a_drop_out_takes_its_group_out_of_that_step(monkeypatch, neighbours):
     monkeypatch.setattr(masking, "NEIGHBOURS", neighbours)
     fleet = Devices(9)
@@ -122,7 +123,7 @@ def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
             return reply
 
         fleet.run(handler, **SECURE)
-        return np.concatenate([each for each in replies if each.size > 2000])  # small fields end in padding
+        return np.concatenate([each[:2000] for each in replies if each.size > 2500])  # the rest has padding
 
     first, second = seen(), seen()
     assert stats.chisquare(np.bincount(first, minlength=256)).pvalue > 1e-7
@@ -138,9 +139,9 @@ def test_neither_the_roll_call_nor_any_file_has_one_devices_numbers(fleet):
         profiles.extend([read_profile(reply.content)] if "profile" in reply.content else [])
         return reply
 
-    plain = fleet.run(handler, output_dir="plain", wire_bits=0)
+    plain = fleet.run(handler, output_dir="plain", **EXACT)
     told, profiles = profiles, []
-    masked = fleet.run(handler, output_dir="run", wire_bits=0, **SECURE)
+    masked = fleet.run(handler, output_dir="run", **EXACT, **SECURE)
     assert all(p.train_count == p.test_count == sum(p.class_counts) == 0 and not p.notes for p in profiles)
     write_report(RunFolder(Path("run")))
     files = b"".join(snapshot("run").values()).decode("latin-1")
@@ -212,7 +213,7 @@ def test_a_ring_that_proves_too_small_is_widened(fleet):
         "classes": "sitting,standing,walking,running",
         "stride": 16,
         "start_factor": 1,
-        "wire_bits": 0,
+        **EXACT,
     }
     masked = fleet.run(**settings, **SECURE)
     assert fleet.pushes.count("query.inspect") == 3

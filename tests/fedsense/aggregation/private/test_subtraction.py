@@ -216,6 +216,7 @@ def test_a_mask_comes_from_no_file_that_the_coordinator_has(fleet):
     assert len(set(cards)) == 3
 
 
+@pytest.mark.slow
 def test_a_fleet_gives_the_model_of_a_simulation_with_the_same_history(fleet):
     def simulated(**settings):
         for name in fleet.names:
@@ -227,7 +228,7 @@ def test_a_fleet_gives_the_model_of_a_simulation_with_the_same_history(fleet):
     assert_same_model(fleet.run(secure_sum=True, init_model="real", **POOLED), simulated(init_model="twin"))
 
 
-@pytest.mark.parametrize("seed", [0, 1, *slow(*range(2, 14))])
+@pytest.mark.parametrize("seed", [0, *slow(*range(1, 14))])
 def test_no_random_history_isolates_fewer_than_three(monkeypatch, seed):
     rng = np.random.default_rng(seed)
     fleet = Devices(int(rng.integers(4, 8)))
