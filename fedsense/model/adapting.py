@@ -37,6 +37,7 @@ NEVER_WORN = "The sensor lay still all the time, so it was not worn. There is no
 JUDGED = ("seen", "features", "doubt", "outputs", "confidence", "is_strange")
 # Beyond these shares of its time, a day without labels did harm as often as good.
 MOST_STRANGE, SURE_FROM, MOST_LOPSIDED = 0.2, 0.9, 0.35
+LEAST_BOUT = 4  # windows
 LEAST_PRESENT = 10  # windows of an activity
 NEIGHBOURS, NEIGHBOURS_SAY, PASSES = 6, 0.7, 10
 
@@ -128,6 +129,10 @@ def adapted(
 
 def _why_unsure(stored: StoredModel, values: Arrays, known: Array, is_lively: Array) -> str:
     """Say why the model's own answers on the `known` windows may teach it the wrong thing."""
+    bouts = list(stored.timing.bout_seconds.values())
+    window = stored.settings.window / (stored.federation.layout.sample_rate or 1)
+    if bouts and np.mean(bouts) < LEAST_BOUT * window:
+        return "its activities are so brief that many windows hold two"
     is_strange = values["is_strange"][is_lively]
     if is_strange.sum() > MOST_STRANGE * len(is_strange) and values["confidence"][known].mean() < SURE_FROM:
         return "much of this time is unlike what it was taught"

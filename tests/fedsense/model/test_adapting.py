@@ -10,9 +10,11 @@ import pytest
 
 import fedsense
 from common.settings import Settings
+from common.store.model_file import Timing
 from fedsense.research.datasets import watch
 from fedsense.store.run_folder import open_model
 from feduhd_app.naming import keeping_names
+from tests.days import TAUGHT, day, windows_of
 from tests.helpers import ROOT, command, edit, model_arrays, snapshot, train
 
 
@@ -154,3 +156,16 @@ def test_a_kept_name_gives_way_only_to_a_new_activity():
 def test_other_samples_and_methods_are_refused(pooled, recordings, settings, message):
     with pytest.raises(fedsense.FedsenseError, match=message):
         train({"init_model": pooled, "data_dir": recordings}, settings)
+
+
+@pytest.mark.parametrize(
+    ("bouts", "bout_seconds", "cause"),
+    [(TAUGHT, 5, "so brief"), ([("walk", 300), ("sit", 10)], 50, "a few activities fill")],
+)
+def test_without_labels_it_changes_nothing_where_it_may_do_harm(taught, bouts, bout_seconds, cause):
+    stored = fedsense.load_model(taught)._stored
+    timing = Timing(bout_seconds=dict.fromkeys(stored.labels, bout_seconds))
+    model = fedsense.Model(replace(stored, timing=timing))
+    with pytest.warns(UserWarning, match=f"left as it was, since .*{cause}"):
+        adapted = model.adapt(windows_of(day(bouts, 9)))
+    np.testing.assert_equal(adapted._stored.arrays, stored.arrays)
