@@ -8,9 +8,11 @@ from common.arrays import Array, digest
 from common.device_data import EARLY, LATE, DeviceData, Part, Samples, Split
 from common.names import distinct_labels
 from common.settings import Settings
+from fedsense.data.features import WindowFeatures, windows_of
 from fedsense.data.private import limits_of
 
 MOST_UNLABELLED, RUN_WINDOWS = 20_000, 48  # windows of one participant
+LEFT_OUT_ONE_IN = 50
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Subset:
 def _subset(split: Split, index: Array) -> Split:
     marks = (None if own is None else own[index] for own in (split.parts, split.is_counted, split.truths))
     times = split.times and split.times.take(index)
-    return Split(Subset(split.x, index), split.y[index], split.wearers, times, *marks)
+    windows = Subset(windows_of(split), index)
+    x = WindowFeatures(windows) if isinstance(split.x, WindowFeatures) else windows
+    return Split(x, split.y[index], split.wearers, times, *marks)
 
 
 def _for_scoring(split: Split) -> Split:
@@ -72,6 +76,21 @@ def _thinned(data: DeviceData) -> DeviceData:
         return data
     kept = np.flatnonzero(~is_spare | (np.arange(len(train)) // RUN_WINDOWS % apart == 0))
     return replace(data, train=_subset(train, kept), selection=digest(data.selection, apart))
+
+
+def with_some_left_out(data: DeviceData, turn: int) -> DeviceData:
+    """Leave out a few windows of each part, with labels and without. They are others in each turn."""
+
+    def kept(side: Split) -> Split:
+        is_kept = np.ones(len(side), bool)
+        kinds = 2 * (0 if side.parts is None else side.parts) + (side.y >= 0)
+        for kind in np.unique(kinds):
+            members = np.flatnonzero(kinds == kind)
+            is_kept[members[turn % min(len(members), LEFT_OUT_ONE_IN) :: LEFT_OUT_ONE_IN]] = len(members) == 1
+        return _subset(side, np.flatnonzero(is_kept))
+
+    selection = digest(data.selection, "turn", turn, data.train.y, data.train.parts, data.test.y)
+    return replace(data, train=kept(data.train), test=kept(data.test), selection=selection)
 
 
 def selected(data: DeviceData, settings: Settings, *, is_real: bool = False) -> DeviceData:

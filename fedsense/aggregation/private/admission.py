@@ -3,6 +3,9 @@
 A participant's windows are of several kinds, which steps add up apart. For each kind, a group adds either
 exactly what it did before, or nothing, or data in which enough people have something that was never added.
 In any combination, the latest such sum leaves all of those people in.
+
+That holds for one way of splitting the windows. A correction can show by itself under another, or beside a
+sum of only what is new. So after each correction, all of the group leave out other windows than before.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,6 +21,7 @@ from common.device_data import EARLY, UNLABELLED, DeviceData
 KINDS = TRAINING, LABELLED, WITHOUT_LABELS, HELD_OUT, UNCOUNTED = range(5)
 # How a participant's windows of one kind compare with those that their group last added.
 NONE, SAME, FRESH, SEEN, EMPTIED = "-=+~0"
+CORRECTED = "!"  # after the letters, if windows that were added have lost or changed their labels, or gone
 LENT_ONE_IN = 20
 Tokens = tuple[str, ...]  # for each kind, a hash of its windows, or nothing if there are none
 # A participant's letter for each kind: in each mode with the data that was last added, and then with today's.
@@ -53,6 +57,10 @@ class Admission(NamedTuple):
 
     def holders(self, *kinds: int) -> int:
         return sum(any(own[kind] not in (NONE, EMPTIED) for kind in kinds) for own in self.letters)
+
+    @property
+    def is_correction(self) -> bool:
+        return any(own.endswith(CORRECTED) for own in self.letters)
 
     @property
     def is_change(self) -> bool:
@@ -92,6 +100,12 @@ def tokens_of(data: DeviceData, train: Array, test: Array) -> Tokens:
         train[data.train.uncounted_labels >= 0, 1],
     )
     return tuple(digest(np.sort(prints))[:16] if len(prints) else "" for prints in by_kind)
+
+
+def is_corrected(earlier: Array, today: Array, classes: int) -> bool:
+    """Compare two versions' fingerprints. New data moves each class's split, and a window beside it goes."""
+    is_there = np.isin(earlier[:, 0], today[:, 0])
+    return bool((~is_there).sum() > 2 * classes or not np.isin(earlier[is_there, 1], today[:, 1]).all())
 
 
 def letters_of(tokens: Tokens, last: Tokens, seen: Collection[str]) -> str:

@@ -26,7 +26,7 @@ from fedsense.aggregation.private.masking import LEAST_PARTICIPANTS
 from fedsense.aggregation.private.messages import Key, Packet, Signature
 
 Regroup = Literal["on-removal", "never", "always"]
-_HELD = Annotated[str, Field(pattern=f"^([-=+~0]{{{len(KINDS)}}})?$")]
+_HELD = Annotated[str, Field(pattern=f"^([-=+~0]{{{len(KINDS)}}}!?)?$")]
 _Offer = Annotated[list[_HELD], Field(min_length=2 * len(MODES), max_length=2 * len(MODES))]
 
 

@@ -13,6 +13,7 @@ from common.errors import FedsenseError, ResumableError
 from common.settings import FOLDS
 from common.store.atomic import sync_folder, write_atomically
 from fedsense.aggregation.private.admission import (
+    CORRECTED,
     KINDS,
     LABELLED,
     MODES,
@@ -33,13 +34,14 @@ NO_WINDOWS: Tokens = ("",) * len(KINDS)
 class Added(BaseModel):
     """What a group adds of this device's participants: a version of each one's data, in one of the MODES.
 
-    `seen` has the tokens of all that each has ever added.
+    `seen` has the tokens of all that each has ever added. `corrections` counts those of the whole group.
     """
 
     id: str = ""
     members: dict[str, str] = {}
     mode: int = 0
     has_labels: bool = False
+    corrections: int = 0
     versions: dict[str, str] = {}
     tokens: dict[str, Tokens] = {}
     seen: dict[str, set[str]] = {}
@@ -55,9 +57,16 @@ class Remembered(BaseModel):
 
 
 class GroupMemory:
-    """`tokens_in` gives some data's tokens in each of the MODES. `known` has those that were worked out."""
+    """`tokens_in` gives some data's tokens in each of the MODES. `known` has what was worked out of files."""
 
-    def __init__(self, folder: Path, device: Device, tokens_in: Callable[[DeviceData], list[Tokens]]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        device: Device,
+        tokens_in: Callable[[DeviceData], list[Tokens]],
+        corrects: Callable[[DeviceData, DeviceData], bool],
+    ) -> None:
+        self._corrects = corrects
         self._path = folder / FILE_NAME
         self._device = device
         self._tokens_in = tokens_in
@@ -93,6 +102,18 @@ class GroupMemory:
                 self.known[key] = None
         return self.known[key]
 
+    def _is_corrected(self, participant: str, earlier: str | None) -> bool:
+        today = self._device.versions.get(participant)
+        if earlier is None or earlier == today:
+            return False
+        if not (today and self._tokens(participant, earlier) and self._tokens(participant, today)):
+            return True
+        key = digest(participant, earlier, today)
+        if key not in self.known:
+            versions = (self._device.load(participant, version) for version in (earlier, today))
+            self.known[key] = None if self._corrects(*versions) else []
+        return self.known[key] is None
+
     def _choices(self, past: Added, participant: str) -> tuple[Tokens, list[Tokens | None]]:
         """Return a participant's last tokens, and those of each place in their offer."""
         may_stay = participant not in self._device.withdrawn or participant not in past.versions
@@ -108,13 +129,16 @@ class GroupMemory:
         for participant in participants:
             last, choices = self._choices(past, participant)
             seen = past.seen.get(participant, ())
-            found.append([letters_of(tokens, last, seen) if tokens else "" for tokens in choices])
+            letters = [letters_of(tokens, last, seen) if tokens else "" for tokens in choices]
+            mark = CORRECTED * self._is_corrected(participant, past.versions.get(participant))
+            found.append([*letters[: len(MODES)], *(own + mark for own in letters[len(MODES) :])])
         return found
 
     def _after(
         self, past: Added, participants: Sequence[str], moves: Sequence[bool], admission: Admission
     ) -> Added:
         added = Added(mode=admission.mode, has_labels=bool(admission.holders(LABELLED)), seen=dict(past.seen))
+        added.corrections = past.corrections + admission.is_correction
         for participant, move in zip(participants, moves, strict=True):
             last, choices = self._choices(past, participant)
             tokens = choices[admission.mode + len(MODES) * move]

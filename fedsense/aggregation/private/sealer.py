@@ -14,7 +14,7 @@ from flwr.app import ArrayRecord, RecordDict
 from pydantic import BaseModel, ConfigDict
 
 from common.agreement import SEALED_DATA, DeviceProfile
-from common.arrays import Arrays, digest
+from common.arrays import Array, Arrays, digest
 from common.device_data import DeviceData
 from common.errors import FedsenseError
 from common.names import fold
@@ -27,7 +27,7 @@ from common.store.cache import Cache
 from fedsense.aggregation.payloads import read_arrays
 from fedsense.aggregation.plain import PlainSealer
 from fedsense.aggregation.private import masking
-from fedsense.aggregation.private.admission import KINDS, MODES, Tokens, in_mode, tokens_of
+from fedsense.aggregation.private.admission import KINDS, MODES, Tokens, in_mode, is_corrected, tokens_of
 from fedsense.aggregation.private.groups import Card, card_of, is_loose, plan_for
 from fedsense.aggregation.private.identity import Home, Identity, device_secret, simulated_identity
 from fedsense.aggregation.private.membership import keep_roster
@@ -41,6 +41,7 @@ from fedsense.aggregation.sealer import Loader, Sealer, Work, checked_upload
 from fedsense.data.device import Device
 from fedsense.data.fingerprints import fingerprints
 from fedsense.data.layouts import shared_layout
+from fedsense.data.selection import with_some_left_out
 from fedsense.store.device_state import KEPT_RUNS
 
 OVERTAKEN = "another run has added newer data of its group since this one began. Start a new run."
@@ -165,16 +166,24 @@ class MaskingSealer(PrivateSealer):
     def __init__(self, device: Device, settings: Settings, run_id: str, policy: Policy, home: Home) -> None:
         super().__init__(device, settings, run_id, policy, home)
         self._folder = home.folder / "runs" / digest(run_id)[:16]
-        self._memory = GroupMemory(home.folder, device, self._tokens_in_modes)
+        self._memory = GroupMemory(home.folder, device, self._tokens_in_modes, self._corrects)
         # A simulation keeps no total from its user, so a site's people are regrouped as soon as one has left.
         self._removals = len(device.withdrawn) if home.simulated_nodes else 0
 
     def _tokens_in_modes(self, data: DeviceData) -> list[Tokens]:
         if self._settings.dp_unit:  # under which even whether it has labels is a secret
             return [(data.data_digest,) * len(KINDS)] * len(MODES)
-        cache = Cache(self._home.cache)
-        prints = [fingerprints(data, split, cache) for split in (data.train, data.test)]
+        prints = self._fingerprints(data)
         return [tokens_of(in_mode(data, mode), *prints) for mode in MODES]
+
+    def _corrects(self, earlier: DeviceData, today: DeviceData) -> bool:
+        if self._settings.dp_unit:
+            return False
+        before, after = (np.concatenate(self._fingerprints(data)) for data in (earlier, today))
+        return is_corrected(before, after, len(earlier.layout.classes))
+
+    def _fingerprints(self, data: DeviceData) -> list[Array]:
+        return [fingerprints(data, split, Cache(self._home.cache)) for split in (data.train, data.test)]
 
     @cached_property
     def _identity(self) -> Identity:
@@ -267,6 +276,9 @@ class MaskingSealer(PrivateSealer):
 
         def load(added: Added, participant: str) -> DeviceData:
             data = in_mode(self._device.load(participant, added.versions[participant]), MODES[added.mode])
+            # Under noise, one window must not decide which others are added.
+            if added.corrections and not self._settings.dp_unit:
+                data = with_some_left_out(data, added.corrections)
             return replace(data, has_labelled_peers=added.has_labels)
 
         found: list[list[Loader]] = [

@@ -228,6 +228,21 @@ def test_a_fleet_gives_the_model_of_a_simulation_with_the_same_history(fleet):
     assert_same_model(fleet.run(secure_sum=True, init_model="real", **POOLED), simulated(init_model="twin"))
 
 
+def test_one_persons_correction_does_not_show_beside_a_sum_of_only_what_is_new(monkeypatch):
+    fleet = Devices(3)
+    coordinator = Coordinator(fleet, monkeypatch)
+    first = coordinator.run(**POOLED)["output_dir"]
+    record(fleet, fleet.names, 1)
+    edit(
+        fleet.folder("d0") / "data/day.csv", lambda t: t.assign(label=t["label"].mask(t.index < 900, "yoga"))
+    )
+    assert "yoga" in coordinator.run(**POOLED, init_model=first)["classes"]
+    coordinator.run(**POOLED)
+    assert 0.96 * 3 * 180 < max(map(len, coordinator.totals)) < 3 * 180
+    assert coordinator.run(num_rounds=2)["contributors"] == fleet.names and "waits" not in fleet.said
+    assert not coordinator.isolated()
+
+
 @pytest.mark.parametrize("seed", [0, *slow(*range(1, 14))])
 def test_no_random_history_isolates_fewer_than_three(monkeypatch, seed):
     rng = np.random.default_rng(seed)
