@@ -9,7 +9,7 @@ import numpy as np
 import fedsense
 from common.agreement import Agreement, Layout
 from common.models.signal_features import signal_features
-from fedsense.aggregation.private import messages
+from fedsense.aggregation.private import masking
 from fedsense.aggregation.private.ring import Ring
 from fedsense.config.resolve import resolve_settings
 from fedsense.engines.local import run_local
@@ -26,10 +26,10 @@ samples = Hypervectors(found["hypervectors"], 1001)
 found["sums"] = samples.sums(np.arange(200) % 5, np.arange(5))
 found["products"] = samples.products(found["sums"])[0]
 
-public = messages.private_key(b"b").public_key().public_bytes_raw()
+public = masking.public_key(32 * b"b")
 for ring in (Ring(13), Ring(32), Ring(72)):
     vector = {ring: ring.of(np.arange(-500.0, 500))}
-    messages.add_mask(vector, messages.agreed(messages.private_key(b"a"), public, "pair"))
+    masking.mask(vector, "ann", 32 * b"a", {"bob": public}, "step")
     found[f"masked-{ring.bits}"] = ring.pack(vector[ring])
 
 rows = fedsense.read(recordings / "ann")[["acc_x", "acc_y", "acc_z"]].to_numpy()
