@@ -238,6 +238,7 @@ class Collector:
 
     def _push(self, due: dict[Debt, Connection]) -> None:
         messages = []
+        made_at = time.monotonic()  # so that a message never expires before its time-out is seen
         for debt, connection in due.items():
             kind, content = debt.errand.request(debt.device)
             # With a TTL, a slow node skips the messages that we have stopped waiting for.
@@ -251,7 +252,7 @@ class Collector:
         accepted = set(filter(None, pushed))
         for key, (debt, connection) in zip(keys, due.items(), strict=True):
             if key in accepted:
-                self._flights[key] = Flight(debt, connection, time.monotonic())
+                self._flights[key] = Flight(debt, connection, made_at)
             else:
                 self._tries[debt].failure = Refusal("it could not be reached")
 

@@ -260,7 +260,7 @@ def test_every_method_runs_and_resumes_on_ray_as_it_does_locally(scratch):
 
 
 @pytest.mark.slow
-def test_a_secure_sum_on_ray_gives_the_plain_model(windows):
+def test_a_secure_sum_on_ray_gives_the_local_model(windows):
     settings = windows | {"strategy": "feduhd", "num-rounds": 2}
     cli(
         "run",
@@ -270,4 +270,4 @@ def test_a_secure_sum_on_ray_gives_the_plain_model(windows):
         "secure-sum=true",
         *(f"{k}={v}" for k, v in settings.items()),
     )
-    assert_same_model("run", train(settings))
+    assert_same_model("run", train(settings, secure_sum=True))
