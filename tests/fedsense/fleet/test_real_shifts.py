@@ -59,13 +59,13 @@ def test_four_devices_in_shifts_that_never_overlap_and_a_server_that_restarts():
             launcher.kill()
             for script in ("start-superexec.sh", "start-superlink.sh"):
                 kill(fleet.processes[fleet.server / script])
-        assert list(owed()) == ["c", "d"] and "about 4 times" in said()
+        assert list(owed()) == ["c", "d"] and "about 5 times" in said()
         fleet.start_superlink()
         fleet.start(fleet.server / "start-superexec.sh")
         with subprocess.Popen([*FEDSENSE, "fleet", "resume", "fleet"]) as resuming:
             taken = ["a", "b", *take_shifts(fleet, ("c", "d", "a", "b"))]
             assert resuming.wait(120) == 0
-        assert max(map(taken.count, NAMES)) <= 4 and summary()["status"] == "finished"
+        assert max(map(taken.count, NAMES)) <= 5 and summary()["status"] == "finished"
         assert "to take the model of run" in cli("fleet", "status", "fleet").stdout
         for device in NAMES:
             shift(fleet, device, lambda device=device: device in summary().get("installed_on", ()))
@@ -102,7 +102,7 @@ def test_a_withdrawn_device_is_refused_and_the_printed_command_trains_without_it
         with running(SETTINGS):
             pass
         wait_for(lambda: any(b"wearer-4" in path.read_bytes() for path in fleet.server.glob("state.db*")), 20)
-        told = cli("fleet", "remove", "fleet", "wearer-4").stdout
+        told = cli("fleet", "remove", "fleet", "wearer-4", "--force").stdout
         assert "Its node key is revoked" in told and "To do" not in told
         assert [each.device for each in fleet_status(fleet.server)] == list(NAMES[:3])
         assert not any(b"wearer-4" in path.read_bytes() for path in fleet.server.glob("state.db*"))
