@@ -87,7 +87,12 @@ def with_some_left_out(data: DeviceData, turn: int) -> DeviceData:
         for kind in np.unique(kinds):
             members = np.flatnonzero(kinds == kind)
             is_kept[members[turn % min(len(members), LEFT_OUT_ONE_IN) :: LEFT_OUT_ONE_IN]] = len(members) == 1
-        return _subset(side, np.flatnonzero(is_kept))
+        side = _subset(side, np.flatnonzero(is_kept))
+        labelled = np.flatnonzero(side.y >= 0)
+        # All less what is new is a total too, which must not be only its peers'.
+        if side.is_counted is not None and not side.is_counted[labelled].any():
+            side.is_counted[labelled[1::LEFT_OUT_ONE_IN]] = True
+        return side
 
     selection = digest(data.selection, "turn", turn, data.train.y, data.train.parts, data.test.y)
     return replace(data, train=kept(data.train), test=kept(data.test), selection=selection)
