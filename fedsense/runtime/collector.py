@@ -19,6 +19,7 @@ LONGEST_REST_ONLINE = 0.5
 PULL_BYTES = 2**26
 LOOK_AGAIN_AFTER = 1  # seconds, at who is online
 SLOW_AFTER = 5  # seconds
+NODE_UNAVAILABLE = 5  # the code of the SuperLink's reply for a node that has gone
 MAX_REFUSALS = 3  # a device that is shutting down may refuse what it would answer later
 OFFLINE, REMOVED, MISSED = "it is not connected", "it was removed from the fleet", "it was not online in time"
 
@@ -281,6 +282,9 @@ class Collector:
         elif reply.error.code == REFUSAL_CODE:
             self._tries[debt].refusals += 1
             self._tries[debt].failure = Refusal.from_error(reply.error)
+        elif reply.error.code == NODE_UNAVAILABLE:
+            self._tries[debt].failure = Refusal(OFFLINE)
+            return False
         else:  # after the time-out, it is only the SuperLink saying that the message has expired
             self._tries[debt].failure = self._lateness(flight) or Refusal.from_error(reply.error)
             return False
