@@ -94,6 +94,7 @@ def test_the_classifier_fits_by_device_and_answers_with_the_users_labels(data, s
     assert len(copy.fit(x, y.astype(str)).summary_["devices"]) == 1 and copy.predict(x[:1]) == ["-1"]
 
 
+@pytest.mark.slow
 def test_the_classifier_works_in_cross_validation_and_a_grid_search(data):
     x, y, devices = data
     model, folds = fedsense.FederatedClassifier(strategy="feduhd", num_rounds=3), GroupKFold(2)

@@ -108,6 +108,7 @@ def test_a_live_stream_is_answered_before_it_ends(labelled, runs):
     assert first.startswith("start,end,label,confidence\n10880.0,10882.56,")
 
 
+@pytest.mark.slow
 def test_the_exported_model_agrees_and_needs_no_torch(labelled, runs):
     model, path = runs["fedrepa"]["output_dir"], labelled / "ann/day-1.csv"
     assert '"sample_rate": 50.0' in command("export", model, "-o", "m.onnx")

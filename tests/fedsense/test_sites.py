@@ -34,6 +34,7 @@ def test_sites_give_the_model_of_a_device_for_each_person(study, strategy):
     assert (sites["accuracy"], sites["accuracy_counts"]) == (people["accuracy"], people["accuracy_counts"])
 
 
+@pytest.mark.slow
 def test_a_table_and_a_pattern_say_the_same(study):
     by_table = train(POOLED, data_dir=study)
     for table in study.glob("*/participants.csv"):
@@ -43,6 +44,7 @@ def test_a_table_and_a_pattern_say_the_same(study):
         train(POOLED, data_dir=study)
 
 
+@pytest.mark.slow
 def test_the_page_counts_people_and_names_none(study):
     edit(study / "south/P004/day.csv", lambda rows: rows.assign(acc_y=0.0))
     summary = fedsense.run(POOLED, data_dir=study, secure_sum=True, output_dir="run").summary
@@ -55,6 +57,7 @@ def test_the_page_counts_people_and_names_none(study):
     assert not any(b"P00" in content for content in server)
 
 
+@pytest.mark.slow
 def test_only_a_site_knows_who_is_new(study):
     train(POOLED, data_dir=study, output_dir="run")
     write_site("later", range(20, 23))
@@ -66,6 +69,7 @@ def test_only_a_site_knows_who_is_new(study):
     assert "not known" in command("evaluate", "model.safetensors", "later")
 
 
+@pytest.mark.slow
 def test_reading_and_the_diary_have_each_participant(study):
     train(POOLED, data_dir=study, output_dir="run")
     assert fedsense.read(study).groupby("device")["participant"].nunique().tolist() == [3, 3, 3]
@@ -107,6 +111,7 @@ def test_a_withdrawn_participant_is_in_no_later_run_or_diary(study, is_secure):
         train(data_dir="copy", init_model="clusters")
 
 
+@pytest.mark.slow
 def test_on_a_fleet_the_leavers_group_waits_until_the_totals_are_deleted(monkeypatch):
     monkeypatch.setattr(withdrawal, "register_keys", lambda *_, **__: {})
     fleet = Devices(2)

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from common.settings import read_yaml
 from fedsense.config.resolve import with_defaults
@@ -24,6 +25,7 @@ def test_one_sample_or_one_cluster_has_nothing_to_lean_on():
     assert nearest_under_prior(DOTS, np.array([0, 1, 0]), 100).tolist() == [1] * 5
 
 
+@pytest.mark.slow
 def test_no_default_depends_on_the_split_or_on_the_data_sets_name(windows, recordings):
     def resolved(*layers):
         summary = train(*layers, strategy="feduhd", num_rounds=1, dimension=64, num_clusters="auto")

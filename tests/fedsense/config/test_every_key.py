@@ -133,10 +133,8 @@ def test_every_key_has_another_value_to_try():
     assert CHANGES.keys() | OPERATIONAL == set(built_in_keys())
 
 
-@pytest.mark.parametrize(
-    "strategy",
-    [name if name == "feduhd" else pytest.param(name, marks=pytest.mark.slow) for name in METHODS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", METHODS)
 def test_each_key_acts_or_is_named(skewed, strategy):
     own = METHODS[strategy].options.own_keys()
     small = {
@@ -160,6 +158,7 @@ def test_a_key_that_the_method_sets_itself_is_named():
     assert overruled_warning(asked | {"strategy": "fedavg"}) is None
 
 
+@pytest.mark.slow
 def test_each_key_of_feduhds_paper_acts(skewed):
     settings = skewed | {"strategy": "feduhd", "preset": "paper", "dimension": 128, "num-rounds": 4}
     settings |= {"neighbours": 3, "min-neighbours": 3}

@@ -38,6 +38,7 @@ def said_by(events):
     return " ".join(event.get("text", "") for event in events)
 
 
+@pytest.mark.slow
 def test_a_data_dir_alone_trains_on_that_folder(recordings, windows):
     assert list(train(POOLED, data_dir=recordings)["devices"]) == ["ann", "bob", "cy"]
     for place in (windows["data-dir"], windows["data-dir"].parent):
@@ -153,6 +154,7 @@ def test_a_stored_configuration_that_is_given_another_method_takes_that_ones_pre
     assert "directions" in model_arrays(fedsense.run(stored | {"strategy": "feduhd"}).output_dir)
 
 
+@pytest.mark.slow
 def test_a_model_knows_whom_it_learnt_from_through_every_continuation():
     folder = write_recordings(Path("data"), FOUR)
     first = fedsense.run(POOLED, data_dir=folder, holdout_devices="cy,di")
@@ -185,6 +187,7 @@ def test_pooled_and_private_devices_are_contributors_too(more):
     assert run["contributors"] == ["ann", "bob", "cy"] and run["wearers_are_new"]
 
 
+@pytest.mark.slow
 def test_a_data_sets_people_are_known_whatever_clients_they_were_dealt_to():
     first = train(POOLED, holdout_fold=1, num_clients=2, window=512)
     assert first["wearers_are_new"] and first["contributors"] == ["0", "1"]

@@ -30,6 +30,7 @@ def helpers(monkeypatch):
     return started
 
 
+@pytest.mark.slow
 def test_a_helper_shares_the_work_and_its_death_changes_nothing(windows, helpers):
     settings = windows | {"strategy": "scaffold", "num-rounds": 8}  # which keeps state on the devices
 

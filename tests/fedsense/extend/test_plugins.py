@@ -56,6 +56,7 @@ def installed(site, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
 
+@pytest.mark.slow
 def test_the_example_is_short_learns_obeys_its_options_and_passes_the_checks():
     assert all(len(p.read_text().splitlines()) < 60 for p in (ROOT / "examples/plugin").glob("*/*.py"))
     summary = train(EXAMPLE)

@@ -21,6 +21,7 @@ def no_superlink(monkeypatch):
     monkeypatch.setattr(withdrawal, "register_keys", lambda *_, **__: {})
 
 
+@pytest.mark.slow
 def test_a_removed_device_is_forgotten_and_no_later_model_holds_it():
     fleet = Shifts(4)
     fleet.collect(secure_sum=False)

@@ -72,6 +72,7 @@ def test_it_takes_three_steps_beside_inspection_and_scoring(windows):
     assert steps == ["query.scale", "query.calibrate", "query.calibrate"] and summary["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_it_trains_predicts_and_adapts_without_pytorch(recordings):
     run = ["run", "strategy=pooled", "dataset=recordings", f"data-dir={recordings}", "output-dir=run"]
     for arguments in (run, ["adapt", "run", recordings / "ann"], ["evaluate", "run", recordings]):

@@ -18,6 +18,7 @@ from tests.days import TAUGHT, day, windows_of
 from tests.helpers import ROOT, command, edit, model_arrays, snapshot, train
 
 
+@pytest.mark.slow
 def test_adapting_helps_a_real_new_wearer():
     model = fedsense.load_model(
         train(strategy="pooled", exclude_devices="2,3,4,5", partition="subject")["output_dir"]

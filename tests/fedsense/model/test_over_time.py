@@ -85,6 +85,7 @@ def test_an_hour_on_a_table_is_not_worn_but_an_hour_of_sitting_is(taught):
     assert seconds_of(model, rows, smooth=10)["not-worn"] == seconds["not-worn"]
 
 
+@pytest.mark.slow
 def test_time_on_a_table_is_neither_trained_on_nor_adapted_to(taught):
     settings = write_study("study", people=3)
     before = train(settings)["devices"]["p0"]["train"]

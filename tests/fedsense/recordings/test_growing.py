@@ -55,6 +55,7 @@ def on_fleet(after_round=lambda: None, **settings):
         grid.close()
 
 
+@pytest.mark.slow
 def test_a_device_trains_on_its_files_as_they_were_at_the_roll_call(undisturbed):
     on_fleet(keep_logging, **{"output-dir": "run", "num-rounds": 3})
     summary = on_fleet(keep_logging, **{"output-dir": "run", "resume": True})

@@ -78,6 +78,7 @@ def test_a_line_break_in_a_folders_name_is_a_space_in_the_devices():
     assert fedsense.read("data").groupby("device").size().to_dict() == {"an n": 50, "bob": 100}
 
 
+@pytest.mark.slow
 def test_many_short_files_are_refused_after_a_few_and_one_long_one_among_them_is_found(monkeypatch):
     for number in range(60):
         write(f"data/p{number % 3}/{number}.csv", number + np.arange(40 + number) / 50)

@@ -24,6 +24,7 @@ def plots_of(page):
     return [base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)"', page)]
 
 
+@pytest.mark.slow
 def test_a_report_says_what_who_how_good_and_what_next(recordings):
     result = fedsense.run(
         dataset="recordings", data_dir=recordings, preset="paper", num_rounds=6, output_dir="run"
@@ -94,6 +95,7 @@ def test_an_axis_does_not_zoom_into_noise():
     assert percent_limits((94.1, 94.3), 20) == (81, 101) and percent_limits((49, 51), 20) == (40, 60)
 
 
+@pytest.mark.slow
 def test_a_study_page_says_what_was_run_and_one_seed_claims_no_interval(windows):
     Path("s.yaml").write_text(
         "settings: {strategy: feduhd, num-rounds: 2, alpha: 2}\ngrid: {num-clusters: [7, 12]}\nseeds: 1"
@@ -159,6 +161,7 @@ def test_the_page_of_a_failed_run_opens_with_the_step_and_the_cause(recordings, 
     assert "ZeroDivisionError" in lead_of("run") and "not final" in text_of("run/report.html")
 
 
+@pytest.mark.slow
 def test_the_page_of_a_run_with_noise_for_devices(windows):
     own = {"strategy": "pooled", "data-dir": windows["data-dir"], "num-clients": 12, "num-rounds": 3}
     fedsense.run(own, secure_sum=True, dp_epsilon=50, dp_unit="device", output_dir="run")

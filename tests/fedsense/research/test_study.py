@@ -86,6 +86,7 @@ def test_a_bad_study_is_refused_before_any_run(text, message):
         arms(read_study(Path("s.yaml"), {}))
 
 
+@pytest.mark.slow
 def test_a_study_tunes_survives_a_failure_and_resumes(windows):
     Path("s.yaml").write_text("""
         settings: {dataset: arrays, num-rounds: 3, num-clients: 3, dimension: 128}

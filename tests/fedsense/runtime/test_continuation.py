@@ -58,6 +58,7 @@ def test_receipts_of_format_3_still_know_their_windows():
     assert counts(pooled(init_model=first["output_dir"], **settings)) == counts(first)
 
 
+@pytest.mark.slow
 def test_a_file_that_has_grown_is_not_counted_twice():
     write_recordings(Path("whole"), DEVICES)
     for path in Path("whole").glob("*/*.csv"):
@@ -69,6 +70,7 @@ def test_a_file_that_has_grown_is_not_counted_twice():
     assert counts(second) == counts(pooled(data_dir="whole"))
 
 
+@pytest.mark.slow
 def test_a_device_that_is_away_stays_in_the_model_and_the_others_add_only_what_is_new(first):
     add_day(2, DEVICES[:3])
     everything = counts(pooled())
@@ -101,6 +103,7 @@ def test_a_model_that_holds_an_excluded_device_is_rebuilt_or_refused(first):
     )
 
 
+@pytest.mark.slow
 def test_a_network_keeps_a_class_that_no_device_has_any_longer():
     write_recordings(Path("study"))
     shutil.copytree("study/ann", "ann")

@@ -180,6 +180,7 @@ def test_lost_device_state_is_reported(windows):
     assert {"event": "note", "text": "Device 0 has lost its stored state, and began afresh."} in events
 
 
+@pytest.mark.slow
 def test_replies_are_let_go_once_added_and_may_be_fetched_one_at_a_time(windows, monkeypatch):
     expected, held, pulled = train(windows, num_clients=12), [], []
 

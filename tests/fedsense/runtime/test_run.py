@@ -20,6 +20,7 @@ def finished(windows):
     return train(windows, strategy="feduhd", preset="paper", output_dir="run")
 
 
+@pytest.mark.slow
 def test_the_run_folder_and_its_config_reruns_the_run(windows):
     result = fedsense.run(windows, num_rounds=2)
     names = {
@@ -175,6 +176,7 @@ def test_predict_refuses_bad_samples(finished, samples, message):
         fedsense.load_model("run").predict(samples)
 
 
+@pytest.mark.slow
 def test_the_command_line_shows_progress_and_fails_in_one_line(windows):
     Path("run.yaml").write_text(
         f"dataset: arrays\ndata_dir: {windows['data-dir']}\nremoval: off\nnum-rounds: 9\n"
@@ -191,6 +193,7 @@ def test_checking_and_predicting_do_without_flower():
         assert cli(*arguments, without="flwr").stdout
 
 
+@pytest.mark.slow
 def test_feduhd_on_sensors_imports_neither_torch_nor_ray(recordings):
     script = (
         "import sys, fedsense\n"

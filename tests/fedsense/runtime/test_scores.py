@@ -116,6 +116,7 @@ def test_a_test_persons_samples_stay_together_and_with_their_own_device(first, s
     assert summary["scored_on"] == kind
 
 
+@pytest.mark.slow
 def test_the_folds_hold_out_each_person_once(fleet):
     held = [list(train(POOLED, data_dir=fleet, holdout_fold=fold)["device_accuracy"]) for fold in (1, 2, 3)]
     assert held == [["a", "d"], ["b", "e"], ["c", "f"]]

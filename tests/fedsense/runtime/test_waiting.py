@@ -47,6 +47,7 @@ def test_shifts_that_never_overlap_give_the_model_of_devices_online_together(fle
     assert all(summary[key] == twin[key] for key in ("accuracy", "device_accuracy", "contributors"))
 
 
+@pytest.mark.slow
 def test_a_device_that_misses_the_deadline_is_left_out_and_gets_the_model_later(fleet):
     fleet.off = {"d3"}
     fleet.collect(collect_for="1h", exclude_devices="d3", output_dir="warm")
@@ -131,6 +132,7 @@ def test_a_waiting_run_of_format_3_goes_on_from_what_it_had_collected(is_masked)
         np.testing.assert_array_equal(model_arrays(summary)["clusters"], expected)
 
 
+@pytest.mark.slow
 def test_a_device_in_other_units_is_asked_again_and_converted(fleet):
     axes = ["acc_x", "acc_y", "acc_z"]
     for name in fleet.names:

@@ -153,6 +153,7 @@ def test_2_no_column_leaves_a_private_device_as_the_names_of_classes():
     assert "insulin" not in told(fleet, label_column="note", classes=CLASSES, **SECURE)
 
 
+@pytest.mark.slow
 def test_3_the_model_file_holds_no_sums_and_no_class_of_few_windows():
     folder = write_recordings(Path("data"))
     edit(folder / "ann/day-1.csv", lambda t: t.assign(label=t["label"].mask(t.index < 130, "seizure")))
@@ -210,6 +211,7 @@ def test_4_a_device_uploads_with_no_other_group_than_its_own(fleet):
     assert not server.given
 
 
+@pytest.mark.slow
 def test_4_whole_groups_are_held_out(fleet):
     with pytest.raises(FedsenseError, match=r"Set holdout-devices=d1,d0,d2$"):
         fleet.run(strategy="pooled", holdout_devices="d1", **SECURE)
@@ -235,11 +237,13 @@ def test_5_members_come_from_the_signed_roster(fleet):
         fleet.run(**SECURE)
 
 
+@pytest.mark.slow
 def test_5_least_peers_makes_the_groups_larger(fleet):
     (fleet.folder("d0") / "policy.toml").write_text("least-peers = 4")
     assert fleet.run(**SECURE)["groups"]["smallest_total"] == 6
 
 
+@pytest.mark.slow
 def test_6_under_noise_no_label_names_a_class(fleet):
     edit(
         fleet.folder("d0") / "data/day.csv",
@@ -250,6 +254,7 @@ def test_6_under_noise_no_label_names_a_class(fleet):
     assert "Name the classes yourself" in told(fleet, strategy="pooled", **noise)
 
 
+@pytest.mark.slow
 def test_7_a_run_that_changes_its_split_pays_for_both(fleet, monkeypatch):
     (fleet.folder("d0") / "policy.toml").write_text(
         'require-secure-sum = false\ntotal-epsilon = 4\nunit = "window"'
@@ -321,6 +326,7 @@ def test_the_page_lists_what_each_step_sent_in_plain_words(fleet, strategy, sett
     assert "What the model file can give away" in page
 
 
+@pytest.mark.slow
 def test_a_device_measures_its_unit_by_its_own_clock(fleet):
     (fleet.folder("d0") / "policy.toml").write_text(
         'require-secure-sum = false\ntotal-epsilon = 4\nunit = "window"'
@@ -352,6 +358,7 @@ def test_under_noise_the_units_do_not_depend_on_the_values(fleet):
     assert len(set(units[0] + units[1])) == 1
 
 
+@pytest.mark.slow
 def test_a_continued_run_states_what_both_have_spent(fleet):
     first = fleet.run(strategy="pooled", output_dir="first", **NOISE)["privacy"]["epsilon"]
     second = fleet.run(strategy="pooled", init_model="first", **NOISE)["privacy"]["epsilon"]

@@ -74,7 +74,8 @@ def test_one_window_moves_each_sum_by_no_more_than_its_bound(windows, monkeypatc
     assert all(move > 0.5 for (_, name), move in moves.items() if name != "/zero")
 
 
-@pytest.mark.parametrize("strategy", ["feduhd", *slow("pooled")])
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["feduhd", "pooled"])
 def test_it_learns_and_the_model_serves_as_any_other(many, strategy):
     first, second = (train(many, WINDOW, strategy=strategy) for _ in range(2))
     data, model = np.load(many["data-dir"]), fedsense.load_model(first["output_dir"])

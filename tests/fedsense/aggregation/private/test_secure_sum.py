@@ -36,6 +36,7 @@ EXACT = {"wire_bits": 0, "directions": 0}  # FedUHD then rounds nothing under ma
 TWO = ("d1", "d4")
 
 
+@pytest.mark.slow
 def test_the_papers_feduhd_is_exactly_the_plain_run_in_one_exchange_a_step(fleet):
     plain, masked = fleet.run(preset="paper"), fleet.run(preset="paper", **SECURE)
     assert_same_model(plain, masked)
@@ -44,6 +45,7 @@ def test_the_papers_feduhd_is_exactly_the_plain_run_in_one_exchange_a_step(fleet
     assert fleet.pushes.count("train") == 3 and fleet.pushes.count("query.scale") == 1
 
 
+@pytest.mark.slow
 def test_feduhd_rounds_at_random_under_masks_and_resumes_to_the_same_model(fleet):
     plain, masked = fleet.run(num_rounds=4), fleet.run(num_rounds=4, **SECURE)
     assert masked["accuracy"] == pytest.approx(plain["accuracy"], abs=0.03)
@@ -99,6 +101,7 @@ def test_two_devices_are_too_few():
         Devices(2).run(**SECURE)
 
 
+@pytest.mark.slow
 def test_a_request_that_comes_again_gets_the_same_reply(fleet):
     repeats = []
 
@@ -111,6 +114,7 @@ def test_a_request_that_comes_again_gets_the_same_reply(fleet):
     assert len(repeats) > 30 and set(repeats) == {1}
 
 
+@pytest.mark.slow
 def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
     def seen():
         replies = []
@@ -130,6 +134,7 @@ def test_what_the_server_gets_is_uniform_and_differs_between_runs(fleet):
     assert stats.binomtest(int((first == second).sum()), len(first), 1 / 256).pvalue > 1e-7
 
 
+@pytest.mark.slow
 def test_neither_the_roll_call_nor_any_file_has_one_devices_numbers(fleet):
     edit(fleet.folder("d0") / "data/day.csv", lambda table: table[:2222].assign(note="x", acc_y=0.0))
     profiles = []
@@ -171,6 +176,7 @@ def test_keys_count_only_for_their_own_device_and_step(fleet):
     assert not bob.trusts("d2", signed, "keys", "step")
 
 
+@pytest.mark.slow
 def test_a_device_that_is_not_on_the_roster_says_so_and_still_runs_plainly(fleet):
     Path("fleet/server/keys/d5.pub").unlink()
     enrol_devices(Path("fleet"))
@@ -178,6 +184,7 @@ def test_a_device_that_is_not_on_the_roster_says_so_and_still_runs_plainly(fleet
     assert not fleet.run()["missed_rounds"]
 
 
+@pytest.mark.slow
 def test_a_damaged_upload_costs_its_group_the_step(fleet):
     def handler(message, context):
         reply = app(message, context)
@@ -189,6 +196,7 @@ def test_a_damaged_upload_costs_its_group_the_step(fleet):
     assert absent == dict.fromkeys(["d0", "d2", "d4"], "the masks of its group do not cancel")
 
 
+@pytest.mark.slow
 def test_a_device_keeps_back_its_own_bad_upload(fleet, monkeypatch):
     sound = FedUhdClient.train
 
@@ -207,6 +215,7 @@ def test_clipping_is_reported(windows, monkeypatch):
     assert "were clipped" in str(train(windows, strategy="fedavg", preset="paper", **SECURE)["warnings"])
 
 
+@pytest.mark.slow
 def test_a_ring_that_proves_too_small_is_widened(fleet):
     settings = {
         "holdout_fraction": 0.8,

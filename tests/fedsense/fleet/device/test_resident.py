@@ -76,6 +76,7 @@ def outcomes(how, *faults):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.slow
 def test_the_fork_servers_socket_lies_in_the_units_own_folder_and_may_be_lost(monkeypatch):
     assert "RuntimeDirectory=fedsense" in device_units("pi")["fedsense-device.service"]
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
@@ -84,6 +85,7 @@ def test_the_fork_servers_socket_lies_in_the_units_own_folder_and_may_be_lost(mo
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.slow
 def test_a_fault_costs_its_own_message_alone():
     crashed, killed, raised, hung, sound = outcomes("fork", "SIGSEGV", "SIGKILL", "raise", "hang", "answer")
     assert "SIGSEGV" in crashed and "lack of memory" in killed and "code 1" in raised and "hung" in hung
