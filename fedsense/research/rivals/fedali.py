@@ -90,10 +90,8 @@ class Transformer(nn.Module):
         _, tokens, values = patches(torch.zeros(1, *shape)).shape
         self.banks, self.places = nn.Embedding(BLOCKS * PROTOTYPES, WIDTH), nn.Embedding(tokens, WIDTH)
         self.embed = nn.Linear(values, WIDTH)
-        self.blocks, self.norm = (
-            nn.ModuleList(AttentionBlock(options) for _ in range(BLOCKS)),
-            nn.LayerNorm(WIDTH),
-        )
+        self.blocks = nn.ModuleList(AttentionBlock(options) for _ in range(BLOCKS))
+        self.norm = nn.LayerNorm(WIDTH)
 
     def forward(self, samples: Tensor) -> Tensor:
         tokens = self.embed(patches(samples)) + self.places.weight
