@@ -20,6 +20,7 @@ COLLUDING_ONE_IN = 10
 # On each side. To cut the ring, those must fill two runs of this length: a chance of 2^-34 among 1,000.
 NEIGHBOURS = 8
 STREAM_WORDS = 2**16  # a mask is made and added in pieces that stay in the processor's cache
+ZEROS = memoryview(bytes(8 * STREAM_WORDS))
 
 
 def noise_makers(devices: int) -> int:
@@ -53,10 +54,9 @@ def public_key(secret: bytes) -> bytes:
 def _add_stream(vector: Arrays, key: bytes, *, subtract: bool) -> None:
     """Add ChaCha20's stream to a vector. A key makes one mask, so the nonce is fixed."""
     stream = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor()
-    words = np.empty(min(STREAM_WORDS, max(elements.size for elements in vector.values())), "<u4")
-    zeros = memoryview(bytes(words.nbytes))
     for elements in vector.values():
+        words = np.empty(min(STREAM_WORDS, elements.size), "<u8" if elements.dtype == np.uint64 else "<u4")
         for start in range(0, elements.size, STREAM_WORDS):
             part = elements.reshape(-1)[start : start + STREAM_WORDS]
-            stream.update_into(zeros[: 4 * len(part)], words.data.cast("B"))
+            stream.update_into(ZEROS[: words.itemsize * len(part)], words.data.cast("B"))
             (np.subtract if subtract else np.add)(part, words[: len(part)], out=part)

@@ -14,8 +14,8 @@ LIMB = 2**32
 class Ring:
     """Signed integers of some `bits`.
 
-    Up to 32 are one uint32, which wraps by itself. More are 32-bit limbs in int64, with the carries left
-    until they are packed. Summing the limbs apart would tell more than their sum does.
+    Up to 64 are one unsigned word, which wraps by itself. More are 32-bit limbs in int64, with the carries
+    left until they are packed. Summing the limbs apart would tell more than their sum does.
     """
 
     bits: int
@@ -28,19 +28,24 @@ class Ring:
 
     @property
     def limbs(self) -> int:
-        return -(-self.bits // 32)
+        return 1 if self.bits <= 64 else -(-self.bits // 32)
+
+    @property
+    def word(self) -> np.dtype[np.unsignedinteger]:
+        """The type of a limb without its carry."""
+        return np.dtype("<u8" if 32 < self.bits <= 64 else "<u4")
 
     def byte_count(self, size: int) -> int:
         """Return the bytes of so many packed elements."""
         return self.bits // 8 * size + self.bits % 8 * -(-size // 8)
 
     def zeros(self, size: int) -> Array:
-        return np.zeros((size, self.limbs), np.uint32 if self.limbs == 1 else np.int64)
+        return np.zeros((size, self.limbs), self.word if self.limbs == 1 else np.int64)
 
     def of(self, whole: Array) -> Array:
         """Return the elements for a vector of whole float64 numbers."""
         if self.limbs == 1:
-            return whole.astype(np.int64).astype(np.uint32)[:, None]
+            return whole.astype(np.int64).astype(self.word)[:, None]
         limbs = np.floor(whole[:, None] / float(LIMB) ** np.arange(self.limbs))
         return np.asarray(np.mod(limbs, LIMB), np.int64)
 
@@ -49,7 +54,7 @@ class Ring:
             elements = elements.copy()
             for limb in range(self.limbs - 1):
                 elements[:, limb + 1] += elements[:, limb] >> 32
-        return elements.astype("<u4", copy=False).view(np.uint8)
+        return elements.astype(self.word, copy=False).view(np.uint8)
 
     def pack(self, elements: Array) -> Array:
         """Return the elements' whole bytes, and then a plane for each further bit."""
@@ -59,11 +64,12 @@ class Ring:
 
     def unpack(self, packed: Array, size: int) -> Array:
         """Undo `pack`."""
-        rows, whole = np.zeros((size, 4 * self.limbs), np.uint8), self.bits // 8
+        rows = np.zeros((size, self.word.itemsize * self.limbs), np.uint8)
+        whole = self.bits // 8
         rows[:, :whole] = packed[: whole * size].reshape(size, whole)
         for bit, plane in enumerate(packed[whole * size :].reshape(self.bits % 8, -(-size // 8))):
             rows[:, whole] |= np.unpackbits(plane, count=size) << bit
-        return rows.view("<u4").astype(self.zeros(0).dtype, copy=False)
+        return rows.view(self.word).astype(self.zeros(0).dtype, copy=False)
 
     def values(self, elements: Array) -> Array:
         """Undo `of`."""

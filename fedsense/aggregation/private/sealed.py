@@ -22,6 +22,8 @@ from fedsense.aggregation.private.ring import Ring
 # Beside a step's own arrays. ZERO shows whether the masks have cancelled.
 COUNT, HOLDERS, CLIPPED, ZERO, CPU, FIGURE = "/count", "/holders", "/clipped", "/zero", "/cpu", "/figure/"
 NARROW_STEPS = 2**30  # in the largest sum of an array that declares `most`
+# Each participant's rounding adds to the error, so the sum of more than this many takes another byte.
+FEW_PARTICIPANTS = 32
 FINENESS = 1024  # rounding may add this fraction to a sensitivity
 LEAST_SHARE = 0.03  # of a step's budget for an array, beside its largest's
 NOMINAL_SAMPLES = 100  # that every participant or device counts as, where that is the unit
@@ -97,8 +99,9 @@ def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
                 spec, 1, Ring.holding(2 * min(terms.largest or terms.samples, terms.samples))
             )
         elif spec.most:
-            unit = max(_power_of_two(spec.most * terms.samples / NARROW_STEPS), spec.step)
-            fields[name] = Field(spec, unit, Ring.holding(NARROW_STEPS + terms.participants))
+            steps = NARROW_STEPS * (1 if terms.participants <= FEW_PARTICIPANTS else 256)
+            unit = max(_power_of_two(spec.most * terms.samples / steps), spec.step)
+            fields[name] = Field(spec, unit, Ring.holding(steps + terms.participants))
         else:
             unit = 1 if spec.dtype == "int" else spec.step
             fields[name] = Field(spec, unit, Ring.holding(terms.participants * (_limit(spec) / unit + 1)))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from common.specs import ArraySpec, BadPayloadError, CountSpec
 from common.steps import Step, Upload
-from fedsense.aggregation.private import accounting
+from fedsense.aggregation.private import accounting, masking
 from fedsense.aggregation.private.messages import Terms
 from fedsense.aggregation.private.noise import discrete_gaussian
 from fedsense.aggregation.private.ring import Ring
@@ -56,6 +56,20 @@ def test_a_ring_adds_signed_integers_of_any_width(bits, shares):
     assert ring.values(total)[0] == pytest.approx(sum(whole), rel=1e-15)
 
 
+@pytest.mark.parametrize("bits", [16, 32, 40, 64, 72])
+def test_masks_fill_every_byte_of_a_ring_and_cancel(bits):
+    ring, whole = Ring(bits), np.arange(-5000.0, 5000.0)
+    secrets = {"a": bytes(range(32)), "b": bytes(range(1, 33))}
+    total = ring.zeros(len(whole))
+    for device, peer in ("ab", "ba"):
+        vector = {"x": ring.of(whole)}
+        masking.mask(vector, device, secrets[device], {peer: masking.public_key(secrets[peer])}, "once")
+        packed = ring.pack(vector["x"])
+        assert all(len(set(column)) == 256 for column in packed.reshape(len(whole), -1).T)
+        total += ring.unpack(packed, len(whole))
+    np.testing.assert_array_equal(ring.values(total), 2 * whole)
+
+
 def test_the_ring_is_as_narrow_as_holds_the_sum():
     assert [Ring.holding(most).bits for most in (100, 128, 2**30 + 10_000, 2**31)] == [8, 9, 32, 40]
 
@@ -76,6 +90,16 @@ def test_the_sum_is_that_of_the_integers_and_clipping_is_counted():
     assert total.arrays["narrow"].tolist() == [3.25, -2, 0] and values[CLIPPED] == 1
     assert (total.count, total.devices, total.measures) == (5, 2, {"loss": 6})
     assert codec.fields["narrow"].ring.bits == 32
+
+
+def test_a_thousand_small_uploads_are_rounded_no_worse_than_a_few_large_ones():
+    def error(participants):
+        codec = Codec(Declared(200), Terms(participants=participants, samples=2**16), {})
+        values = np.random.default_rng(0).random((participants, 200))
+        found = summed(codec, [upload(own, own, [1, 0]) for own in values])["narrow"]
+        return (found - values.sum(axis=0)).std()
+
+    assert 0 < error(1000) < error(3)
 
 
 @pytest.mark.parametrize("unit", [None, "device"])
