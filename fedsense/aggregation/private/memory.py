@@ -56,8 +56,15 @@ class Remembered(BaseModel):
     own_groups: list[Added] = []
 
 
+class Known(BaseModel):
+    """What was worked out of files: a version's tokens, and whether one version corrects another."""
+
+    tokens: dict[str, list[Tokens] | None] = {}
+    corrections: dict[str, bool] = {}
+
+
 class GroupMemory:
-    """`tokens_in` gives some data's tokens in each of the MODES. `known` has what was worked out of files."""
+    """`tokens_in` gives some data's tokens in each of the MODES."""
 
     def __init__(
         self,
@@ -70,7 +77,7 @@ class GroupMemory:
         self._path = folder / FILE_NAME
         self._device = device
         self._tokens_in = tokens_in
-        self.known: dict[str, list[Tokens] | None] = {}
+        self.known = Known()
         self.lock = FileLock(self._path.with_suffix(".lock"))
 
     def read(self) -> Remembered:
@@ -92,15 +99,15 @@ class GroupMemory:
     def _tokens(self, participant: str, version: str | None) -> list[Tokens] | None:
         """Return None if the data can no longer be read, or must not be."""
         key = digest(participant, version)
-        if key not in self.known:
+        if key not in self.known.tokens:
             try:
                 found = self._tokens_in(self._device.load(participant, version)) if version else None
-                self.known[key] = found or [NO_WINDOWS] * len(MODES)
+                self.known.tokens[key] = found or [NO_WINDOWS] * len(MODES)
             except ResumableError:
                 raise
             except (FedsenseError, OSError):
-                self.known[key] = None
-        return self.known[key]
+                self.known.tokens[key] = None
+        return self.known.tokens[key]
 
     def _is_corrected(self, participant: str, earlier: str | None) -> bool:
         today = self._device.versions.get(participant)
@@ -109,10 +116,10 @@ class GroupMemory:
         if not (today and self._tokens(participant, earlier) and self._tokens(participant, today)):
             return True
         key = digest(participant, earlier, today)
-        if key not in self.known:
+        if key not in self.known.corrections:
             versions = (self._device.load(participant, version) for version in (earlier, today))
-            self.known[key] = None if self._corrects(*versions) else []
-        return self.known[key] is None
+            self.known.corrections[key] = self._corrects(*versions)
+        return self.known.corrections[key]
 
     def _choices(self, past: Added, participant: str) -> tuple[Tokens, list[Tokens | None]]:
         """Return a participant's last tokens, and those of each place in their offer."""

@@ -31,7 +31,7 @@ from fedsense.aggregation.private.admission import KINDS, MODES, Tokens, in_mode
 from fedsense.aggregation.private.groups import Card, card_of, is_loose, plan_for
 from fedsense.aggregation.private.identity import Home, Identity, device_secret, simulated_identity
 from fedsense.aggregation.private.membership import keep_roster
-from fedsense.aggregation.private.memory import Added, GroupMemory, Remembered
+from fedsense.aggregation.private.memory import Added, GroupMemory, Known, Remembered
 from fedsense.aggregation.private.messages import RECORD, SEALED, Ask
 from fedsense.aggregation.private.outbox import reply_once
 from fedsense.aggregation.private.policy import Ledger, Policy
@@ -154,7 +154,7 @@ class RunSecrets(BaseModel):
     secret: bytes
     card: str
     cards: dict[str, str] = {}  # its peers', once checked
-    tokens: dict[str, list[Tokens] | None] = {}  # as at the roll call
+    known: Known = Known()  # as at the roll call
     own_groups: list[Added] = []
     own_groups_before: str = ""
     units: list[Added] | None = None
@@ -242,7 +242,7 @@ class MaskingSealer(PrivateSealer):
         return RunSecrets(
             secret=secret,
             card=self._signed(card),
-            tokens={} if own else self._memory.known,
+            known=Known() if own else self._memory.known,
             own_groups=groups,
             own_groups_before=_ids(remembered),
         )
@@ -314,7 +314,7 @@ class MaskingSealer(PrivateSealer):
                 raise BadPayloadError(
                     "it is not asked with its group, or that group has too few participants"
                 )
-            self._memory.known |= secrets.tokens
+            self._memory.known = secrets.known
             marks = {member: cards[member].mark for member in plan.offers}
             added = self._memory.planned(remembered, plan, marks, self._run_id)
             if is_loose(ask.group, cards):
