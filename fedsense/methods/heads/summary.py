@@ -18,10 +18,19 @@ def _coarse(sizes: Array) -> Array:
     return np.asarray(2 ** (np.rint(STEPS_AN_OCTAVE * np.log2(sizes + 1e-12)) / STEPS_AN_OCTAVE), np.float32)
 
 
+def _main_directions(correlations: Array, count: int) -> Array:
+    """Return the leading eigenvectors as rows, each as long as the spread along it."""
+    from scipy.sparse.linalg import eigsh
+
+    # Lanczos's method fails on a matrix of zeros, and needs more rows than directions.
+    shifted = np.pad(correlations, (0, 1)) + np.eye(len(correlations) + 1)
+    values, axes = eigsh(shifted, count, which="LA", v0=np.ones(len(shifted)))
+    spreads = np.sqrt((values - 1).round(9).clip(0))
+    return np.asarray((axes[:-1] * np.sign(axes.sum(axis=0)) * spreads).T)
+
+
 def summary_of(sums: Arrays) -> Arrays:
     """Return the features' means, spreads and main directions, and the classes' counts, all rounded."""
-    from scipy.linalg import eigh
-
     total = float(sums["counts"].sum())
     mean = sums["sums"].sum(axis=0, dtype=np.float64) / total
     covariance = symmetric(sums["moments"] / total, len(mean)) - np.outer(mean, mean)
@@ -29,8 +38,7 @@ def summary_of(sums: Arrays) -> Arrays:
     count = int(np.clip(total // WINDOWS_A_DIRECTION, 1, min(MOST_DIRECTIONS, len(mean))))
     # In float32, the number of BLAS's threads would now and then decide how a value is rounded below.
     correlations = covariance / np.outer(spreads, spreads)
-    variances, axes = eigh(correlations, subset_by_index=(len(mean) - count, len(mean) - 1))
-    directions = (axes * np.sqrt(variances.clip(0))).T
+    directions = _main_directions(correlations, count)
     steps = _coarse(abs(directions).max(axis=1) / LEVELS)
     found = {
         "counts": _coarse(sums["counts"]) * (sums["counts"] > 0),
