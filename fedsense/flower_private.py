@@ -13,6 +13,7 @@ from importlib.metadata import version
 from typing import Any
 
 from flwr.app import Context, Error, Message, Metadata, RecordDict
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from common.errors import FedsenseError
@@ -20,6 +21,7 @@ from fedsense.environment import switches
 
 KNOWN_RELEASES = ((1, 39), (1, 42))
 SERVER_NODE = 1
+NODE_UNAVAILABLE = ErrorCode.NODE_UNAVAILABLE  # the SuperLink's reply for a node that has gone
 ADDRESSED_SECONDS = 0.02  # well under the simulator's pause between two sweeps of its nodes
 # A message's parts follow it within milliseconds, but Flower would wait a second before asking again.
 FIRST_RETRY_SECONDS = 0.05

@@ -15,7 +15,7 @@ from contextlib import suppress
 import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
-GRACE_SECONDS = 3
+GRACE_SECONDS = 1
 
 
 def _end(processes: set[psutil.Process]) -> None:

@@ -40,7 +40,6 @@ class Gauge:
     sign: int = 1
     is_lively: bool = False
     peak: float = 0.0
-    is_stated: bool = False
 
 
 def stated_unit(text: str, choices: Iterable[str]) -> str | None:
@@ -89,7 +88,7 @@ def gauges_of(
         units = ROTATION if kind == "gyro" else ACCELERATION if kind in (*ACCELERATIONS, "") else {}
         unit = next(filter(None, (stated_unit(text, units) for text in texts[group[0]])), None)
         unit = unit or next((each for each in usual if each in units and kind and not place), None)
-        found = Gauge(unit=unit, is_stated=bool(unit))
+        found = Gauge(unit=unit)
         if kind == "gyro":
             found = replace(
                 found,
@@ -101,7 +100,7 @@ def gauges_of(
             if (shown := unit_of_pull(pull)) and (
                 shown == unit or not unit or len(values) >= PULL_SECONDS * rate
             ):
-                found = Gauge(unit=shown, has_gravity=True, is_lively=sway > LIVELY, is_stated=shown == unit)
+                found = Gauge(unit=shown, has_gravity=True, is_lively=sway > LIVELY)
         if lacks_gravity and (kind, place) == ("acc", "") and not found.has_gravity:
             found = replace(found, has_gravity=False)
         sign = -1 if is_inverted and kind in ACCELERATIONS and not place else 1

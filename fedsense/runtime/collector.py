@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 
 from common.arrays import blocks
 from common.names import natural_key
+from fedsense.flower_private import NODE_UNAVAILABLE
 from fedsense.runtime.events import Listener, waiting_for
 from fedsense.runtime.wire import REFUSAL_CODE, Refusal
 
@@ -19,7 +20,6 @@ LONGEST_REST_ONLINE = 0.5
 PULL_BYTES = 2**26
 LOOK_AGAIN_AFTER = 1  # seconds, at who is online
 SLOW_AFTER = 5  # seconds
-NODE_UNAVAILABLE = 5  # the code of the SuperLink's reply for a node that has gone
 MAX_REFUSALS = 3  # a device that is shutting down may refuse what it would answer later
 OFFLINE, REMOVED, MISSED = "it is not connected", "it was removed from the fleet", "it was not online in time"
 

@@ -9,7 +9,7 @@ from common.options import Options, option
 from fedsense.model.answering import UNLIKE_FROM
 from fedsense.model.diary.days import INTENSITIES, NO_DATA, Day
 from fedsense.model.diary.gravity import GravityFit
-from fedsense.model.diary.sleep import SLEEP, Night
+from fedsense.model.diary.sleep import Night
 from fedsense.recordings.files import Person
 
 MEASURES = ("enmo_mg", *(f"{name}_minutes" for name in INTENSITIES))
@@ -80,7 +80,3 @@ class Wearer:
             if len(own) >= options.valid_days
         }
         return {"valid_days": len(valid), **means}
-
-    @property
-    def has_sleep(self) -> bool:
-        return SLEEP in self.possible
