@@ -36,6 +36,7 @@ def data():
 
 
 @pytest.mark.parametrize("strategy", ["pooled", "feduhd"])
+@pytest.mark.slow
 def test_a_frame_trains_and_scores_as_its_folder_does(recordings, frame, strategy):
     of_folder, of_frame = (
         fedsense.run(strategy=strategy, data_dir=recordings),

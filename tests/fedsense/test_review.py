@@ -108,6 +108,7 @@ def test_looking_and_labelling_lose_nothing(unlabelled, browser):
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_a_model_leads_and_only_the_random_stretches_score(browser):
     fedsense.run(write_study(Path("study")), output_dir="run")
     for number in range(3):
@@ -137,6 +138,7 @@ def test_a_model_leads_and_only_the_random_stretches_score(browser):
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_naming_a_typical_stretch_names_its_cluster(unlabelled, browser):
     fedsense.run(
         strategy="feduhd", data_dir="study", window=32, num_clusters=4, num_rounds=3, output_dir="run"

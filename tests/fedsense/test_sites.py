@@ -87,7 +87,8 @@ def test_one_bad_file_costs_that_file(study):
     assert train(POOLED, data_dir=study)["participant_count"] == 9
 
 
-@pytest.mark.parametrize("is_secure", [True, *slow(False)])
+@pytest.mark.parametrize("is_secure", [True, False])
+@pytest.mark.slow
 def test_a_withdrawn_participant_is_in_no_later_run_or_diary(study, is_secure):
     write_site(study / "north", [0, 1, 2, 9])
     settings = POOLED | {"secure-sum": is_secure, "cache-dir": "cache"}

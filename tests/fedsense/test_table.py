@@ -151,6 +151,7 @@ def test_a_formula_is_never_code(formula):
         table(formula)
 
 
+@pytest.mark.slow
 def test_an_activitys_minutes_are_those_of_the_diary(monkeypatch):
     rows = people(12)
     write_study(rows.assign(arm=np.where(rows.index % 2, "<b>", "=a")), recorded=4)

@@ -39,6 +39,7 @@ def test_no_default_depends_on_the_split_or_on_the_data_sets_name(windows, recor
     assert with_defaults({"strategy": "feduhd", "dataset": "uci-har"}).flat()["start-factor"] == 4
 
 
+@pytest.mark.slow
 def test_users_data_gets_no_prior_unless_asked_and_then_only_after_round_two(windows, recordings):
     for data in (windows, {"dataset": "recordings", "data-dir": recordings}):
         default, off, on = (

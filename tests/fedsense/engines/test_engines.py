@@ -59,6 +59,7 @@ def assignments(settings):
         ("local", "feduhd", signal.SIGINT),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_model(windows, engine, strategy, stop):
     data = Path(shutil.copy(windows["data-dir"], "data.npz")).absolute()
     settings = (

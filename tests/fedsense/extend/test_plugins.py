@@ -101,6 +101,7 @@ def test_a_broken_plug_in_is_named_when_chosen(choice, message):
         fedsense.run(choice)
 
 
+@pytest.mark.slow
 def test_the_checks_find_chance_hidden_state_and_undeclared_arrays():
     from fedsense_example.method import MoveMeans, NearestMean
 

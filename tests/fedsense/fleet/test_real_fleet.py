@@ -23,6 +23,7 @@ from tests.helpers import (
     is_alive,
     lead_of,
     rounds_done,
+    slow,
     wait_for,
 )
 
@@ -108,7 +109,18 @@ def test_trains_as_the_local_engine_does_and_refuses_strangers_and_broken_device
     assert ",standing," in cli("predict", fleet.device_folder("ann"), fleet.recording("ann")).stdout
 
 
-def test_the_same_over_grpc():
+@pytest.mark.slow
+def test_a_small_fleet_gives_the_model_of_the_local_engine():
+    settings = FEDUHD | {"num-rounds": 2}
+    with Fleet("ann") as fleet:
+        fleet.start_devices("ann")
+        with running(settings):
+            pass
+    assert_same_model(fleet.device_folder("ann"), fleet.local_twin(settings, "ann"))
+
+
+@pytest.mark.parametrize("test", ["small_fleet", *slow("refuses_strangers")])
+def test_the_same_over_grpc(test):
     """Flower 1.39 cannot be installed beside the newest release, so `make test` gives it an environment
     of its own.
     """
@@ -124,7 +136,7 @@ def test_the_same_over_grpc():
         "sys.exit(pytest.main())"
     )
     done = subprocess.run(
-        [python, "-c", script, __file__, "-m", "slow", "-k", "local_engine_does", "--basetemp=grpc"],
+        [python, "-c", script, __file__, "-m", "slow", "-k", test, "--basetemp=grpc"],
         capture_output=True,
         text=True,
     )

@@ -85,6 +85,7 @@ def test_an_ignored_key_is_checked_and_warned_of_and_changes_nothing(windows):
     [{"classes": 2}, {"classes": 4, "train": 14}, {"classes": 4, "train": 40}],
     ids=["two classes", "rare classes", "one-class clients"],
 )
+@pytest.mark.slow
 def test_edge_cases_give_no_nan(strategy, preset, case):
     path = make_windows("data.npz", **case)
     summary = train(

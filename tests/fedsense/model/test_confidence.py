@@ -70,6 +70,7 @@ def test_confidence_is_calibrated_on_new_people():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_an_export_answers_alike(recordings, wearer, settings):
     own, windows = (
         {k: v for k, v in settings.items() if k != "adapted"},

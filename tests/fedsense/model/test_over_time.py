@@ -30,6 +30,7 @@ def test_a_slip_is_no_bout_but_plain_predict_shows_it(taught):
     assert len(alone) == (len(rows) - WINDOW) // (WINDOW // 2) + 1 and set(alone[40:55]) != {"walk"}
 
 
+@pytest.mark.slow
 def test_short_bouts_are_learnt_also_from_secure_sums():
     settings = write_study("study", 10 * [("sit", 60), ("walk", 8)], people=3)
     plain, masked = (
@@ -64,6 +65,7 @@ def test_an_activity_that_was_not_taught_is_unknown_and_evaluate_counts_that_rig
 
 
 @pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.slow
 def test_unlabelled_time_teaches_unknown_and_costs_the_taught_nothing(secure):
     settings = write_study("study", TAUGHT + 2 * WITH_STAIRS)
     for path in Path("study").glob("*/day.csv"):

@@ -67,6 +67,7 @@ def test_several_recordings_are_named(models, recordings):
 
 
 @pytest.mark.parametrize("options", [(), ("--merge",)])
+@pytest.mark.slow
 def test_corrected_answers_are_labels(models, recordings, options):
     Path("data/pi").mkdir(parents=True)
     truth = pd.read_csv(recordings / "ann/day-1.csv")

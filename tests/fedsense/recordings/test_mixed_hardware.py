@@ -70,6 +70,7 @@ def test_what_a_name_means(name, meaning):
 
 
 @pytest.mark.parametrize("private", [False, True])
+@pytest.mark.slow
 def test_a_phone_and_a_watch_train_and_predict_as_one(private):
     for seed, name in enumerate(("ann", "bob")):
         device(name, ",".join(NAMES), seed)

@@ -26,7 +26,6 @@ from tests.helpers import (
     method_and_client,
     method_and_task,
     model_arrays,
-    slow,
     total,
     train,
 )
@@ -271,8 +270,9 @@ def test_local_only_sends_nothing(windows):
     assert summary["bytes_up"] == summary["bytes_down"] == 0 and summary["evaluated"] == 40
 
 
-@pytest.mark.parametrize("strategy", ["feduhd", "kmeans", *slow("fedavg", "fedrepa")])
+@pytest.mark.parametrize("strategy", ["feduhd", "kmeans", "fedavg", "fedrepa"])
 @pytest.mark.parametrize("link", [{"link-noise": 0.5}, {"packet-loss": 0.5}, {"bit-flips": 0.01}])
+@pytest.mark.slow
 def test_the_noisy_link_damages_any_method_repeatably(windows, strategy, link):
     noisy = train(windows, link, strategy=strategy)
     assert differ(noisy, train(windows, strategy=strategy))

@@ -108,6 +108,7 @@ def test_views_differ_and_at_strength_0_are_the_sample_or_its_mirror(shape):
 
 
 @pytest.mark.parametrize("strategy", ["simclr", "simsiam", "byol", "specloss", "orchestra"])
+@pytest.mark.slow
 def test_learns_from_real_windows_and_does_not_collapse(strategy):
     summary = train(
         strategy=strategy,

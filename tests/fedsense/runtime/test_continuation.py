@@ -37,7 +37,8 @@ def first():
     return pooled()
 
 
-@pytest.mark.parametrize("secure", [True, *slow(False)])
+@pytest.mark.parametrize("secure", [True, False])
+@pytest.mark.slow
 def test_the_same_folder_with_more_days_gives_the_model_of_a_fresh_run(first, secure):
     add_day(2)
     second, fresh = pooled(init_model=first["output_dir"], secure_sum=secure), pooled(secure_sum=secure)

@@ -143,6 +143,7 @@ class ShuffledGrid(LocalGrid):
 
 @pytest.mark.parametrize("preset", ["paper", "best"])
 @pytest.mark.parametrize("strategy", ["fedrepa", "feduhd", "fedavg", "krum"])
+@pytest.mark.slow
 def test_order_of_replies_and_node_ids_decide_nothing(windows, strategy, preset):
     settings = {"strategy": strategy, "preset": preset, "fraction-train": 0.7}
     assert_same_model(train(windows, settings, workers=1), train(windows, settings, grid_class=ShuffledGrid))
@@ -212,6 +213,7 @@ def fail_in_round_two(error):
 
 
 @pytest.mark.parametrize("place", ["server", "device", "disk"])
+@pytest.mark.slow
 def test_running_out_of_memory_or_space_says_why_where_and_how_to_resume(windows, monkeypatch, place):
     def no_space(_):
         if Path("run/metrics.jsonl").exists() and history("run"):

@@ -36,6 +36,7 @@ def test_each_fold_is_scored_by_a_model_of_the_others_and_the_saved_one_has_seen
 @pytest.mark.parametrize(
     ("people", "secure", "side"), [(2, False, "later"), (5, True, "later"), (6, True, "people")]
 )
+@pytest.mark.slow
 def test_too_few_devices_are_scored_on_their_later_time_and_give_the_same_model(people, secure, side):
     settings = write_study("study", people=people)
     summary, whole = train(settings, secure_sum=secure), train(settings, holdout_fraction=0)

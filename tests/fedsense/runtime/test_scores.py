@@ -36,6 +36,7 @@ def with_fault(fleet, fault, device="c"):
 
 @pytest.mark.parametrize("strategy", ["pooled", "feduhd"])
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_planted_fault_is_named_with_its_cause_and_nothing_is_excluded(fleet, fault, strategy):
     events = []
     summary = train(POOLED, strategy=strategy, data_dir=with_fault(fleet, fault), events=events)

@@ -69,6 +69,7 @@ def test_too_few_at_the_deadline_stop_the_run_with_nothing_unmasked(fleet):
     assert RunFolder(Path("run")).open.owed() is None
 
 
+@pytest.mark.slow
 def test_power_cuts_on_both_sides_lose_nothing_and_never_reuse_a_mask(fleet):
     replies = count(1)
 

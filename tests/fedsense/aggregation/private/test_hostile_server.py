@@ -315,6 +315,7 @@ def test_a_resume_refuses_accounts_that_were_lowered(fleet):
 
 @pytest.mark.parametrize("settings", [{}, SECURE, SECURE | NOISE])
 @pytest.mark.parametrize("strategy", ["pooled", "feduhd"])
+@pytest.mark.slow
 def test_the_page_lists_what_each_step_sent_in_plain_words(fleet, strategy, settings):
     sent = fleet.run(strategy=strategy, output_dir="run", **settings)["sent"]
     write_report(RunFolder(Path("run")))

@@ -86,6 +86,7 @@ def test_a_drop_out_takes_its_group_out_of_that_step(monkeypatch, neighbours):
 
 
 @pytest.mark.parametrize(("count", "dropping"), [(6, 2), (5, 1)])
+@pytest.mark.slow
 def test_without_a_whole_group_nothing_is_unmasked_and_the_run_resumes(count, dropping):
     fleet = Devices(count)
     drops = silencing(lambda name, server_round, _: server_round == 2 and name in fleet.names[:dropping])

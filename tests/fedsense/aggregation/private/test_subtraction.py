@@ -132,6 +132,7 @@ def test_what_one_wearer_records_waits_for_two_more_of_the_group(coordinator):
     assert "d0, d2, d4 waits" not in fleet.said and not coordinator.isolated()
 
 
+@pytest.mark.slow
 def test_a_newcomer_waits_until_there_are_three(coordinator):
     fleet = coordinator.fleet
     coordinator.run(**POOLED)
@@ -164,6 +165,7 @@ def test_after_a_removal_the_old_totals_are_gone_and_the_others_lose_no_data(coo
     assert_same_model(again, coordinator.run(**POOLED))
 
 
+@pytest.mark.slow
 def test_a_group_that_never_regroups_stays_out_after_a_removal(coordinator):
     fleet = coordinator.fleet
     for name in fleet.names:
@@ -243,7 +245,8 @@ def test_one_persons_correction_does_not_show_beside_a_sum_of_only_what_is_new(m
     assert not coordinator.isolated()
 
 
-@pytest.mark.parametrize("seed", [0, *slow(*range(1, 14))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(14))
 def test_no_random_history_isolates_fewer_than_three(monkeypatch, seed):
     rng = np.random.default_rng(seed)
     fleet = Devices(int(rng.integers(4, 8)))
