@@ -55,6 +55,7 @@ def main(grid, context):
 def _fleet(count: int, *, is_stock: bool, write: Callable[[Path], object]) -> Iterator[LoopbackFleet]:
     names = [f"pi-{number}" for number in range(count)]
     with tempfile.TemporaryDirectory() as scratch, LoopbackFleet(Path(scratch, "fleet"), names) as fleet:
+        fleet.allow_plain_sums()
         for name in names:
             write(fleet.device_folder(name) / "data/day/a.csv")
             if is_stock:
@@ -102,6 +103,7 @@ def _rounds(fleet: LoopbackFleet, strategy: str, count: int = ROUNDS) -> tuple[f
                 raise KeyboardInterrupt
 
     settings = {"strategy": strategy, "num-rounds": 1000, "evaluate-every": 1000, "join-timeout": 300}
+    settings["secure-sum"] = False  # which one device cannot have
     with suppress(KeyboardInterrupt):
         run_through(fleet.control, settings | {"output-dir": tempfile.mkdtemp(dir=fleet.folder)}, listen)
     warm = marks[WARM_UP:]

@@ -141,15 +141,23 @@ def thousand() -> Iterator[str]:
     fleet = _as_fleet(people, held, 1000)
     is_held = np.arange(len(fleet.y)) < held.sum()
     is_gone = np.random.default_rng(0).permutation(1000) < 100
-    started = time.process_time()
-    with _failing(lambda device, step: bool(is_gone[device] and step.server_round)):
-        summary, model = fleet.run(~is_held, is_held, strategy="pooled", join_timeout=0, **SECURE)
-    used = model._stored.arrays["summary-counts"].sum() / (~is_held).sum()
-    accuracy = percent(model.predict(people.x[held]) == people.names[held])
-    yield (
-        f"{summary['groups']['count']} groups; about {used:.0%} of the windows were added; {accuracy:.1f}% "
-        f"right; {time.process_time() - started:.0f} CPU s for all"
-    )
+    for own in ({}, SECURE):
+        started = time.process_time()
+        asked = []
+
+        def is_off(device: int, step: StepConfig, asked=asked) -> bool:
+            asked.append(device)
+            return bool(is_gone[device] and step.server_round)
+
+        with _failing(is_off):
+            model = fleet.run(~is_held, is_held, strategy="pooled", join_timeout=0, **own)[1]
+        used = model._stored.arrays["summary-counts"].sum() / (~is_held).sum()
+        accuracy = percent(model.predict(people.x[held]) == people.names[held])
+        yield (
+            f"{'secure' if own else 'plain'}: about {used:.0%} of the windows were added, in "
+            f"{len(asked) / 1000:.1f} requests to each device; {accuracy:.1f}% right; "
+            f"{time.process_time() - started:.0f} CPU s for all"
+        )
 
 
 def five() -> Iterator[str]:
@@ -169,7 +177,7 @@ def five() -> Iterator[str]:
 
             train = (people.person < 5) & has_class[people.person, people.y]
             with _failing(is_off):
-                own = {"strategy": strategy, "seed": seed, "secure_sum": secure_sum}
+                own = {"strategy": strategy, "seed": seed} | (SECURE if secure_sum else {"min_clients": 1})
                 found.append(100 * people.run(train, people.person >= 5, **own)[0][key])
         plain, secure = np.reshape(found, (-1, 2)).mean(axis=0)
         yield f"{strategy}: {plain:.1f} without those that are off, and {secure:.1f} by groups"
