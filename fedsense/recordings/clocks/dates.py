@@ -78,7 +78,8 @@ class DateReader:
             if form == "mixed":
                 spelt = spelt.where(spelt.str.contains(r"\d{4}.*:|:.*\d{4}", na=False))
             with warnings.catch_warnings(action="ignore"):
-                dates[is_open] = nanoseconds(pd.to_datetime(spelt, format=form, utc=True, errors="coerce"))
+                found = pd.to_datetime(spelt, format=form, utc=True, errors="coerce", cache=form == "mixed")
+            dates[is_open] = nanoseconds(found)
             is_open &= dates == NOT_A_DATE
         return dates
 

@@ -32,7 +32,7 @@ MAX_HEAD_LINES = 2000
 MARK_LENGTH = 2**14  # of the first lines, in which loggers are recognised
 FILLER = re.compile(r"[\s,;\"]*(sep=.[\s,;\"]*)?")  # what a spreadsheet adds
 MAX_BLOCK_CELLS = 2**21
-SMALL_TEXT = 2**17
+SMALL_TEXT = 2**20
 ZEROS = re.compile(r'(^|[,;\t ])("?0"?[,;\t ]+){2}"?0"?\s*$')
 CELL = re.compile(r"[,;|\t]| +(?=[-\d])")
 # pandas takes the width from the first row, and would drop a longer row's end in silence. So the first row
@@ -253,7 +253,7 @@ class TextTable(Table):
                 io.BytesIO(f"{ruler}\n{text}".encode(errors="replace")),
                 sep=r"\s+" if separator == WHITESPACE else separator,
                 decimal=self.decimal,
-                dtype=dict.fromkeys(text_columns, object),
+                dtype=dict.fromkeys(map(str, text_columns), object),
                 keep_default_na=False,
                 na_values=[""],
                 skip_blank_lines=False,
