@@ -83,7 +83,8 @@ def evaluation_page(title: str, found: Evaluation) -> str:
     whom = counted(len(scores), "wearer")
     lead = f"On {whom}, the model is right {found['accuracy']:.1%} of the labelled time."
     if found["wearers_are_new"] is not None:
-        lead += f" These wearers are {'' if found['wearers_are_new'] else 'not all '}new to it."
+        subject, negation = ("These wearers are", "not all ") if len(scores) > 1 else ("They are", "not ")
+        lead += f" {subject} {'' if found['wearers_are_new'] else negation}new to it."
     enough = {d: own for d, own in scores.items() if found["device_seconds"][d] >= LEAST_SECONDS}
     if len(enough) > 1:
         lead += f" It does worst on {min(enough, key=scores.get)}, with {min(enough.values()):.1%}."
