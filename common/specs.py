@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,10 +28,10 @@ class ArraySpec:
     The rest is for private runs. With `most`, a secure sum clips a value to that much for each sample, and
     needs only 32 or 40 bits. With noise, `norm` bounds the length of a window's part, or of a device's for
     each of its samples; or of the device's whole part, unless the array `is_per_sample`. Masked rows cannot
-    be left off, except those after the last that is in use in the sent array that it `ends_with`. A row of
-    integers that is `bounded_by` an array of counts never exceeds twice its count, and needs fewer bits. One
-    that `wraps` is added modulo 2^32. One with `levels` is rounded at random under masks. The error in its
-    total is about 1/levels of its size: that of a mean count, or of `most` for each sample.
+    be left off, except those after the last that is in use in the sent array that it `ends_with`. With a
+    `basis`, which is a few rows of integers, a secure sum without noise holds only each row's products with
+    those. An array that `wraps` is added modulo 2^32. One with `levels` is rounded at random under masks. The
+    error in its total is about 1/levels of its size: that of a mean count, or of `most` for each sample.
 
     An array that is sent and `lasts` goes to a device again only if it has changed.
     """
@@ -49,7 +49,7 @@ class ArraySpec:
     norm: float = 0
     is_per_sample: bool = True
     ends_with: str | None = None
-    bounded_by: str | None = None
+    basis: Array | None = field(default=None, compare=False)
     wraps: bool = False
     levels: int = 0
     lasts: bool = False

@@ -24,7 +24,7 @@ LEVELS = 31  # a direction travels as integers up to this
 LENGTH = 1.5  # of a typical sample afterwards, which is about what it is before
 # The matrices travel as one table of whole multiples of UNIT, in WIRE_BITS a value, clipped to MOST a sample.
 TABLE, UNIT, WIRE_BITS, MOST = "spreads", 2**-16, 6, 128
-MASKED_LEVELS = 700
+MASKED_LEVELS = 8000  # with a tenth of that, the rounding shows in the directions, and costs a point
 
 
 def wearer_weight(within: Array, between: Array) -> float:

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from common.agreement import Layout
+from common.arrays import Array
 from common.errors import FedsenseError
 from common.limits import MAX_CLUSTERS
 from common.method import Method
@@ -145,7 +146,16 @@ class FedUhdMethod(Method):
             spec["gain"] = ArraySpec((1,), low=0)
         return spec
 
+    @property
+    def _short_projection(self) -> Array | None:
+        """The projection, if it has only a few rows. Their span holds most of any sum of hypervectors."""
+        if not 0 < direction_count(self.options, self.layout) < self.options.dimension - 1:
+            return None
+        return run_projection(self.settings.seed, self.options, self.federation)
+
     def _returned(self, count: int) -> Spec:
+        bits = self.options.wire_bits
+        basis = self._short_projection if bits else None
         shape = (self.output_count, self.options.dimension)
         return {
             "sums": ArraySpec(
@@ -157,8 +167,8 @@ class FedUhdMethod(Method):
                 weighted_by="sizes",
                 may_end_early=True,
                 ends_with="clusters",
-                bounded_by="sizes",
-                levels=SUM_LEVELS * bool(self.options.wire_bits) * 2**self.options.wire_bits,
+                basis=basis,
+                levels=SUM_LEVELS * 2**bits if bits and basis is None else 0,
             ),
             "sizes": CountSpec((self.output_count,), high=count),
         }
@@ -167,9 +177,7 @@ class FedUhdMethod(Method):
         options, settings = self.options, self.settings
         price = options.cluster_price if options.num_clusters == "adaptive" else None
         first_merge = min(SETTLING_ROUNDS, settings.num_rounds)
-        has_few_rows = direction_count(options, self.layout) > 0
-        projection = run_projection(settings.seed, options, self.federation) if has_few_rows else None
-        moves = (options.wire_bits, options.revive, price, first_merge, projection)
+        moves = (options.wire_bits, options.revive, price, first_merge, self._short_projection)
         return FedUhd(options.cluster_count, *moves, seed=settings.seed)
 
     def steps(self, server_round: int) -> list[Step]:

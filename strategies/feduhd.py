@@ -12,6 +12,7 @@ from common.models.cluster_moves import (
     coarsen,
     loosest_first,
     merge_cheapest,
+    restored,
     split_in_two,
 )
 from common.models.clusters import row_cosines
@@ -32,7 +33,8 @@ class FedUhd(SumStrategy):
     `num_clusters` is J. `wire_bits` rounds the global clusters to so many bits; 0 keeps them exact. With
     `revive`, an empty cluster becomes half of another. If a run starts with more than J, they are merged in
     round `first_merge`; with a `cluster_price`, only those stay that add that share of the fit. With a
-    `projection` of few rows, sums that a link has damaged are cleaned.
+    `projection` of few rows, sums that a link has damaged are cleaned, and a secure sum's products
+    with those rows are turned back into sums.
     """
 
     num_clusters: int
@@ -51,7 +53,8 @@ class FedUhd(SumStrategy):
         if len(sums) < len(previous):  # clients leave off the rows after the last that is in use
             sums = np.pad(sums, ((0, len(previous) - len(sums)), (0, 0)))
         if self.projection is not None:
-            sums = cleaned(sums, self.projection)
+            is_whole = sums.shape == previous.shape
+            sums = cleaned(sums, self.projection) if is_whole else restored(sums, sizes, self.projection)
         exact = np.where((sums.any(axis=1) & (sizes > 0))[:, None], sums, previous)
         clusters = coarsen(exact, self.wire_bits)[0]
         stability = row_cosines(clusters, previous) @ sizes / max(sizes.sum(), 1)

@@ -11,6 +11,7 @@ from common.models.clusters import row_norms
 
 NUDGED = 0.1  # the share of a vector's values that a split moves
 MIN_PRICE = 0.001  # of the whole fit
+LEAST_SCATTER = 0.01  # of a cluster's energy
 LEAST_IN_SPAN = 0.55  # of a sound sum's energy
 
 
@@ -77,6 +78,21 @@ def cleaned(sums: Array, projection: Array) -> Array:
     inside = sums @ basis
     is_damaged = row_norms(inside) ** 2 < LEAST_IN_SPAN * row_norms(sums) ** 2
     return np.rint(inside @ basis.T).astype(np.int64) if is_damaged.any() else sums
+
+
+def restored(products: Array, sizes: Array, projection: Array) -> Array:
+    """Estimate sums of hypervectors from their products with the projection's rows.
+
+    Those give each mean's part z in the span. If the members lie round their mean direction as a Gaussian
+    does, a share s = (pi / 2) mean(z^2) of their energy is along it, and the signs' mean is
+    erf(z sqrt(pi / (4 (1 - s)))).
+    """
+    from scipy.special import erf
+
+    inside = products @ np.linalg.pinv(projection.T) / sizes.clip(1)[:, None]
+    scatter = (1 - np.pi / 2 * np.square(inside).mean(axis=1, keepdims=True)).clip(LEAST_SCATTER)
+    means: Array = erf(inside * np.sqrt(np.pi / 4 / scatter))
+    return np.asarray(np.rint(sizes[:, None] * means), np.int64)
 
 
 def coarsen(vectors: Array, bits: int) -> tuple[Array, Array]:

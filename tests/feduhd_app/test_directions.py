@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 
-from common.models.cluster_moves import cleaned
-from common.models.clusters import row_cosines
+from common.models.cluster_moves import cleaned, restored
+from common.models.clusters import row_cosines, row_norms
 from feduhd_app.directions import LENGTH, WEARER_WEIGHT, leading_directions, trusted_changes, wearer_weight
 from feduhd_app.encoder import make_projection
 
@@ -40,3 +41,14 @@ def test_only_damaged_sums_are_cleaned():
         row_cosines(noisy, sums[:8]).max() < 0.75
         and row_cosines(cleaned(noisy, projection), sums[:8]).min() > 0.85
     )
+
+
+@pytest.mark.parametrize("scatter", [0.3, 1, 3])
+def test_sums_are_restored_from_their_products_in_direction_and_in_length(scatter):
+    rng, projection = np.random.default_rng(0), make_projection(0, 25, 1000)
+    points = rng.normal(size=(8, 1, 25)) + scatter * rng.normal(size=(8, 200, 25))
+    sums = np.where(points @ projection >= 0, 1, -1).sum(axis=1)
+    products = np.vstack([sums @ projection.T, np.zeros(25)])
+    *found, empty = restored(products, np.array([200] * 8 + [0]), projection)
+    assert row_cosines(np.array(found), sums).min() > 0.97 and not empty.any()
+    np.testing.assert_allclose(row_norms(np.array(found)), row_norms(sums), rtol=0.04)

@@ -34,7 +34,6 @@ from fedsense.aggregation.private.messages import Ask, Terms
 from fedsense.aggregation.private.rules import hides_classes
 from fedsense.aggregation.private.sums import Group, MaskedSum, NoisySum, Pool
 
-ROOM_TO_GROW = 1.3  # for the largest cluster, from one round to the next
 STUCK = (
     "that group can neither add what it did before, nor has it enough that is new. If somebody has "
     "withdrawn, or a device has lost its state, `fedsense fleet remove` lets the others regroup"
@@ -57,7 +56,6 @@ class NoisyAggregator(Aggregator):
         self._settings = settings
         self._budget = budget
         self._sample_count = int(state.get("sample-count", [0])[0])
-        self._largest = 0
         self._has_forecast = bool(state)
         self.has_budget = budget is not None
         self.needs_sample_count = budget is None
@@ -96,8 +94,6 @@ class NoisyAggregator(Aggregator):
             makers=masking.noise_makers(len(devices) or 1)
             if self._settings.secure_sum and self._budget
             else 1,
-            # A guess at the largest count saves bytes, but a wrong one would cost a visit.
-            largest=0 if self._settings.collect_for else self._largest,
         )
 
     def ask(self, device: str, terms: Terms, pool: Pool) -> Ask:
@@ -113,13 +109,11 @@ class NoisyAggregator(Aggregator):
         self._sample_count = self._sample_count or samples
         self.needs_sample_count = False
 
-    def is_too_narrow(self, terms: Terms, count: int, largest: int) -> bool:
-        most = terms.participants * MAX_SAMPLES
-        if 0 < largest <= most:
-            self._largest = int(ROOM_TO_GROW * largest) + 8
-        if terms.samples < count <= most:
+    def is_too_narrow(self, terms: Terms, count: int) -> bool:
+        is_over = terms.samples < count <= terms.participants * MAX_SAMPLES
+        if is_over:
             self._sample_count = count  # devices have joined, or hold out far more than they train on
-        return terms.samples < count <= most or 0 < terms.largest < largest <= most
+        return is_over
 
 
 class MaskedAggregator(NoisyAggregator):

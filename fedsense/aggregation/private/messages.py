@@ -42,14 +42,13 @@ class Terms(Packet):
     """What both ends size a sum's integers and its noise by.
 
     `participants` and `samples` bound those of all devices together. The noise of `makers` devices is worth
-    `rho`. `largest` is the server's guess at the largest count that bounds an array's row, if it has one.
+    `rho`.
     """
 
     participants: int = Field(ge=1, le=MAX_DEVICES * MAX_PARTICIPANTS)
     samples: int = Field(default=MAX_SAMPLES, ge=1, le=MAX_DEVICES * MAX_SAMPLES)
     rho: float = Field(default=0, ge=0, allow_inf_nan=False)
     makers: int = Field(default=1, ge=1)
-    largest: int = Field(default=0, ge=0, le=MAX_DEVICES * MAX_SAMPLES)
 
 
 class Ask(Packet):

@@ -56,6 +56,13 @@ def _limit(spec: ArraySpec) -> float:
     return max(-spec.low, spec.high) * (2 if spec.dtype == "int" else 1)
 
 
+def _as_products(spec: ArraySpec) -> ArraySpec:
+    if spec.basis is None:
+        return spec
+    most = max(-spec.low, spec.high) * int(np.abs(spec.basis).sum(axis=1).max())
+    return replace(spec, shape=(spec.shape[0], len(spec.basis)), low=-most, high=most)
+
+
 def _declared(step: Step, count: int, sent: Arrays) -> Spec:
     specs = step.up(count)
     for name, spec in specs.items():
@@ -66,13 +73,10 @@ def _declared(step: Step, count: int, sent: Arrays) -> Spec:
 
 
 def _coarse_field(spec: ArraySpec, terms: Terms) -> Field:
-    """The ring holds only the total, which is all that is ever read.
-
-    The step does not depend on the guess at the largest count, so a resumed or waiting run rounds alike.
-    """
+    """The ring holds only the total, which is all that is ever read."""
     samples = terms.samples / 2  # which the server states with room to spare
     typical = samples * spec.most if spec.most else samples / 1.5 / spec.shape[0]
-    most = samples * spec.most if spec.most else 1.2 * min(terms.largest or samples, samples)
+    most = samples * (spec.most or 1.2)
     rounding = math.sqrt(terms.participants / 6)
     step = typical / spec.levels / math.sqrt(terms.participants / 3)
     return Field(spec, step, Ring.holding(most / step + SIGMAS / 2 * rounding))
@@ -92,12 +96,11 @@ def _exact_fields(step: Step, terms: Terms, sent: Arrays) -> dict[str, Field]:
     for name, spec in (_declared(step, terms.samples, sent) | own).items():
         if spec.wraps:
             fields[name] = Field(spec, 1, Ring(32))
+        elif spec.basis is not None:
+            products = _as_products(spec)
+            fields[name] = Field(products, 1, Ring.holding(_limit(products)))
         elif spec.levels:
             fields[name] = _coarse_field(spec, terms)
-        elif spec.bounded_by:
-            fields[name] = Field(
-                spec, 1, Ring.holding(2 * min(terms.largest or terms.samples, terms.samples))
-            )
         elif spec.most:
             steps = NARROW_STEPS * (1 if terms.participants <= FEW_PARTICIPANTS else 256)
             unit = max(_power_of_two(spec.most * terms.samples / steps), spec.step)
@@ -147,7 +150,9 @@ class Codec:
         given = upload.arrays | {COUNT: np.array([upload.count]), HOLDERS: np.ones(1)}
         given |= {FIGURE + name: np.array([upload.count * x]) for name, x in upload.diagnostics.items()}
         for name in values.keys() & given.keys():
-            values[name][(slice(len(given[name])),) if given[name].ndim else ...] = given[name]
+            basis = None if self._unit else self.fields[name].spec.basis
+            own = given[name] if basis is None else given[name] @ basis.T.astype(np.float64)
+            values[name][(slice(len(own)),) if own.ndim else ...] = own
         return values
 
     def whole_numbers(self, values: Arrays) -> Arrays:
@@ -215,11 +220,6 @@ class Codec:
         fields = {name: field for name, field in self.fields.items() if name != ZERO}
         return {n: (f.ring.values(vector[n]) * f.step).reshape(f.spec.shape) for n, f in fields.items()}
 
-    def largest_count(self, values: Arrays) -> int:
-        """Return the largest of the summed counts that bound rows, or 0."""
-        bounds = (field.spec.bounded_by for field in self.fields.values())
-        return max((int(values[name].max()) for name in bounds if name), default=0)
-
     def total(self, values: Arrays, devices: int, participants: int, server_round: int) -> Total:
         """Return the sum as an update takes it, or raise `BadPayloadError` if it is impossible."""
         for name, spec in self._step.up(1).items():
@@ -230,7 +230,7 @@ class Codec:
         if self._unit:
             return self._noisy_total(values, devices, participants, server_round)
         count = int(values[COUNT][0])
-        specs = self._step.up(max(count, 1))
+        specs = {name: _as_products(spec) for name, spec in self._step.up(max(count, 1)).items()}
         arrays = {
             name: np.rint(values[name]).astype(np.int64)
             if spec.dtype == "int"

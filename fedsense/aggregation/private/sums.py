@@ -43,8 +43,8 @@ class Host(Protocol):
 
     def has_counted(self, samples: int) -> None: ...
 
-    def is_too_narrow(self, terms: Terms, count: int, largest: int) -> bool:
-        """Learn from a sum's sizes, and return whether its integers may have overflowed."""
+    def is_too_narrow(self, terms: Terms, count: int) -> bool:
+        """Learn from a sum's count, and return whether its integers may have overflowed."""
 
 
 class Pool(BaseModel):
@@ -139,9 +139,8 @@ class NoisySum(OpenSum):
         progress.pools.remove(pool)
         self._close(pool, self._vectors.pop(pool.nonce, {}) or self._codec.zeros())
         if not (self.progress.awaited or self._host.unit):
-            values = self._codec.values(self._vectors[""])
-            count = int(values[sealed.COUNT][0])
-            if self._host.is_too_narrow(progress.terms, count, self._codec.largest_count(values)):
+            count = self._codec.figure(self._vectors[""], sealed.COUNT)
+            if self._host.is_too_narrow(progress.terms, count):
                 self._begin(progress.senders, progress.absent, progress.turn, tries=0)
 
     def _close(self, pool: Pool, vector: Arrays) -> None:

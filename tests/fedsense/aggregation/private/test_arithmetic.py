@@ -92,6 +92,17 @@ def test_the_sum_is_that_of_the_integers_and_clipping_is_counted():
     assert codec.fields["narrow"].ring.bits == 32
 
 
+def test_with_a_basis_only_the_products_are_summed():
+    class Spanned(Declared):
+        def up(self, count):
+            return {"rows": ArraySpec((2, 3), "int", -count, count, basis=np.array([[1, 2, -3]], np.int8))}
+
+    codec = Codec(Spanned(), Terms(participants=3, samples=16), {})
+    uploads = [Upload({"rows": np.array([[4, 4, -4], [1, 0, 1]], np.int8)}, 4)] * 3
+    total = codec.total(summed(codec, uploads), 3, 3, 1)
+    assert total.arrays["rows"].tolist() == [[72], [-6]]
+
+
 def test_a_thousand_small_uploads_are_rounded_no_worse_than_a_few_large_ones():
     def error(participants):
         codec = Codec(Declared(200), Terms(participants=participants, samples=2**16), {})
