@@ -46,7 +46,7 @@ def test_the_papers_feduhd_is_exactly_the_plain_run_in_one_exchange_a_step(fleet
 
 
 @pytest.mark.slow
-def test_feduhd_rounds_at_random_under_masks_and_resumes_to_the_same_model(fleet):
+def test_feduhds_short_sums_stay_near_the_plain_run_and_resume_to_the_same_model(fleet):
     plain, masked = fleet.run(num_rounds=4), fleet.run(num_rounds=4, **SECURE)
     assert masked["accuracy"] == pytest.approx(plain["accuracy"], abs=0.03)
     assert history(masked)[3]["similarity"] == pytest.approx(history(plain)[3]["similarity"], abs=0.05)
