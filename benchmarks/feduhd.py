@@ -76,7 +76,7 @@ def _client_round(samples: Array, bits: int, scratch: Path) -> str:
 
 
 def traffic() -> Iterator[str]:
-    """UCI HAR with every default, on five seeds, against dense float32 clusters both ways."""
+    """UCI HAR with every default, on 30 seeds, against dense float32 clusters both ways."""
     own = {"strategy": "feduhd", "dataset": "uci-har", "data_dir": os.environ.get("FEDSENSE_HAR")}
     own |= {"evaluate_on": "validation"} if os.environ.get("FEDSENSE_TUNING") else {}
     dense = 20 * 10 * 2 * 12 * 1000 * 4
@@ -84,7 +84,7 @@ def traffic() -> Iterator[str]:
         with tempfile.TemporaryDirectory() as scratch:
             runs = [
                 fedsense.run(**own, secure_sum=secure_sum, seed=seed, output_dir=f"{scratch}/{seed}").summary
-                for seed in range(5)
+                for seed in range(30)
             ]
         up, down, accuracy = (
             np.mean([run[key] for run in runs]) for key in ("bytes_up", "bytes_down", "accuracy")
