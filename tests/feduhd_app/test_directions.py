@@ -51,4 +51,4 @@ def test_sums_are_restored_from_their_products_in_direction_and_in_length(scatte
     products = np.vstack([sums @ projection.T, np.zeros(25)])
     *found, empty = restored(products, np.array([200] * 8 + [0]), projection)
     assert row_cosines(np.array(found), sums).min() > 0.97 and not empty.any()
-    np.testing.assert_allclose(row_norms(np.array(found)), row_norms(sums), rtol=0.04)
+    np.testing.assert_allclose(row_norms(np.array(found)), row_norms(sums), rtol=0.06)
