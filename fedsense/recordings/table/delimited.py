@@ -189,16 +189,16 @@ class TextTable(Table):
         row, earlier = self._first_row, ""
         most_lines = MAX_BLOCK_CELLS // (len(self.names) + SPARE_CELLS)
         rest = self._source.rest()
+        second = "" if self.is_stream else next(rest)
         # A small file is parsed in one go, unless it has faults, whose share depends on the block.
-        if not self.is_stream and len(second := next(rest)) < SMALL_TEXT and second.endswith("\n"):
+        if len(second) < SMALL_TEXT and second.endswith("\n") and second.count("\n") <= most_lines:
             text, count = self._ended(self._head_text + second), self._head_text.count("\n")
             frame = None if NO_TEXT in text else self._read(text, text_columns)
             if frame is not None and not (self._last_number is not None and frame[self._last_number].hasnans):
                 frame.index += row
                 yield from (Block(frame.iloc[:count], {}), Block(frame.iloc[count:], {}))
                 row, earlier, self._head_text, second = row + len(frame), text[-4096:], "", ""
-        first = [self._head_text] if self.is_stream else [self._head_text, second]
-        for whole in itertools.chain(first, rest):
+        for whole in itertools.chain([self._head_text, second], rest):
             for text, count in _at_most(whole, most_lines):
                 if text.strip():
                     frame, faults = self._parse(self._ended(text, earlier), row, text_columns)
