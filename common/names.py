@@ -84,7 +84,8 @@ def label_key(name: str) -> str:
         is_sign = match[0].endswith("-") and (not after or (after.isdigit() and not before))
         return "." if before.isdigit() and after.isdigit() else "-" * is_sign
 
-    return re.sub(marks, kept, fold(name)) or fold(name)
+    plain = fold(unicodedata.normalize("NFKC", name))  # East Asian keyboards type full-width letters
+    return re.sub(marks, kept, plain) or plain
 
 
 def distinct_labels(names: Iterable[str]) -> tuple[str, ...]:

@@ -145,6 +145,13 @@ def test_spellings_are_one_class_but_numbers_stay_apart():
     assert len(set(map(label_key, ["1.5", "15", "-15", "A", "A-", "A+", "?", "!"]))) == 8
 
 
+def test_a_label_typed_in_full_width_letters_is_the_same_class():
+    for seed, name in enumerate(["sit 2", "\uff33\uff49\uff54\u3000\uff12"]):
+        rows = plain(signal=shaken(seed))[1:]
+        write(f"p{seed}/a.csv", ["time,x,y,z,label", *(f"{row},{name}" for row in rows)])
+    assert labels(read()[0]) == {"sit 2": 20}
+
+
 def test_label_map_is_stored_and_applied(tmp_path):
     folder = write_recordings(tmp_path / "data")
     assert "label-map names jogging, which no file has" in check("label-map=jogging:running")
