@@ -17,6 +17,7 @@ from fedsense.engines.simulation import wants_gpu
 from fedsense.engines.workers import start_worker
 from fedsense.environment import switches
 from fedsense.research.study.plan import Cell
+from fedsense.runtime.continuation import is_sum_of_windows
 from fedsense.runtime.events import Event
 from fedsense.store.run_folder import RunFolder, Summary
 
@@ -40,8 +41,11 @@ def run_cell(cell: Cell, folder: Path) -> Outcome:
     except Exception as error:
         return _failure(error if isinstance(error, FedsenseError) else repr(error))
     scored = [record for record in run.read_metrics() if "accuracy" in record.get("evaluation", {})]
+    curve = [(record["round"], record["evaluation"]["accuracy"]) for record in scored]
+    if is_sum_of_windows(settings):  # it needs one round, however many the study gives the others
+        curve = [(1, accuracy) for _, accuracy in curve[-1:]]
     return summary | {
-        "curve": [(record["round"], record["evaluation"]["accuracy"]) for record in scored],
+        "curve": curve,
         "idle_keys": "".join(e["text"].removeprefix("Warning: ") for e in events if e.get("is_about_keys")),
     }
 

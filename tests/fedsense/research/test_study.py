@@ -125,6 +125,14 @@ def test_a_study_with_noise_says_that_its_scores_are_noisy(windows):
     assert "scores are noisy" in cli(*study, "dp-epsilon=4", "dp-unit=device", "num-rounds=2").stdout
 
 
+def test_pooled_reaches_a_goal_in_one_round_however_many_the_study_has(windows):
+    settings = "settings: {dataset: arrays, strategy: pooled, num-clients: 3, num-rounds: 4}"
+    Path("s.yaml").write_text(f"{settings}\nseeds: 1\ngoal: 1")
+    lines = cli("bench", "s.yaml", f"data-dir={windows['data-dir']}").stdout.splitlines()
+    header = next(at for at, line in enumerate(lines) if line.endswith("| Rounds to 1% |"))
+    assert lines[header + 2].endswith("| 1 |")
+
+
 def test_rounds_to_a_goal_are_the_median_seeds_or_a_dash():
     def shown(*curves):
         outcomes = {s: {"status": "finished", "accuracy": 0.9, "curve": c} for s, c in enumerate(curves)}
