@@ -10,7 +10,7 @@ from fedsense.engines.control import Control, flower_config_path, known_connecti
 from fedsense.engines.flower_run import FlowerRun
 from fedsense.engines.processes import flower_environment
 from fedsense.runtime.events import Listener
-from fedsense.runtime.stopping import mark_stopped
+from fedsense.runtime.stopping import mark_stopped, status_of
 from fedsense.store.run_folder import RunFolder, Summary
 
 STOP_SECONDS = 15
@@ -47,8 +47,8 @@ def run_through(control: Control, overrides: Overrides, listener: Listener) -> S
             return run.follow(config, is_fleet=True)
         except KeyboardInterrupt as interrupt:
             if run.run_id:
+                folder = RunFolder(Path(str(config.get("output-dir"))))
+                status = status_of(folder)
                 control.stop(run.run_id)
-                mark_stopped(
-                    RunFolder(Path(str(config.get("output-dir")))), interrupt, wait_seconds=STOP_SECONDS
-                )
+                mark_stopped(folder, interrupt, STOP_SECONDS, earlier_status=status)
             raise

@@ -10,18 +10,31 @@ from fedsense.runtime.summary import progress_summary
 from fedsense.store.run_folder import RunFolder
 
 
-def mark_stopped(folder: RunFolder, error: BaseException, wait_seconds: float = 0) -> None:
-    """Record why a run stopped, if its summary still says that it is running and nobody holds the folder."""
-    with suppress(FedsenseError, OSError, MemoryError, KeyError, TypeError):
-        is_running = folder.read_summary()["status"] == "running"
-        with folder.locked(wait_seconds):
-            if isinstance(error, FedsenseError | KeyboardInterrupt):  # and not the server going down
-                folder.open.stop_waiting()
-            if not is_running:
-                return
-            status = "failed" if isinstance(error, Exception) else "interrupted"
-            summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint(), folder)
-            folder.write_summary(summary | {"error": str(error) or type(error).__name__})
+def status_of(folder: RunFolder) -> str | None:
+    """Return what a run's summary says of it, if this machine has one."""
+    with suppress(FedsenseError, MemoryError, KeyError, TypeError):
+        return str(folder.read_summary()["status"])
+    return None
+
+
+def mark_stopped(
+    folder: RunFolder, error: BaseException, wait_seconds: float = 0, *, earlier_status: str | None = None
+) -> None:
+    """Record why a run stopped, if it was running and nobody holds the folder.
+
+    `earlier_status` is from before the run was told to stop, which can make its server record a failure.
+    """
+    status_before = earlier_status or status_of(folder)
+    if status_before is None:
+        return
+    with suppress(FedsenseError, OSError, MemoryError, KeyError, TypeError), folder.locked(wait_seconds):
+        if isinstance(error, FedsenseError | KeyboardInterrupt):  # and not the server going down
+            folder.open.stop_waiting()
+        if status_before != "running" or status_of(folder) == "finished":
+            return
+        status = "failed" if isinstance(error, Exception) else "interrupted"
+        summary = progress_summary(status, folder.stored_settings(), folder.load_checkpoint(), folder)
+        folder.write_summary(summary | {"error": str(error) or type(error).__name__})
 
 
 def explained(error: BaseException, strategy: str, folder: RunFolder, superlink: str) -> BaseException:
