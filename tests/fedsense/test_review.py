@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -91,7 +92,8 @@ def test_looking_and_labelling_lose_nothing(unlabelled, browser):
         press(page, "u", until="Undone")
         press(page, "PageDown", "[", "ArrowLeft", "[", "0", until="Saved: none of these")
         press(page, *["ArrowUp"] * 12, "Escape", until="No stretch")
-        assert int(page.locator("body").get_attribute("data-shown").split()[2]) <= 11  # single samples
+        single_samples = re.compile(r" (\d|10|11)$")  # how many points the view has
+        expect(page.locator("body")).to_have_attribute("data-shown", single_samples)
 
         server.kill()
         press(page, "[", "ArrowRight", "ArrowRight", "]", "1", until="Not saved")
